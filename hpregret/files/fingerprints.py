@@ -1,0 +1,35 @@
+"""Hash rounds in a way that no version of Python or pandas changes. Saved learners depend on it."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+
+import numpy as np
+
+from .cells import Cells
+from .numerals import with_decimal_points
+from .spelling import clean_label, is_missing
+
+
+def hash_texts(texts: Iterable[str]) -> np.ndarray:
+    digests = b"".join(blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return np.frombuffer(digests, dtype="<u8").astype(np.uint64)
+
+
+def hash_cells(cells: Cells, *, verbatim: bool = False) -> np.ndarray:
+    labels = cells.texts if verbatim else map(clean_label, with_decimal_points(cells.texts))
+    return hash_texts("" if is_missing(label) else label for label in labels)[cells.codes]
+
+
+def hash_times(times: np.ndarray) -> np.ndarray:
+    return times.astype("datetime64[us]" if times.dtype.kind == "M" else np.float64).view(np.uint64)
+
+
+def combine(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """Fold the columns' hashes into one a row, with SplitMix64's finaliser."""
+    mixed = np.zeros(1, dtype=np.uint64)
+    for column in columns:
+        mixed = mixed + column + np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            mixed ^= mixed >> np.uint64(shift)
+            mixed *= np.uint64(factor)
+    return mixed

@@ -1,0 +1,46 @@
+"""Choose a file's format when `--format` does not."""
+
+import re
+from pathlib import Path
+
+from ..limits import MAX_STATES
+
+FORMATS = ("table", "fasta", "lines", "words", "characters")
+_EXTENSIONS = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".parquet", ".pq", ".xlsx", ".xlsm"), "table"),
+    **dict.fromkeys((".fasta", ".fa", ".fas", ".fna", ".ffn", ".faa"), "fasta"),
+}
+_UNSUPPORTED = (".json", ".jsonl", ".xml", ".html", ".xls", ".ods", ".fastq", ".fq")
+_SENTENCE_PUNCTUATION = re.compile(r"[^\W\d][.,;:!?。，](\s|$)")
+_SAMPLE_CHARACTERS = 200_000
+
+
+def format_from_extension(path: str) -> str | None:
+    suffix = Path(path).suffix.lower()
+    if suffix in _UNSUPPORTED:
+        raise ValueError(f"hpregret does not read {suffix} files. Save {path} as CSV, xlsx, FASTA or text.")
+    return _EXTENSIONS.get(suffix)
+
+
+def format_from_text(text: str, name: str) -> str:
+    sample = text.lstrip()[:_SAMPLE_CHARACTERS]
+    lines = [line.strip() for line in sample.split("\n") if line.strip()]
+    if re.match(r">.*\n\s*[A-Za-z*-]", sample) and not re.match(r">=?[\d.]+\n", sample):
+        return "fasta"
+    if _has_columns(lines[:20]):
+        return "table"
+    most_words = max(len(line.split()) for line in lines)
+    if most_words == 1:
+        return "lines" if len(lines) > 1 else "characters"
+    if most_words <= 3 and 2 * len(set(lines)) <= len(lines):
+        raise ValueError(
+            f"The lines of {name} could be labels with spaces in them, or short groups of symbols."
+            " Give --format lines for a label a line, or --format words for a group a line."
+        )
+    is_prose = _SENTENCE_PUNCTUATION.search(sample) or len(set(sample.split())) > MAX_STATES
+    return "characters" if is_prose else "words"
+
+
+def _has_columns(lines: list[str]) -> bool:
+    counts = ({line.count(separator) for line in lines} for separator in ",;\t")
+    return len(lines) > 2 and any(len(count) == 1 and count != {0} for count in counts)

@@ -1,0 +1,49 @@
+"""One spelling for text that people type in several ways."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+
+from .writing import unescape_formula
+
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+# Codes such as 007 and 2E5 are left out: as numbers they would merge with other labels.
+_NUMBER_LABEL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]\d\d?)?", re.ASCII)
+_MISSING = frozenset({"", "na", "n/a", "nan", "null"})
+
+
+def clean_text(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.replace("\ufeff", "").replace("\u200b", ""))
+    return unescape_formula(text.strip()).strip()
+
+
+def clean_label(text: str) -> str:
+    text = clean_text(text)
+    number = text.replace("−", "-")
+    if not _NUMBER_LABEL.fullmatch(number):
+        return text
+    digits = format(Decimal(number), "f")
+    digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return "0" if digits == "-0" else digits
+
+
+def clean_state(text: str) -> str:
+    """Like `clean_label`, but a single character stays as it is: a space is a state of a text."""
+    return text if len(text) == 1 else clean_label(text)
+
+
+def is_missing(label: str) -> bool:
+    return label.lower() in _MISSING
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name when case, spaces, hyphens and underscores are ignored."""
+    label = clean_label(name).casefold()
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", label)
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    shown = [repr(name[:40]) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
