@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .cells import Cells
-from .numerals import read_numbers, with_decimal_points
+from .numerals import number_or_nan, read_numbers, with_decimal_points
 from .spelling import NUMBER, clean_label, clean_text, is_missing, name_key
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -39,9 +39,7 @@ def read_times(cells: Cells) -> dict[str, np.ndarray]:
     elif all(NUMBER.fullmatch(text) for text in with_decimal_points(present)):
         return {"": read_numbers(cells)}
     elif 2 * sum(bool(NUMBER.fullmatch(text)) for text in present) > len(present):
-        return {
-            "": np.array([float(text) if NUMBER.fullmatch(text) else np.nan for text in texts])[cells.codes]
-        }
+        return {"": np.array([number_or_nan(text) for text in texts])[cells.codes]}
     elif all(_CLOCK.fullmatch(text) for text in present):
         texts = [f"1970-01-01 {text}" if _CLOCK.fullmatch(text) else text for text in texts]
 

@@ -6,7 +6,7 @@ from hashlib import blake2b
 import numpy as np
 
 from .cells import Cells
-from .numerals import with_decimal_points
+from .numerals import number_or_nan, with_decimal_points
 from .spelling import clean_label, is_missing
 
 
@@ -16,8 +16,16 @@ def hash_texts(texts: Iterable[str]) -> np.ndarray:
 
 
 def hash_cells(cells: Cells, *, verbatim: bool = False) -> np.ndarray:
-    labels = cells.texts if verbatim else map(clean_label, with_decimal_points(cells.texts))
-    return hash_texts("" if is_missing(label) else label for label in labels)[cells.codes]
+    if verbatim:
+        return hash_texts(cells.texts)[cells.codes]
+    texts = with_decimal_points(cells.texts)
+    # A number is hashed by its value, unless it is an id too long for a float.
+    values = np.array([number_or_nan(text) for text in texts]) + 0.0
+    is_text = ~(np.abs(values) < 2**53)
+    labels = (clean_label(texts[code]) for code in np.flatnonzero(is_text))
+    hashes = values.view(np.uint64)
+    hashes[is_text] = hash_texts("" if is_missing(label) else label for label in labels)
+    return hashes[cells.codes]
 
 
 def hash_times(times: np.ndarray) -> np.ndarray:

@@ -29,7 +29,17 @@ def format_from_text(text: str, name: str) -> str:
         return "fasta"
     if _has_columns(lines[:20]):
         return "table"
+    if all(map(_is_comma_list, lines)):
+        raise ValueError(
+            f"{name} seems to have commas or semicolons between its symbols. Put spaces or line ends there"
+            " instead, or choose with --format."
+        )
     most_words = max(len(line.split()) for line in lines)
+    if most_words == 1 and len(set(lines)) == len(lines) > 1 and len(lines[0]) >= 30:
+        raise ValueError(
+            f"The lines of {name} are long and all different. If they are one run of symbols, join them, or"
+            " put a line '>name' above letters to read them as FASTA. Otherwise choose with --format."
+        )
     if most_words == 1:
         return "lines" if len(lines) > 1 else "characters"
     if most_words <= 3 and 2 * len(set(lines)) <= len(lines):
@@ -44,3 +54,8 @@ def format_from_text(text: str, name: str) -> str:
 def _has_columns(lines: list[str]) -> bool:
     counts = ({line.count(separator) for line in lines} for separator in ",;\t")
     return len(lines) > 2 and any(len(count) == 1 and count != {0} for count in counts)
+
+
+def _is_comma_list(line: str) -> bool:
+    items = re.split("[,;]", line)
+    return len(items) > 2 and all(len(item.split()) <= 1 for item in items)

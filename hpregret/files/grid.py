@@ -41,6 +41,8 @@ def read_grid(path: str, wanted: Sequence[str]) -> Grid:
 
 
 def split_text(text: str, name: str) -> Grid:
+    # The fence around a table pasted from Markdown.
+    text = re.sub(r"\A```\w*(?=\n)", "", text).rstrip("\n").removesuffix("\n```") + "\n"
     if declared := re.match(r"sep=(.)\n", text):
         separator, text = declared[1], text[declared.end() - 1 :]
     else:

@@ -59,10 +59,11 @@ def _find_states(labels: list[str], cells: Cells, verbatim: bool) -> tuple[str, 
         raise ValueError(
             f"There are {len(found):,} different labels, and the limit is {MAX_STATES:,}. {_CHOOSE_SYMBOLS}"
         )
-    if not verbatim:
-        observed = np.array([label in found for label in labels], dtype=bool)[cells.codes].sum()
-        _refuse_measurements(found, int(observed))
-        _refuse_case_twins(labels, found, cells)
+    if verbatim:
+        return tuple(sorted(found))
+    observed = np.array([label in found for label in labels], dtype=bool)[cells.codes].sum()
+    _refuse_measurements(found, int(observed))
+    _refuse_case_twins(labels, found, cells)
     return tuple(sorted(found, key=_numbers_first))
 
 

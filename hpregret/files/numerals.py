@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from .cells import Cells
-from .spelling import NUMBER, clean_text, is_missing
+from .spelling import clean_text, is_missing
 
 _COMMA_NUMBER = re.compile(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
@@ -24,21 +24,32 @@ def with_decimal_points(texts: list[str]) -> list[str]:
 
 def read_numbers(cells: Cells) -> np.ndarray:
     """One float a cell, NaN where it is missing."""
-    texts = [clean_text(text).replace("−", "-") for text in cells.texts]
-    _refuse_thousands(texts, cells)
-    values = np.full(len(texts), np.nan)
-    for code, text in enumerate(with_decimal_points(texts)):
-        if NUMBER.fullmatch(text) and math.isfinite(float(text)):
-            values[code] = float(text)
-        elif not is_missing(text):
-            raise ValueError(
-                f"{text[:40]!r} at {cells.first_place(code)} is not a number. Write numbers like 1234.5, with"
-                " no unit, decimal comma or thousands separator, and leave a missing value empty."
-            )
+    _refuse_thousands(cells)
+    texts = with_decimal_points(cells.texts)
+    values = np.array([number_or_nan(text) for text in texts], dtype=np.float64)
+    wrong = [
+        int(code) for code in np.flatnonzero(np.isnan(values)) if not is_missing(clean_text(texts[code]))
+    ]
+    if wrong:
+        # Decimal commas are only wrong because of some other cell, so that is the one to show.
+        code = min(wrong, key=lambda code: bool(_COMMA_NUMBER.fullmatch(texts[code].strip())))
+        raise ValueError(
+            f"{texts[code][:40]!r} at {cells.first_place(code)} is not a number. Write numbers like 1234.5,"
+            " with no unit, decimal comma or thousands separator, and leave a missing value empty."
+        )
     return values[cells.codes]
 
 
-def _refuse_thousands(texts: list[str], cells: Cells) -> None:
+def number_or_nan(text: str) -> float:
+    try:
+        value = float(text if text.isascii() else clean_text(text).replace("−", "-"))
+    except ValueError:
+        return math.nan
+    return value if math.isfinite(value) and "_" not in text else math.nan
+
+
+def _refuse_thousands(cells: Cells) -> None:
+    texts = [text.strip() for text in cells.texts]
     for mark in ",." if cells.semicolons else ",":
         marked = [text for text in texts if mark in text]
         if marked and all(_MAYBE_THOUSANDS.fullmatch(text) for text in marked):

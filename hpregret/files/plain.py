@@ -44,9 +44,7 @@ def split_words(text: str, name: str) -> Symbols:
 
 
 def split_characters(text: str, name: str) -> Symbols:
-    # Empty lines after a single line of symbols are an editor's, not the sequence's.
-    body = text.rstrip("\n")
-    body = text.removesuffix("\n") if "\n" in body else body
+    body = text.removesuffix("\n")
 
     def place(position: int) -> str:
         line = body.count("\n", 0, position) + 1

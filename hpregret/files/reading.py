@@ -45,7 +45,10 @@ def read_sequence(
         )
 
     text = "" if format == "table" else read_text(path)
-    format = format or format_from_text(text, name)
+    if format is None:
+        format = format_from_text(text, name)
+        # Blanks around one unbroken run of symbols are an editor's, not the sequence's.
+        text = text.strip() if format == "characters" and len(text.split(maxsplit=1)) == 1 else text
     if format == "table":
         table = find_table(split_text(text, name) if text else read_grid(path, wanted), wanted)
         index = find_outcome_column(table, column, others)

@@ -10,12 +10,14 @@ from .writing import unescape_formula
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 # Codes such as 007 and 2E5 are left out: as numbers they would merge with other labels.
 _NUMBER_LABEL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]\d\d?)?", re.ASCII)
+# Full-width ASCII and invisible marks only: NFKC would also merge labels such as x² and x2.
+_TYPED_AS = {point: point - 0xFEE0 for point in range(0xFF01, 0xFF5F)} | {0xFEFF: None, 0x200B: None}
 _MISSING = frozenset({"", "na", "n/a", "nan", "null"})
 
 
 def clean_text(text: str) -> str:
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text.replace("\ufeff", "").replace("\u200b", ""))
+        text = unicodedata.normalize("NFC", text.translate(_TYPED_AS))
     return unescape_formula(text.strip()).strip()
 
 
@@ -41,7 +43,7 @@ def is_missing(label: str) -> bool:
 def name_key(name: str) -> str:
     """What is left of a column's name when case, spaces, hyphens and underscores are ignored."""
     label = clean_label(name).casefold()
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", label)
+    return re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])", "", label)
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:

@@ -9,9 +9,10 @@ import numpy as np
 from .cells import Cells
 from .grid import Grid
 from .plain import refuse_double_spacing
-from .spelling import NUMBER, clean_label, clean_text, listing, name_key
+from .spelling import NUMBER, clean_label, clean_text, is_missing, listing, name_key
 
 _HEADER_SEARCH_ROWS = 100
+_STARTS_NUMBER = re.compile(r"\s*[+-]?\.?\d")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
@@ -77,6 +78,7 @@ def find_table(grid: Grid, wanted: Sequence[str], *, corner_optional: bool = Fal
         repeats = grid.rows[start] if not corner_optional else None
         body = [index for index in body if grid.rows[index] != repeats and not _is_comment(grid.rows[index])]
         _refuse_footer(grid, body)
+        _refuse_second_header(grid, body)
     if corner_optional and all(_width(grid.rows[index]) == _width(header) + 1 for index in body):
         header = ["", *header] if name_key(header[0]) in map(name_key, wanted) else header
     return _split_columns(grid, header, body)
@@ -103,10 +105,28 @@ def _find_header(grid: Grid, top: list[int], wanted: Sequence[str], one_column: 
         return len(keys & {name_key(cell) for cell in row}), not is_title
 
     start = max(top, key=fitness)
+    if _is_among_data(grid, top, start):
+        start = max(top, key=lambda index: fitness(index)[1])
     names = [clean_text(cell) for cell in grid.rows[start] if cell.strip()]
     if not fitness(start)[0] and all(NUMBER.fullmatch(name) for name in names) and start != top[0]:
         raise ValueError(_too_many_cells(grid, start))
     return start
+
+
+def _is_among_data(grid: Grid, top: list[int], start: int) -> bool:
+    """A label given as a column's name must not turn its row into the header."""
+    header = grid.rows[start]
+
+    def values(rows: list[int]) -> set[tuple[int, str]]:
+        return {pair for index in rows for pair in enumerate(grid.rows[index]) if pair[1].strip()}
+
+    above = [index for index in top if index < start]
+    below = [index for index in top if index > start and (len(header) == 1 or grid.rows[index] != header)]
+    recurs = bool(values([*above, start]) & values(below))
+    follows_its_like = bool(above) and all(
+        _STARTS_NUMBER.match(grid.rows[index][0]) for index in (above[-1], start)
+    )
+    return recurs or follows_its_like
 
 
 def _refuse_doubtful_header(grid: Grid, start: int, body: list[int]) -> None:
@@ -120,7 +140,11 @@ def _refuse_doubtful_header(grid: Grid, start: int, body: list[int]) -> None:
             " file has no header, or name the column with --column."
         )
     like_title = body[0] > start + 1 or name.startswith("#") or len(name.split()) > 2
-    heads_numbers = not NUMBER.fullmatch(first) and all(NUMBER.fullmatch(text) for text in others if text)
+    heads_numbers = (
+        not is_missing(first)
+        and not _STARTS_NUMBER.match(first)
+        and all(NUMBER.fullmatch(text) for text in others if text)
+    )
     if others and first not in others and (like_title or heads_numbers):
         raise ValueError(
             f"{name[:40]!r} at {grid.place(start)} could be the header, or a title above the header"
@@ -145,9 +169,21 @@ def _refuse_footer(grid: Grid, body: list[int]) -> None:
         )
 
 
+def _refuse_second_header(grid: Grid, body: list[int]) -> None:
+    """A row of units would pass for the first round. It has text wherever the rows below have numbers."""
+    if len(body) < 4:
+        return
+    columns = zip(*(grid.rows[index] for index in body[:_HEADER_SEARCH_ROWS]), strict=False)
+    over_numbers = [first.strip() for first, *below in columns if all(map(_STARTS_NUMBER.match, below))]
+    if len(over_numbers) < 2 or any(map(_STARTS_NUMBER.match, over_numbers)):
+        return
+    if not all(map(is_missing, over_numbers)):
+        raise ValueError(f"The cells at {grid.place(body[0])} look like units, not data. Remove that row.")
+
+
 def _too_many_cells(grid: Grid, index: int) -> str:
     return (
-        f"The row at {grid.place(index)} has more cells than the header. Write a decimal comma as a point,"
+        f"There are more cells at {grid.place(index)} than in the header. Write a decimal comma as a point,"
         " put quotes around a value that holds the separator, and give every column a name."
     )
 

@@ -61,7 +61,7 @@ def time_order(name: str, cells: Cells, groups: np.ndarray, consecutive: bool) -
         )
     _refuse_two_orders(readings, cells, groups)
     if len(readings) == 1:
-        return _sort_and_fill(name, *readings.values(), cells, groups, consecutive)
+        return _sort_and_fill(name, readings[""], cells, groups, consecutive)
 
     # Both readings give one order, so either will do if it needs no gaps.
     for order, times in readings.items():
@@ -146,9 +146,8 @@ def _runs_backwards(times: np.ndarray, groups: np.ndarray) -> bool:
 
 
 def _refuse_two_orders(readings: dict[str, np.ndarray], cells: Cells, groups: np.ndarray) -> None:
-    if len(readings) > 1 and not np.array_equal(
-        *(np.lexsort((times, groups)) for times in readings.values())
-    ):
+    orders = [np.lexsort((times, groups)) for times in readings.values()]
+    if not np.array_equal(orders[0], orders[-1]):
         raise ValueError(_day_or_month(readings, cells, "order of the rows"))
 
 

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+from hpregret.files import parse_edges, parse_states
+
+
+def column(*cells):
+    return "\n".join(["x", *map(str, cells)]) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("cells", "states"),
+    [
+        (["10", "2", "1.0", " 1", "-1", "1e+00", "b"], ("-1", "1", "2", "10", "b")),
+        (["01", "1", "2E5"], ("01", "1", "2E5")),
+        (["caf\u00e9", "cafe\u0301", "ｔｅａ", "tea"], ("caf\u00e9", "tea")),
+        (["None", "NA", "n/a", "nan", "NULL", "?"], ("?", "None")),
+        (["/bin/bash", "bash"], ("/bin/bash", "bash")),
+        (["0.5", "1.5", "0.50"], ("0.5", "1.5")),
+    ],
+)
+def test_states_found(read, cells, states):
+    sequence = read(column(*cells))
+    assert sequence.states == tuple(sequence.outcomes.cat.categories) == states
+
+
+def test_given_states_keep_their_order_and_settle_case_and_missing_words(read, spell):
+    text = column("sun", "Sun", "NA", "null")
+    merged = read(text, states=["sun", "fog", "NA"])
+    assert (merged.states, spell(merged)) == (("sun", "fog", "NA"), "sun sun NA ?")
+    assert spell(read(text, states=["sun", "Sun"])) == "sun Sun ? ?"
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "message"),
+    [
+        (["sun", "Sun"], {}, "'sun' and 'Sun'.*line 3"),
+        (["a", '"b\nb"', "c"], {"states": ["a", "b\nb"]}, "'c' at line 5"),
+        ([f"id{n}" for n in range(10)], {}, "ids.*--column.*--edges.*--states"),
+        ([n / 7 for n in range(20)] * 10, {}, "real numbers.*--column.*--edges.*--states"),
+        (list(range(1025)) * 3, {}, "1,025.*1,024"),
+        (["1", "two", "three"], {"numeric": True, "column": "x"}, "'two' at line 3"),
+        (["1", "inf"], {"edges": [0]}, "'inf' at line 3"),
+        (['"1,200"', "900"], {"numeric": True}, "'1,200' at line 2.*thousands"),
+        (["1", "2"], {"edges": [0], "states": ["low"]}, "2 bins"),
+    ],
+)
+def test_a_mistake_is_named(read, cells, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(column(*cells), **options)
+
+
+def test_listed_ids_are_states(read):
+    ids = [f"id{n}" for n in range(10)]
+    assert read(column(*ids), states=ids).states == tuple(ids)
+
+
+def test_bins_are_closed_on_the_right(read, spell):
+    text = column(0, 0.1, 5, "NA", -3)
+    sequence = read(text, edges=[0, 5])
+    assert sequence.states == ("<=0", "(0, 5]", ">5")
+    assert sequence.outcomes.cat.codes.tolist() == [0, 1, 1, -1, 0]
+    assert spell(read(text, edges=[0], states=["dry", "wet"])) == "dry wet wet ? dry"
+
+
+def test_numbers(read):
+    sequence = read(column(1, "", "−2.5", "1e3"), numeric=True)
+    assert sequence.states is None
+    np.testing.assert_array_equal(sequence.outcomes, [1, np.nan, -2.5, 1000])
+
+
+def test_options():
+    assert parse_states('a, 1.0, "b, c"," ",NA') == ("a", "1", "b, c", " ", "NA")
+    assert parse_edges("-1, 0,2.5") == (-1, 0, 2.5)
+
+
+@pytest.mark.parametrize("text", ["", "a,,b", "1,1.0", '"a'])
+def test_bad_states(text):
+    with pytest.raises(ValueError, match="--states"):
+        parse_states(text)
+
+
+@pytest.mark.parametrize("text", ["", "5,0", "1,1", "a", "nan", "1e999"])
+def test_bad_edges(text):
+    with pytest.raises(ValueError, match="--edges"):
+        parse_edges(text)
