@@ -1,13 +1,16 @@
-"""The largest inputs that hpregret accepts. `docs/files.md` lists them for users."""
+"""The largest inputs that hpregret accepts. `docs/formats.md` lists them for users."""
 
 MAX_STATES = 1024
 MAX_ORDER = 64
-# Numbers in one table of counts, one run's forecasts or one study's results.
-MAX_CELLS = 2**29
+# Contexts × states in one table of counts.
+MAX_TABLE_CELLS = 2**27
+# Numbers in one run's forecasts or one study's results.
+MAX_RESULT_CELLS = 2**29
 # Unconstrained parameters that a sampler or a variational rule will follow.
 MAX_PARAMETERS = 4096
 
 
-def check_cells(cells: int, what: str, remedy: str) -> None:
-    if cells > MAX_CELLS:
-        raise ValueError(f"{what} would hold {cells:,} numbers, and the limit is {MAX_CELLS:,}. {remedy}")
+def check_size(size: int, limit: int, what: str, remedy: str) -> None:
+    if size > limit:
+        count = f"{size:,}" if size < 10**18 else f"{size:.3g}"
+        raise ValueError(f"{what} needs {count} numbers, and the limit is {limit:,}. {remedy}")

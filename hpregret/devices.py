@@ -1,0 +1,49 @@
+"""Where compiled code runs, and in what precision. No global JAX setting is changed."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+
+def float64_jit(function: Callable, **options: Any) -> Callable:
+    """`jax.jit`, always traced and run in float64 whatever the caller's own precision."""
+    jitted = jax.jit(function, **options)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with jax.enable_x64(True):
+            return jitted(*args, **kwargs)
+
+    return call
+
+
+@contextlib.contextmanager
+def device(kind: str) -> Iterator[None]:
+    """Run the enclosed calls on "cpu", "gpu" or "tpu". A kind that is not there is an error."""
+    if kind not in ("cpu", "gpu", "tpu"):
+        raise ValueError(f"device takes 'cpu', 'gpu' or 'tpu', not {kind!r}.")
+    try:
+        first = jax.local_devices(backend=kind)[0]
+    except RuntimeError:
+        raise ValueError(
+            f"JAX finds no {kind.upper()} on this machine. For an NVIDIA GPU, install hpregret[cuda]."
+        ) from None
+    with jax.default_device(first):
+        yield
+
+
+def platform() -> str:
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
+
+
+def local_devices() -> list[Any]:
+    return jax.local_devices(backend=platform())
+
+
+def device_name() -> str:
+    first = local_devices()[0]
+    return first.platform if first.device_kind == first.platform else f"{first.platform} ({first.device_kind})"

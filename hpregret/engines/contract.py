@@ -1,0 +1,74 @@
+"""The contract between families, engines and the drivers that run them."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from hpregret.display import Settings
+from hpregret.engines.health import Health
+from hpregret.limits import MAX_PARAMETERS, check_size
+from hpregret.sequences.arrays import Arrays
+from hpregret.targets.program import Program
+from hpregret.targets.target import Target
+
+# Chains and draws where the posterior can be drawn from directly.
+DRAWS = (4, 250)
+
+
+class Posterior(NamedTuple):
+    """Draws and sampler statistics, with leading axes (chain, draw)."""
+
+    draws: Arrays
+    statistics: Arrays
+
+
+class Forecaster(ABC):
+    """An engine bound to a family. It holds what has been learned; the kernels that it calls are pure."""
+
+    # How many rounds `advance` likes at once.
+    block: int
+
+    @abstractmethod
+    def advance(self, rounds: Any) -> Any:
+        """Forecast each round from the rounds before it, and learn from them all."""
+
+    @abstractmethod
+    def peek(self, rounds: Any) -> Any:
+        """Forecast a single round, and learn nothing."""
+
+    @abstractmethod
+    def posterior(self, rng: np.random.Generator) -> Posterior: ...
+
+    @abstractmethod
+    def state(self) -> Arrays:
+        """All that `restore` needs to make a new forecaster carry on identically."""
+
+    @abstractmethod
+    def restore(self, state: Arrays) -> None: ...
+
+    def health(self) -> Health:
+        return Health("Exact")
+
+    def points(self, program: Program) -> np.ndarray | None:
+        """Likely unconstrained parameters of this program, if the forecaster has any."""
+        return None
+
+
+class Source(Protocol):
+    """What an engine can ask of a family."""
+
+    def exact(self, horizon: int | None) -> Forecaster: ...
+
+    def target(self, horizon: int | None) -> Target: ...
+
+
+class Engine(Settings, ABC):
+    @abstractmethod
+    def start(self, source: Source, seed: int, horizon: int | None) -> Forecaster:
+        """A forecaster that has seen nothing. `horizon` sizes its padding, and is None for a live stream."""
+
+
+def check_dimension(parameters: int) -> None:
+    remedy = "Use a smaller model, or hp.Exact() where there is a closed form."
+    check_size(parameters, MAX_PARAMETERS, "For an engine other than Exact, this model's parameter vector", remedy)

@@ -1,0 +1,22 @@
+"""What might generate the data: NumPyro models, with closed forms where they exist."""
+
+from hpregret.families.base import BaseFamily, Law
+from hpregret.families.context_tree import ContextTree
+from hpregret.families.counterexample import counterexample
+from hpregret.families.hidden_markov import HiddenMarkov
+from hpregret.families.markov import Markov
+from hpregret.families.mixture import Mixture, universal
+from hpregret.families.user import Family, as_family
+
+__all__ = [
+    "BaseFamily",
+    "ContextTree",
+    "Family",
+    "HiddenMarkov",
+    "Law",
+    "Markov",
+    "Mixture",
+    "as_family",
+    "counterexample",
+    "universal",
+]

@@ -1,0 +1,221 @@
+"""What the drivers can ask of a family, and `Law`, a family with its parameters fixed."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hpregret import checks
+from hpregret.display import Settings
+from hpregret.engines import Engine, Exact, Forecaster
+from hpregret.families.steppers import Stepper, sample_lane
+from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.contexts import Chain
+from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.spaces import Space
+from hpregret.targets.target import Target
+
+
+class Fit(NamedTuple):
+    """max_θ log P_θ over the covered rounds."""
+
+    total: float
+    # The same after each covered round, where every prefix's maximum is known.
+    running: np.ndarray | None = None
+    # Why `total` cannot be trusted, if it cannot.
+    problem: str | None = None
+
+    @classmethod
+    def from_increments(cls, increments: np.ndarray) -> "Fit":
+        running = np.cumsum(increments)
+        return cls(float(running[-1]), running)
+
+
+class NoClosedFormError(ValueError):
+    pass
+
+
+class BaseFamily(Settings, ABC):
+    """A set of laws with a prior over them. Only `space`, `best_fit` and `draw` must be supplied."""
+
+    default_engine: Engine = Exact()
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self
+
+    @property
+    @abstractmethod
+    def space(self) -> Space: ...
+
+    # Predicting
+
+    def bind(self, covariates: Arrays, length: int | None) -> "BaseFamily":
+        """The family, made ready for data with these covariates."""
+        return self
+
+    @property
+    def covariates(self) -> frozenset[str]:
+        """The covariates that a bound family reads, or that an unbound one cannot do without."""
+        return frozenset()
+
+    def admit(self, groups: np.ndarray, observed: np.ndarray, first: int) -> None:  # noqa: B027
+        """Refuse gaps or groups that the family cannot follow, in rounds that begin at position `first`."""
+
+    def check(self, rounds: Rounds, room: int = 0) -> None:  # noqa: B027
+        """Refuse a whole sequence before any work. A live stream may go on to `room` rounds."""
+
+    def forecaster(self, engine: Engine | None, seed: int, horizon: int | None) -> Forecaster:
+        return (engine or self.default_engine).start(self, seed, horizon)
+
+    def exact(self, horizon: int | None) -> Forecaster:
+        raise NoClosedFormError(f"{self!r} has no closed form for Exact. Use SMC, NUTS or StreamingVB.")
+
+    def target(self, horizon: int | None) -> Target:
+        raise ValueError(f"{type(self).__name__} has a closed form only, so its engine is Exact.")
+
+    def signature(self) -> np.ndarray:
+        """Numbers that tell this family from another with the same settings, as two functions may have."""
+        return np.zeros(0)
+
+    # Certifying
+
+    @property
+    def chain(self) -> Chain | None:
+        """The contexts that alone decide every law's next chances, if there are such."""
+        return None
+
+    @property
+    def reach(self) -> int:
+        """How many past outcomes a round is known to depend on. It sets the challengers' orders."""
+        return 0 if self.chain is None else self.chain.order
+
+    def covered(self, rounds: Rounds) -> np.ndarray:
+        """The rounds whose outcome is known, and whose law the family gives from what was observed."""
+        return rounds.observed if self.chain is None else rounds.observed & self.chain.known(rounds)
+
+    @abstractmethod
+    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Forecaster | None) -> Fit: ...
+
+    def redundancy(self, horizon: int) -> float:
+        """R_T: the most that log P_θ − log Q can be, over all θ and all unbroken sequences of this length."""
+        raise NoClosedFormError(f"The worst-case redundancy of {self!r} has no closed form. Use hp.simulate.")
+
+    def contains(self, truth: "BaseFamily") -> bool:
+        """Whether `redundancy` is known to hold against every law of `truth`."""
+        return False
+
+    # Simulating
+
+    @abstractmethod
+    def draw(self, seed: int, run: int) -> "Law":
+        """The law that this run of a study draws from the prior."""
+
+    def learner_stepper(self) -> Stepper | None:
+        """The exact mixture for many runs at once, if the family has such a form."""
+        return None
+
+    def truth_stepper(self, seed: int, runs: range) -> Stepper | None:
+        """The laws that `draw` gives these runs, in the same form."""
+        return None
+
+
+class ParametricFamily(BaseFamily):
+    """A family whose laws are picked out by named parameters."""
+
+    def at(self, **parameters: Any) -> "Law":
+        """One law P_θ. It can be used wherever a family can."""
+        takes = "an array of numbers"
+        return Law(self, self.checked({name: checks.finite_array(name, x, takes) for name, x in parameters.items()}))
+
+    @abstractmethod
+    def checked(self, parameters: Arrays) -> Arrays: ...
+
+    @abstractmethod
+    def law_forecaster(self, parameters: Arrays, horizon: int | None) -> Forecaster: ...
+
+    def law_stepper(self, parameters: Arrays) -> Stepper | None:
+        """For parameters with a leading axis: one entry for each run, or a single one for all."""
+        return None
+
+    def sample(self, parameters: Arrays, seed: int, run: int, horizon: int, covariates: Arrays) -> np.ndarray:
+        stepper = self.law_stepper({name: values[None] for name, values in parameters.items()})
+        assert stepper is not None
+        return sample_lane(stepper, seed, run, horizon)
+
+
+def check_names(parameters: Arrays, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> None:
+    if not set(required) <= parameters.keys() <= {*required, *optional}:
+        raise ValueError(f"at() takes the parameters {list(required)}, and was given {list(parameters)}.")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Law(BaseFamily):
+    """One P_θ, made by `family.at(...)`. It has nothing to learn, so every engine just evaluates it."""
+
+    family: ParametricFamily
+    parameters: Arrays
+
+    @property
+    def space(self) -> Space:
+        return self.family.space
+
+    def bind(self, covariates: Arrays, length: int | None) -> "Law":
+        family = self.family.bind(covariates, length)
+        assert isinstance(family, ParametricFamily)
+        return self if family is self.family else Law(family, family.checked(self.parameters))
+
+    @property
+    def covariates(self) -> frozenset[str]:
+        return self.family.covariates
+
+    def admit(self, groups: np.ndarray, observed: np.ndarray, first: int) -> None:
+        self.family.admit(groups, observed, first)
+
+    def check(self, rounds: Rounds, room: int = 0) -> None:
+        self.family.check(rounds, room)
+
+    def forecaster(self, engine: Engine | None, seed: int, horizon: int | None) -> Forecaster:
+        return self.family.law_forecaster(self.parameters, horizon)
+
+    def signature(self) -> np.ndarray:
+        return self.family.signature()
+
+    @property
+    def chain(self) -> Chain | None:
+        return self.family.chain
+
+    @property
+    def reach(self) -> int:
+        return self.family.reach
+
+    def covered(self, rounds: Rounds) -> np.ndarray:
+        return self.family.covered(rounds)
+
+    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Forecaster | None) -> Fit:
+        forecaster = self.forecaster(None, 0, len(rounds))
+        blocks = (rounds[start : start + forecaster.block] for start in range(0, len(rounds), forecaster.block))
+        scores = np.concatenate([forecaster.advance(block).log_density(block.outcomes) for block in blocks])
+        return Fit.from_increments(scores[covered])
+
+    def redundancy(self, horizon: int) -> float:
+        checks.whole_number("horizon", horizon, 1)
+        return 0.0
+
+    def contains(self, truth: BaseFamily) -> bool:
+        if not isinstance(truth, Law) or truth.family != self.family:
+            return False
+        return all(np.array_equal(values, truth.parameters[name]) for name, values in self.parameters.items())
+
+    def draw(self, seed: int, run: int) -> "Law":
+        return self
+
+    def sample(self, seed: int, run: int, horizon: int, covariates: Arrays) -> np.ndarray:
+        """Coded outcomes for one run of a study."""
+        return self.family.sample(self.parameters, seed, run, horizon, covariates)
+
+    def learner_stepper(self) -> Stepper | None:
+        return self.family.law_stepper({name: values[None] for name, values in self.parameters.items()})
+
+    def truth_stepper(self, seed: int, runs: range) -> Stepper | None:
+        return self.learner_stepper()

@@ -1,0 +1,77 @@
+"""The exact mixture over every context tree up to a depth."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpregret import checks
+from hpregret.bounds.redundancy import tree_redundancy
+from hpregret.engines import Forecaster
+from hpregret.families.base import Law
+from hpregret.families.best_tree import Tree, most_probable_tree
+from hpregret.families.chains import ChainFamily
+from hpregret.families.markov import Markov
+from hpregret.families.randomness import run_generator
+from hpregret.families.tree_weighting import TreeForecaster
+from hpregret.sequences.rounds import Rounds
+
+
+@dataclass(frozen=True, repr=False)
+class ContextTree(ChainFamily):
+    """Chains whose memory varies with the context, up to `depth` symbols (Kontoyiannis et al. 2022).
+
+    The prior grows a tree from the root, and stops at each node with probability `stop`, by default
+    1 − 2^(1−S). Each leaf has a Dirichlet(`concentration`) row. `states` and `start` are as in `Markov`.
+    """
+
+    states: Any
+    depth: int
+    concentration: float = 0.5
+    stop: float | None = None
+    start: Any = None
+
+    def __post_init__(self) -> None:
+        self._check_arguments("depth")
+        if self.stop is not None:
+            self._set(stop=checks.fraction("stop", self.stop))
+
+    @property
+    def log_stop_and_split(self) -> tuple[float, float]:
+        """Kept as logs, since the default `stop` rounds to 1 for a large alphabet."""
+        if self.stop is not None:
+            return math.log(self.stop), math.log1p(-self.stop)
+        log_split = -max(self.space.size - 1, 1) * math.log(2)
+        return math.log1p(-math.exp(log_split)), log_split
+
+    def exact(self, horizon: int | None) -> Forecaster:
+        log_stop, log_split = self.log_stop_and_split
+        return TreeForecaster(self.space, self.chain, self.concentration, log_stop - log_split)
+
+    def redundancy(self, horizon: int) -> float:
+        horizon = checks.whole_number("horizon", horizon, 1)
+        return tree_redundancy(self.chain, self.concentration, self.log_stop_and_split[1], horizon)
+
+    def tree_of(self, rounds: Rounds) -> Tree:
+        """The tree with the highest posterior probability."""
+        return most_probable_tree(self.space, self.chain, self.concentration, *self.log_stop_and_split, rounds)
+
+    def at(self, **parameters: Any) -> Law:
+        """The chain of order `depth` with these `rows`."""
+        return self._full_chain.at(**parameters)
+
+    @property
+    def _full_chain(self) -> Markov:
+        return Markov(self.states, self.depth, self.concentration, self.start)
+
+    def draw(self, seed: int, run: int) -> Law:
+        law, rng = self._full_chain.draw(seed, run), run_generator(seed, run, "tree")
+        contexts = np.arange(self.space.size**self.depth)
+        # Contexts under one leaf share their newest symbols, which are their lowest digits, and take one row.
+        leaf, growing = np.zeros_like(contexts), np.ones(len(contexts), bool)
+        for depth in range(self.depth):
+            splits = np.log(rng.random(self.space.size**depth)) < self.log_stop_and_split[1]
+            growing &= splits[leaf]
+            leaf = np.where(growing, contexts % self.space.size ** (depth + 1), leaf)
+        return Law(law.family, law.parameters | {"rows": law.parameters["rows"][leaf]})

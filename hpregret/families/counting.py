@@ -1,0 +1,134 @@
+"""Exact forecasts under Dirichlet rows: counts in a table that follows the data."""
+
+from collections import deque
+from typing import Any
+
+import jax
+import numpy as np
+
+from hpregret import devices
+from hpregret.engines.contract import DRAWS, Forecaster, Posterior
+from hpregret.forecasts import Table
+from hpregret.sequences.arrays import Arrays, grown, next_size, padded, prefixed, under
+from hpregret.sequences.contexts import Chain, Level, Nodes
+from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.running_sum import running_sum
+from hpregret.sequences.spaces import MISSING, Alphabet
+
+_LARGEST_DRAWN_TABLE = 2**14
+
+
+def block_for(states: int) -> int:
+    """Rounds in a block: few enough to stay in a CPU's cache, or enough to fill a GPU."""
+    cells, most = (2**19, 2**17) if devices.platform() == "cpu" else (2**24, 2**21)
+    return min(next_size(cells // states, 256), most)
+
+
+class Excerpt:
+    """The rows of a large table that one block uses, as a table of the block's own fixed size."""
+
+    def __init__(self, level: Level, size: int, scratch: np.ndarray) -> None:
+        self.size = size
+        if level.span is not None and level.span <= size:
+            self.source: Any = slice(level.first, level.first + level.span)
+            self.local = level.nodes
+        else:
+            # Rounds in the same context all find the same one of them here, and share its row.
+            self.source = np.add(level.nodes, level.first, dtype=np.intp)
+            scratch[self.source] = np.arange(len(self.source), dtype=np.int32)
+            self.local = scratch.take(self.source)
+        self.rows = padded(self.local, size)
+
+    def load(self, table: np.ndarray) -> np.ndarray:
+        rows = table[self.source] if isinstance(self.source, slice) else table.take(self.source, axis=0)
+        return padded(rows, self.size)
+
+    def store(self, table: np.ndarray, updated: jax.Array) -> None:
+        if isinstance(self.source, slice):
+            table[self.source] = np.asarray(updated)[: self.source.stop - self.source.start]
+        else:
+            _whole_rows(table)[self.source] = _whole_rows(np.asarray(updated)).take(self.local)
+
+
+def _whole_rows(table: np.ndarray) -> np.ndarray:
+    """A view with each row as one element, which NumPy moves several times faster."""
+    return table if table.ndim == 1 else table.view(f"V{table.strides[0]}")[:, 0]
+
+
+def dirichlet_forecasts(counts: jax.Array, rows: jax.Array, outcomes: jax.Array, concentration: Any) -> Any:
+    """(n_cz + α) / (n_c + Sα) for each round, and the table after them all."""
+    states = counts.shape[1]
+    counts, before = running_sum(counts, rows, jax.nn.one_hot(outcomes, states, dtype=counts.dtype))
+    totals = sum(before[:, state] for state in range(states)) if states <= 16 else before.sum(axis=1)
+    return counts, (before + concentration) / (totals[:, None] + states * concentration)
+
+
+chain_block = devices.float64_jit(dirichlet_forecasts)
+
+
+class ChainForecaster(Forecaster):
+    """Blocks run compiled. A single round is cheaper on the host than one call to the device."""
+
+    def __init__(self, space: Alphabet, chain: Chain, concentration: float) -> None:
+        self.space, self.concentration = space, concentration
+        self.nodes = Nodes(chain)
+        self.block = block_for(space.size)
+        self.counts = np.zeros((0, space.size), np.int32)
+        self.last_group = 0
+        self._scratch = np.zeros(0, np.int32)
+
+    def advance(self, rounds: Rounds) -> Table:
+        group = self.last_group = int(rounds.groups[-1])
+        if len(rounds) > 1:
+            size = min(next_size(len(rounds), 256, 8), max(self.block, len(rounds)))
+            probabilities = self._advance_block(rounds, padded(rounds.outcomes, size, MISSING))
+            return Table(self.space, np.asarray(probabilities)[: len(rounds)])
+        outcome = int(rounds.outcomes[0])
+        probabilities = self._advance_one(self._path(group), outcome)
+        self.nodes.push(group, outcome)
+        return Table(self.space, probabilities[None])
+
+    def peek(self, rounds: Rounds) -> Table:
+        return Table(self.space, self._advance_one(self._path(int(rounds.groups[0])), MISSING)[None])
+
+    def _advance_block(self, rounds: Rounds, outcomes: np.ndarray) -> jax.Array:
+        excerpt = self._excerpt(deque(self.nodes.levels(rounds), maxlen=1)[0], len(outcomes))
+        counts, probabilities = chain_block(excerpt.load(self.counts), excerpt.rows, outcomes, self.concentration)
+        excerpt.store(self.counts, counts)
+        return probabilities
+
+    def _advance_one(self, path: list[int], outcome: int) -> np.ndarray:
+        weights = self.counts[path[-1]] + self.concentration
+        if outcome != MISSING:
+            self.counts[path[-1], outcome] += 1
+        return weights / weights.sum()
+
+    def _path(self, group: int) -> list[int]:
+        path = self.nodes.path(group)
+        self._make_room()
+        return path
+
+    def _excerpt(self, level: Level, size: int) -> Excerpt:
+        self._make_room()
+        self._scratch = grown(self._scratch, self.nodes.size)
+        return Excerpt(level, size, self._scratch)
+
+    def _make_room(self) -> None:
+        self.counts = grown(self.counts, self.nodes.size)
+
+    def posterior(self, rng: np.random.Generator) -> Posterior:
+        """The row that the next round uses, and every row if the table is small."""
+        chain, node = self.nodes.chain, self._path(self.last_group)[-1]
+        draws = {"next": rng.dirichlet(self.counts[node] + self.concentration, DRAWS)}
+        if chain.states ** (chain.order + 1) <= _LARGEST_DRAWN_TABLE:
+            counts = self.counts[self.nodes.size - chain.states**chain.order : self.nodes.size]
+            draws["rows"] = np.stack([rng.dirichlet(row + self.concentration, DRAWS) for row in counts], axis=2)
+        return Posterior(draws, {})
+
+    def state(self) -> Arrays:
+        own = {"counts": self.counts[: self.nodes.size], "last_group": np.array(self.last_group)}
+        return own | prefixed("nodes", self.nodes.state())
+
+    def restore(self, state: Arrays) -> None:
+        self.counts, self.last_group = state["counts"], int(state["last_group"])
+        self.nodes.restore(under("nodes", state))

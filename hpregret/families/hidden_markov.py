@@ -1,0 +1,101 @@
+"""Hidden Markov models over a finite alphabet."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import lax
+
+from hpregret import checks
+from hpregret.families.base import Law, check_names
+from hpregret.families.modelled import ModelFamily
+from hpregret.families.randomness import dirichlet_rows
+from hpregret.families.steppers import HiddenFilter, Stepper, over_states
+from hpregret.limits import MAX_STATES
+from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.spaces import Alphabet
+from hpregret.targets.inspection import trusted_model
+from hpregret.targets.layouts import FilterLayout, Layout
+from hpregret.targets.model import ModelProgram
+
+
+@dataclass(frozen=True, repr=False)
+class HiddenMarkov(ModelFamily):
+    """A chain on `hidden` states, each of which emits a symbol. The hidden path is summed out.
+
+    This is a NumPyro model of integer codes. Its sites "initial" (hidden,), "transitions" (hidden, hidden)
+    and "emissions" (hidden, S) have Dirichlet(`concentration`) rows. The filter steps over a gap, and
+    starts again for each group.
+    """
+
+    states: Any
+    hidden: int
+    concentration: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._set(
+            states=Alphabet.of(self.states).labels,
+            hidden=checks.whole_number("hidden", self.hidden, 1, MAX_STATES),
+            concentration=checks.positive("concentration", self.concentration),
+        )
+
+    def __call__(self, y: Any, groups: Any = None, seen: Any = None) -> None:
+        initial, transitions, emissions = (
+            numpyro.sample(site, dist.Dirichlet(jnp.full(shape, self.concentration)).to_event(len(shape) - 1))
+            for site, shape in self._shapes.items()
+        )
+        y = jnp.asarray(y)
+        groups = jnp.zeros(len(y), int) if groups is None else groups
+        seen = jnp.ones(len(y), bool) if seen is None else seen
+
+        def step(belief: Any, inputs: Any) -> Any:
+            symbol, is_seen, opens_group = inputs
+            belief = jnp.where(opens_group, initial, belief)
+            joint = belief * jnp.where(is_seen, emissions[:, symbol], 1)
+            total = over_states(joint)
+            # A law may give an outcome no chance at all; its filter then carries on as over a gap.
+            filtered = jnp.where(total > 0, joint / jnp.where(total > 0, total, 1), belief)
+            return over_states(filtered[:, None] * transitions), belief
+
+        order = jnp.argsort(groups, stable=True)
+        opens = groups[order] != jnp.roll(groups[order], 1)
+        beliefs = lax.scan(step, initial, (y[order], seen[order], opens))[1][jnp.argsort(order)]
+        with numpyro.plate("time", len(y)):
+            numpyro.sample("y", dist.Categorical(probs=over_states(beliefs.T[..., None] * emissions[:, None])), obs=y)
+
+    @property
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        hidden = self.hidden
+        return {"initial": (hidden,), "transitions": (hidden, hidden), "emissions": (hidden, len(self.states))}
+
+    @cached_property
+    def space(self) -> Alphabet:
+        return Alphabet(self.states)
+
+    @cached_property
+    def program(self) -> ModelProgram:
+        coded = HiddenMarkov(self.space.size, self.hidden, self.concentration)
+        return trusted_model(coded, False, groups=int, seen=bool)
+
+    def layout(self) -> Layout:
+        return FilterLayout()
+
+    def checked(self, parameters: Arrays) -> Arrays:
+        check_names(parameters, tuple(self._shapes))
+        return {site: checks.distributions(site, parameters[site], shape) for site, shape in self._shapes.items()}
+
+    def law_stepper(self, parameters: Arrays) -> Stepper:
+        return HiddenFilter(**{site: np.moveaxis(values, 0, -1) for site, values in parameters.items()})
+
+    def _draws(self, seed: int, runs: range) -> Arrays:
+        return {site: dirichlet_rows(seed, runs, site, self.concentration, s) for site, s in self._shapes.items()}
+
+    def draw(self, seed: int, run: int) -> Law:
+        return Law(self, {site: rows[0] for site, rows in self._draws(seed, range(run, run + 1)).items()})
+
+    def truth_stepper(self, seed: int, runs: range) -> Stepper:
+        return self.law_stepper(self._draws(seed, runs))

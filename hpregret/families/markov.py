@@ -1,0 +1,122 @@
+"""Markov chains of a fixed order, the paper's (23)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from hpregret import checks
+from hpregret.bounds.redundancy import chain_redundancy
+from hpregret.engines import Forecaster
+from hpregret.engines.contract import check_dimension
+from hpregret.families.base import Law, ParametricFamily, check_names
+from hpregret.families.chains import ChainFamily
+from hpregret.families.counting import ChainForecaster
+from hpregret.families.fixed import FixedChain
+from hpregret.families.randomness import dirichlet_rows
+from hpregret.families.steppers import ChainCounts, ChainLaw, Stepper
+from hpregret.limits import MAX_TABLE_CELLS, check_size
+from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.contexts import code_count
+from hpregret.targets.inspection import trusted_model
+from hpregret.targets.layouts import ChainLayout
+from hpregret.targets.model import ModelProgram
+from hpregret.targets.target import Target
+
+_LARGEST_STEPPED_TABLE = 2**20
+
+
+@dataclass(frozen=True, repr=False)
+class Markov(ChainFamily, ParametricFamily):
+    """A chain that remembers `order` symbols, with a Dirichlet(`concentration`) prior on each row.
+
+    `states` is a count or a list of labels. `start` is the past before round 1, oldest first; with None
+    that past is unknown. This is a NumPyro model of integer codes. Its site "rows" has shape
+    (S**order, S), where a context's row is the context read as a base-S number, oldest symbol first.
+    Contexts with an unknown part have their rows in the site "openings".
+
+    >>> import hpregret as hp
+    >>> hp.predict(hp.Markov(["a", "b"]), ["a", "b", "a", "a", None, "a", "a"]).next.probabilities
+    array([0.625, 0.375])
+    """
+
+    states: Any
+    order: int = 1
+    concentration: float = 0.5
+    start: Any = None
+
+    def __post_init__(self) -> None:
+        self._check_arguments("order")
+
+    def __call__(self, y: Any, contexts: Any = None) -> None:
+        """`contexts` are codes as in `sequences.contexts`; by default, those of `y` as one sequence."""
+        prior = dist.Dirichlet(jnp.full(self.space.size, self.concentration))
+        table = numpyro.sample("rows", prior.expand(self._shapes["rows"][:1]).to_event(1))
+        skipped = self.chain.openings
+        if skipped and (contexts is not None or self.start is None):
+            openings = numpyro.sample("openings", prior.expand([skipped]).to_event(1))
+            table, skipped = jnp.concatenate([openings, table]), 0
+        contexts = self._codes(jnp.asarray(y)) if contexts is None else contexts
+        with numpyro.plate("time", len(y)):
+            numpyro.sample("y", dist.Categorical(probs=table[contexts - skipped]), obs=jnp.asarray(y))
+
+    def _codes(self, y: Any) -> Any:
+        digits = jnp.concatenate([jnp.array(self.chain.tails().start.tolist(), int), y + 1])
+        codes = jnp.zeros(len(y), int)
+        for oldest in range(self.order):
+            codes = codes * self.space.size + digits[oldest : oldest + len(y)]
+        return codes
+
+    @property
+    def _shapes(self) -> dict[str, tuple[int, int]]:
+        size = self.space.size
+        check_size(self._cells, MAX_TABLE_CELLS, "This chain's full table", "Use a lower order or fewer states.")
+        return {"rows": (size**self.order, size), "openings": (self.chain.openings, size)}
+
+    @property
+    def _cells(self) -> int:
+        return code_count(self.space.size, self.order) * self.space.size
+
+    def exact(self, horizon: int | None) -> Forecaster:
+        return ChainForecaster(self.space, self.chain, self.concentration)
+
+    def target(self, horizon: int | None) -> Target:
+        check_dimension(code_count(self.space.size, self.order) * (self.space.size - 1))
+        return Target(self._program, ChainLayout(self.chain), self.space, horizon)
+
+    @cached_property
+    def _program(self) -> ModelProgram:
+        return trusted_model(Markov(self.space.size, self.order, self.concentration), True, contexts=int)
+
+    def redundancy(self, horizon: int) -> float:
+        return chain_redundancy(self.chain, self.concentration, checks.whole_number("horizon", horizon, 1))
+
+    def checked(self, parameters: Arrays) -> Arrays:
+        check_names(parameters, ("rows",), ("openings",))
+        rows = checks.distributions("rows", parameters["rows"], self._shapes["rows"])
+        openings = np.full(self._shapes["openings"], 1 / self.space.size)
+        if "openings" in parameters and self.order:
+            openings = checks.distributions("openings", parameters["openings"], openings.shape)
+        return {"rows": rows, "openings": openings}
+
+    def law_forecaster(self, parameters: Arrays, horizon: int | None) -> Forecaster:
+        return FixedChain(self.space, self.chain, parameters)
+
+    def law_stepper(self, parameters: Arrays) -> Stepper:
+        return ChainLaw(np.concatenate([parameters["openings"], parameters["rows"]], axis=1).ravel(), self.chain)
+
+    def _draws(self, seed: int, runs: range) -> Arrays:
+        return {site: dirichlet_rows(seed, runs, site, self.concentration, s) for site, s in self._shapes.items()}
+
+    def draw(self, seed: int, run: int) -> Law:
+        return Law(self, {site: rows[0] for site, rows in self._draws(seed, range(run, run + 1)).items()})
+
+    def learner_stepper(self) -> Stepper | None:
+        return ChainCounts(self.concentration, self.chain) if self._cells <= _LARGEST_STEPPED_TABLE else None
+
+    def truth_stepper(self, seed: int, runs: range) -> Stepper:
+        return self.law_stepper(self._draws(seed, runs))

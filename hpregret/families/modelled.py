@@ -1,0 +1,44 @@
+"""Families that are known only through their NumPyro model."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from hpregret.engines import SMC, Forecaster
+from hpregret.families.base import Fit, ParametricFamily
+from hpregret.families.fixed import FixedModel
+from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.rounds import Rounds
+from hpregret.targets.layouts import Layout
+from hpregret.targets.maximum import maximise
+from hpregret.targets.model import ModelProgram
+from hpregret.targets.target import Target
+
+
+class ModelFamily(ParametricFamily):
+    default_engine = SMC()
+
+    @property
+    @abstractmethod
+    def program(self) -> ModelProgram: ...
+
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    def target(self, horizon: int | None) -> Target:
+        return Target(self.program, self.layout(), self.space, horizon)
+
+    def law_forecaster(self, parameters: Arrays, horizon: int | None) -> Forecaster:
+        return FixedModel(self.target(horizon), parameters)
+
+    def covered(self, rounds: Rounds) -> np.ndarray:
+        return self.layout().rows(rounds, 0, keep=True).learned
+
+    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Forecaster | None) -> Fit:
+        target = self.target(len(rounds))
+        target.append(rounds)
+        best = maximise(target, covered, None if hints is None else hints.points(self.program))
+        if best.spiked:
+            return Fit(best.log_likelihood, problem="the model's likelihood is unbounded on these data")
+        problem = None if best.settled else "the search for the likeliest parameters did not converge"
+        return Fit(best.log_likelihood, problem=problem)

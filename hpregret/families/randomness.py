@@ -1,0 +1,47 @@
+"""Random numbers for studies. What a run gets depends on the seed and its own number alone."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _scramble(x: Any) -> Any:
+    """The output function of SplitMix64 (Steele, Lea and Flood 2014)."""
+    x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> 31)
+
+
+def run_keys(seed: int, runs: range) -> np.ndarray:
+    stream = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    return _scramble(stream + np.arange(runs.start, runs.stop, dtype=np.uint64) * _GOLDEN)
+
+
+def uniforms(keys: jax.Array, t: jax.Array) -> jax.Array:
+    """Each key's t-th number in [0, 1). Integer arithmetic only, so every device gives the same bits."""
+    bits = _scramble(keys + (t + 1).astype(jnp.uint64) * _GOLDEN)
+    return lax.bitcast_convert_type((bits >> 12) | np.uint64(0x3FF0000000000000), jnp.float64) - 1
+
+
+def run_generator(seed: int, run: int, purpose: str) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(run, *purpose.encode())))
+
+
+def run_seed(seed: int, run: int, purpose: str) -> int:
+    return int(run_generator(seed, run, purpose).integers(2**62))
+
+
+def dirichlet_rows(seed: int, runs: range, site: str, concentration: float, shape: tuple[int, ...]) -> np.ndarray:
+    """An array of Dirichlet rows for each run. Runs are drawn in fixed batches, which is much faster."""
+    batch = min(max(2**14 // max(int(np.prod(shape)), 1), 1), 256)
+    first = runs.start // batch
+    batches = [
+        run_generator(seed, number, site).dirichlet(np.full(shape[-1], concentration), (batch, *shape[:-1]))
+        for number in range(first, -(-runs.stop // batch))
+    ]
+    return np.concatenate(batches)[runs.start - first * batch :][: len(runs)]

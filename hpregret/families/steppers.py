@@ -1,0 +1,154 @@
+"""Closed forms that step many runs at once. Runs lie along the last axis, so each step is a vector operation."""
+
+import functools
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from hpregret.devices import float64_jit
+from hpregret.families.randomness import run_keys, uniforms
+from hpregret.sequences.arrays import next_size
+from hpregret.sequences.contexts import Chain, code_count
+
+
+class Stepper(Protocol):
+    @property
+    def cells(self) -> int:
+        """How many numbers a run needs."""
+
+    def start(self, lanes: int) -> Any: ...
+
+    def forecast(self, state: Any) -> jax.Array:
+        """The next symbol's probabilities, of shape (states, lanes)."""
+
+    def observe(self, state: Any, symbols: jax.Array) -> Any: ...
+
+
+def _static() -> Any:
+    return field(metadata={"static": True})
+
+
+def _table_cells(chain: Chain) -> int:
+    return code_count(chain.states, chain.order) * chain.states
+
+
+def _next_codes(chain: Chain, codes: jax.Array, symbols: jax.Array) -> jax.Array:
+    known = lax.rem((codes - chain.openings) * chain.states + symbols, jnp.int32(chain.states**chain.order))
+    if chain.start is not None or chain.order == 0:
+        return known + chain.openings
+    return jnp.where(codes < chain.openings, codes * chain.states + symbols + 1, known + chain.openings)
+
+
+def _first_cells(chain: Chain, tables: jax.Array, codes: jax.Array) -> jax.Array:
+    """Where each run's current row begins, in one flat table for each run or a single one for all."""
+    own = jnp.arange(len(codes), dtype=jnp.int32) * _table_cells(chain) if len(tables) > _table_cells(chain) else 0
+    return own + codes * chain.states
+
+
+def _rows(chain: Chain, tables: jax.Array, codes: jax.Array) -> jax.Array:
+    cells = _first_cells(chain, tables, codes) + jnp.arange(chain.states, dtype=jnp.int32)[:, None]
+    return tables.at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ChainLaw:
+    tables: Any
+    chain: Chain = _static()
+
+    @property
+    def cells(self) -> int:
+        return _table_cells(self.chain)
+
+    def start(self, lanes: int) -> jax.Array:
+        return jnp.full(lanes, self.chain.start_code, jnp.int32)
+
+    def forecast(self, state: jax.Array) -> jax.Array:
+        return _rows(self.chain, self.tables, state)
+
+    def observe(self, state: jax.Array, symbols: jax.Array) -> jax.Array:
+        return _next_codes(self.chain, state, symbols)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ChainCounts:
+    concentration: Any
+    chain: Chain = _static()
+
+    @property
+    def cells(self) -> int:
+        return _table_cells(self.chain)
+
+    def start(self, lanes: int) -> Any:
+        counts = jnp.zeros(lanes * self.cells, jnp.int32)
+        return counts, jnp.full(lanes, self.chain.start_code, jnp.int32), jnp.zeros((self.chain.states, lanes), "i4")
+
+    def forecast(self, state: Any) -> jax.Array:
+        row = state[2]
+        return (row + self.concentration) / (over_states(row) + self.chain.states * self.concentration)
+
+    def observe(self, state: Any, symbols: jax.Array) -> Any:
+        counts, codes, _ = state
+        cells = _first_cells(self.chain, counts, codes) + symbols
+        counts = counts.at[cells].add(1, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
+        codes = _next_codes(self.chain, codes, symbols)
+        # Reading the next row now, after the write, lets XLA update the table in place.
+        return counts, codes, _rows(self.chain, counts, codes)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class HiddenFilter:
+    initial: Any
+    transitions: Any
+    emissions: Any
+
+    @property
+    def cells(self) -> int:
+        return len(self.initial) * (len(self.initial) + self.emissions.shape[1])
+
+    def start(self, lanes: int) -> jax.Array:
+        return jnp.broadcast_to(self.initial, (len(self.initial), lanes))
+
+    def forecast(self, state: jax.Array) -> jax.Array:
+        return over_states(state[:, None] * self.emissions)
+
+    def observe(self, state: jax.Array, symbols: jax.Array) -> jax.Array:
+        seen = jnp.arange(self.emissions.shape[1])[:, None] == symbols
+        joint = state * jnp.sum(self.emissions * seen, axis=1)
+        total = over_states(joint)
+        return over_states(jnp.where(total > 0, joint / total, state)[:, None] * self.transitions)
+
+
+def over_states(array: jax.Array) -> jax.Array:
+    """Sum the first axis. A short one is unrolled, which fuses with its neighbours where a reduction does not."""
+    return functools.reduce(jnp.add, array) if len(array) <= 16 else array.sum(axis=0)
+
+
+def draw_symbols(probabilities: jax.Array, keys: jax.Array, t: jax.Array) -> jax.Array:
+    if len(probabilities) <= 16:
+        totals = jnp.stack(list(accumulate(probabilities)))
+    else:
+        totals = jnp.cumsum(probabilities, axis=0)
+    # Scaling by the last total keeps rounding from ever drawing a symbol of probability zero.
+    return over_states((totals <= uniforms(keys, t) * totals[-1]).astype(jnp.int32)).astype(jnp.int32)
+
+
+@functools.partial(float64_jit, static_argnums=2)
+def _sample(stepper: Stepper, keys: jax.Array, horizon: int) -> jax.Array:
+    def step(state: Any, t: jax.Array) -> Any:
+        symbols = draw_symbols(stepper.forecast(state), keys, t)
+        return stepper.observe(state, symbols), symbols[0]
+
+    return lax.scan(step, stepper.start(1), jnp.arange(horizon))[1]
+
+
+def sample_lane(stepper: Stepper, seed: int, run: int, horizon: int) -> np.ndarray:
+    """The sequence that this run gets when it is stepped beside the others."""
+    return np.array(_sample(stepper, run_keys(seed, range(run, run + 1)), next_size(horizon, 256)))[:horizon]

@@ -1,0 +1,99 @@
+"""Exact forecasts of a context tree (Willems, Shtarkov and Tjalkens 1995)."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import expit
+
+from hpregret import devices
+from hpregret.engines.contract import DRAWS, Posterior
+from hpregret.families.counting import ChainForecaster, chain_block, dirichlet_forecasts
+from hpregret.sequences.arrays import Arrays, grown
+from hpregret.sequences.contexts import Chain
+from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.running_sum import running_sum
+from hpregret.sequences.spaces import MISSING, Alphabet
+
+
+@devices.float64_jit
+def _tree_level(counts: Any, odds: Any, rows: Any, outcomes: Any, below: Any, concentration: Any, prior: Any) -> Any:
+    """Mix one level's own forecasts with those from below it, by the posterior odds of stopping there."""
+    counts, own = dirichlet_forecasts(counts, rows, outcomes, concentration)
+    cells = jnp.arange(len(rows)) * own.shape[1] + jnp.maximum(outcomes, 0)
+    ratio = (own / below).ravel().at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    odds, before = running_sum(odds, rows, jnp.where(outcomes >= 0, jnp.log(ratio), 0))
+    stop = jax.nn.sigmoid(prior + before)[:, None]
+    return counts, odds, stop * own + (1 - stop) * below
+
+
+class TreeForecaster(ChainForecaster):
+    """Context-tree weighting, level by level from the deepest. `odds` holds what the data adds to the prior's."""
+
+    def __init__(self, space: Alphabet, chain: Chain, concentration: float, prior_log_odds: float) -> None:
+        super().__init__(space, chain, concentration)
+        self.prior_log_odds = prior_log_odds
+        self.odds = np.zeros(0)
+
+    def _make_room(self) -> None:
+        if self.nodes.size > len(self.odds):
+            super()._make_room()
+            self.odds = grown(self.odds, self.nodes.size)
+
+    def _advance_block(self, rounds: Rounds, outcomes: np.ndarray) -> jax.Array:
+        levels = list(self.nodes.levels(rounds))
+        deepest = self._excerpt(levels.pop(), len(outcomes))
+        counts, below = chain_block(deepest.load(self.counts), deepest.rows, outcomes, self.concentration)
+        # Results are stored at the end, so that the host prepares each level while the device does the last.
+        updates = [(deepest, self.counts, counts)]
+        for level in reversed(levels):
+            excerpt = self._excerpt(level, len(outcomes))
+            tables = excerpt.load(self.counts), excerpt.load(self.odds)
+            counts, odds, below = _tree_level(
+                *tables, excerpt.rows, outcomes, below, self.concentration, self.prior_log_odds
+            )
+            updates += [(excerpt, self.counts, counts), (excerpt, self.odds, odds)]
+        for excerpt, table, updated in updates:
+            excerpt.store(table, updated)
+        return below
+
+    def _along(self, path: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's own forecast, and the posterior probability of stopping at it once it is reached."""
+        weights = self.counts.take(path, axis=0) + self.concentration
+        stops = expit(self.prior_log_odds + self.odds.take(path))
+        stops[-1] = 1
+        return weights / weights.sum(axis=1, keepdims=True), stops
+
+    def _advance_one(self, path: list[int], outcome: int) -> np.ndarray:
+        nodes = np.array(path)
+        own, stops = self._along(nodes)
+        if outcome != MISSING:
+            chances, below, gains = own[:, outcome].tolist(), own[-1, outcome].item(), []
+            for chance, stop in zip(reversed(chances), reversed(stops.tolist()), strict=True):
+                gains.append(math.log(chance / below))
+                below = stop * chance + (1 - stop) * below
+            self.odds[nodes] += gains[::-1]
+            self.counts[nodes, outcome] += 1
+        return _depth_weights(stops) @ own
+
+    def posterior(self, rng: np.random.Generator) -> Posterior:
+        """The depth of the context that the next round uses, and its row."""
+        path = self._path(self.last_group)
+        depths = rng.choice(len(path), DRAWS, p=_depth_weights(self._along(path)[1]))
+        rows = np.stack([rng.dirichlet(self.counts[node] + self.concentration, DRAWS) for node in path])
+        return Posterior({"depth": depths, "next": np.take_along_axis(rows, depths[None, ..., None], 0)[0]}, {})
+
+    def state(self) -> Arrays:
+        return super().state() | {"odds": self.odds[: self.nodes.size]}
+
+    def restore(self, state: Arrays) -> None:
+        super().restore(state)
+        self.odds = state["odds"]
+
+
+def _depth_weights(stops: np.ndarray) -> np.ndarray:
+    weights = stops.copy()
+    weights[1:] *= (1 - stops[:-1]).cumprod()
+    return weights

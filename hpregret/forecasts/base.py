@@ -1,0 +1,62 @@
+"""What every forecast can answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from hpregret.sequences.arrays import Arrays
+
+
+class Forecast(ABC):
+    """A predictive distribution for each of some rounds. A round with no forecast answers NaN."""
+
+    space: Any
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def made(self) -> np.ndarray:
+        """Which rounds have a forecast."""
+
+    @abstractmethod
+    def log_density(self, outcomes: np.ndarray) -> np.ndarray:
+        """log q_t(y_t) for coded outcomes, and NaN where one is missing."""
+
+    @abstractmethod
+    def mean(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def cdf(self, points: np.ndarray) -> np.ndarray:
+        """P(Y_t ≤ points[t, j]), for points of shape (rounds, any)."""
+
+    @abstractmethod
+    def quantiles(self, levels: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def clipped_mean(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of the outcome clipped to [low, high], and how far from it the answer can be."""
+
+    @abstractmethod
+    def chances_around(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """P(Y_t < y_t) and P(Y_t ≤ y_t)."""
+
+    @abstractmethod
+    def distances_to(self, other: Self) -> tuple[np.ndarray, np.ndarray]:
+        """Each round's total variation (6) and KL divergence (9), with this forecast as the truth."""
+
+    @classmethod
+    @abstractmethod
+    def mix(cls, forecasts: Sequence[Self], weights: np.ndarray) -> Self:
+        """Average forecasts of the same rounds, with weights of shape (rounds, forecasts)."""
+
+    @abstractmethod
+    def arrays(self) -> Arrays:
+        """What a run keeps of this forecast, with a row a round."""
+
+    @abstractmethod
+    def with_arrays(self, arrays: Arrays) -> Self:
+        """A forecast of the same kind, made from kept rows."""

@@ -1,0 +1,63 @@
+"""What every loss supplies."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from hpregret.display import Settings
+from hpregret.forecasts import Forecast
+from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.spaces import Alphabet, Space
+
+
+@dataclass(frozen=True, repr=False)
+class Loss(Settings, ABC):
+    """`decide` returns a *decision*: arrays with a row a round, holding what the other methods need."""
+
+    space: Any = field(default=None, init=False, repr=False)
+
+    def bind(self, space: Space) -> Self:
+        """The loss, checked against the outcomes that it will meet."""
+        bound = copy.copy(self)
+        bound._set(space=space)
+        bound._check_space()
+        return bound
+
+    def _check_space(self) -> None:
+        if not isinstance(self.space, Alphabet):
+            raise ValueError(
+                f"{self!r} needs a finite list of states. For counts and real values, the loss is "
+                "Log(), Squared(low, high) or Costs(matrix, edges=...)."
+            )
+
+    @property
+    @abstractmethod
+    def range(self) -> float:
+        """L: the largest loss less the smallest."""
+
+    def decide(self, forecast: Any) -> Arrays:
+        return {}
+
+    @abstractmethod
+    def actions_of(self, decision: Arrays, forecast: Any) -> np.ndarray | None:
+        """The decision as the user sees it."""
+
+    @abstractmethod
+    def incurred(self, decision: Arrays, forecast: Any, outcomes: np.ndarray, log_scores: np.ndarray) -> np.ndarray:
+        """Each round's loss. It is NaN wherever the log score is."""
+
+    @abstractmethod
+    def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
+        """In JAX: the loss of acting on probabilities of shape (states, lanes), when these symbols come."""
+
+    @abstractmethod
+    def least_total(self, counts: sparse.csr_array) -> float:
+        """The total loss of the best action in each context (row), given its counts of outcomes."""
+
+    @abstractmethod
+    def regret_bound(self, decision: Arrays, forecast: Forecast, excess: float, delta: float) -> float:
+        """A bound on cumulative regret over these rounds, from `bounds.martingale`."""

@@ -1,0 +1,149 @@
+"""Bounding a run's regret from its own data."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hpregret import checks
+from hpregret.display import Displayed
+from hpregret.families import BaseFamily, as_family
+from hpregret.families.chains import context_numbers
+from hpregret.online.refutation import challenge
+from hpregret.online.run import Run
+from hpregret.sequences.arrays import under
+from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.spaces import Alphabet, Numbers
+
+
+@dataclass(frozen=True, repr=False)
+class Certificate(Displayed):
+    """What a run's own data say about its regret, per covered round.
+
+    `bound` holds with probability 1 − `delta` if the truth is in `assume`, and is None when the data
+    refute that. `hindsight` is the regret against the best fixed rule on `assume`'s `contexts`; it assumes
+    nothing. `refuted` is None where no test was possible, and False proves nothing. `reason` says what
+    refuted the assumption, or why the bound is the trivial one.
+    """
+
+    bound: float | None
+    hindsight: float | None
+    rounds: int
+    refuted: bool | None
+    basis: str
+    delta: float
+    assume: BaseFamily
+    contexts: int | None = None
+    log_e_value: float | None = None
+    reason: str | None = None
+
+    def _facts(self) -> Mapping[str, Any]:
+        verdicts = {True: f"refuted ({self.reason})", False: "not refuted, which proves nothing", None: "untested"}
+        surety = "surely" if self.basis == "hindsight" else f"with probability {1 - self.delta:g}"
+        facts = {
+            "assumption": self.assume,
+            f"at δ = {self.delta:g}": verdicts[self.refuted],
+            "regret a round, if it holds": "no bound" if self.bound is None else f"at most {self.bound:.4g}, {surety}",
+            "against the best fixed rule": self.hindsight,
+            "rounds covered": f"{self.rounds:,}",
+            "basis": self.basis,
+            "trivial because": None if self.refuted else self.reason,
+        }
+        return {name: value for name, value in facts.items() if value is not None}
+
+
+def certify(
+    run: Run, delta: float = 0.05, assume: Any = None, challenger: Run | None = None, *, until: int | None = None
+) -> Certificate:
+    """Bound the run's average regret against an oracle that knows the true law, if that law is in `assume`.
+
+    `assume` is any family on the same outcomes, by default the run's own. `challenger` is another run on the
+    same data, chosen before seeing how it did, that joins the test of the assumption. `until` uses the first
+    rounds only; the guarantee holds for all values of it at once.
+
+    >>> import hpregret as hp
+    >>> hp.certify(hp.predict(hp.Markov(2), [0, 1] * 50)).hindsight * 99
+    1.0
+    """
+    checks.instance("run", run, Run, "the result of hp.predict")
+    delta = checks.fraction("delta", delta)
+    _check_challenger(run, challenger)
+    family, rounds = _assumed(run, assume)
+    covered = family.covered(rounds) & run.scored
+    if until is not None:
+        covered[checks.whole_number("until", until, 1) :] = False
+    count, most = int(covered.sum()), run.loss.range
+    basis = "martingale" if family.chain is None else "hindsight"
+    trivial = Certificate(most, None, count, None, basis, delta, family)
+    if not count:
+        return dataclasses.replace(trivial, reason="no round is covered")
+
+    fit = family.best_fit(rounds, covered, run.forecaster)
+    if fit.problem:
+        return dataclasses.replace(trivial, reason=fit.problem)
+    if family.chain is None:
+        kept = {name: values[covered] for name, values in run.record.items()}
+        forecasts = run.forecasts.with_arrays(under("forecast", kept))
+        excess = fit.total - float(kept["log_scores"].sum())
+        regret, details = run.loss.regret_bound(under("decision", kept), forecasts, excess, delta), {}
+    else:
+        # The oracle plays one action in each context, so it does no better than the best such rule.
+        cells = context_numbers(family.chain, rounds)[covered], run.rounds.outcomes[covered]
+        counts = sparse.csr_array((np.ones(count), cells), shape=(cells[0].max() + 1, family.chain.states))
+        regret = float(run.losses[covered].sum()) - run.loss.least_total(counts)
+        details = {"hindsight": regret / count, "contexts": int(np.count_nonzero(np.diff(counts.indptr)))}
+    bound = most if np.isnan(regret) else float(np.clip(regret / count, -most, most))
+    certificate = dataclasses.replace(trivial, bound=bound, **details)
+
+    verdict = challenge(run, challenger, family.reach, covered, fit)
+    if verdict is None:
+        return certificate
+    if verdict.log_e_value < -np.log(delta):
+        return dataclasses.replace(certificate, refuted=False, log_e_value=verdict.log_e_value)
+    return dataclasses.replace(
+        certificate, bound=None, refuted=True, log_e_value=verdict.log_e_value, reason=verdict.cause
+    )
+
+
+def _assumed(run: Run, assume: Any) -> tuple[BaseFamily, Rounds]:
+    """The assumed family, and the run's rounds in that family's own codes."""
+    if assume is None or assume is run.family:
+        if run.family is None:
+            raise ValueError("assume takes a family, such as hp.Markov(states): a run from score has none.")
+        return run.family, run.rounds
+    family, rounds, ours = as_family(assume, "assume").bind(run.rounds.covariates, len(run)), run.rounds, run.space
+    theirs = family.space
+    if isinstance(ours, Alphabet) and isinstance(theirs, Alphabet) and set(ours.labels) == set(theirs.labels):
+        recoded = np.append(theirs.encode(ours.labels), -1).astype(np.int32)[rounds.outcomes]
+        rounds = dataclasses.replace(rounds, outcomes=recoded)
+    elif isinstance(ours, Numbers) and isinstance(theirs, Numbers) and ours.whole == theirs.whole:
+        theirs.encode(rounds.outcomes)
+    elif not (isinstance(ours, Alphabet) and theirs == Alphabet.of(ours.size)):
+        raise ValueError(f"assume takes a family with the run's outcomes, {ours}, not {theirs}.")
+    if family.chain is None:
+        family.admit(rounds.groups, rounds.observed, 0)
+        family.check(rounds)
+    return family, rounds
+
+
+def _check_challenger(run: Run, challenger: Run | None) -> None:
+    if challenger is not None:
+        checks.instance("challenger", challenger, Run, "another result of hp.predict")
+        if not same_data(run, challenger):
+            raise ValueError("challenger takes a run on the same data, with the same kind of outcome.")
+
+
+def same_data(one: Run, other: Run) -> bool:
+    """Whether two runs' log scores are of the same outcomes, and both probabilities or both densities."""
+    if len(one) != len(other) or getattr(one.space, "whole", True) != getattr(other.space, "whole", True):
+        return False
+    seen = one.rounds.observed
+    if not np.array_equal(seen, other.rounds.observed):
+        return False
+    if np.array_equal(one.outcomes[seen], other.outcomes[seen]):
+        return True
+    has_bare_codes = any(getattr(run.space, "is_range", False) for run in (one, other))
+    return has_bare_codes and np.array_equal(one.rounds.outcomes, other.rounds.outcomes)

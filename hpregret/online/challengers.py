@@ -1,0 +1,51 @@
+"""Predictors, fixed in advance, that try to beat an assumed family on its own data.
+
+Only the observed symbols' scores are needed, so nothing here keeps a row for each state.
+"""
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from hpregret.families.chains import context_numbers
+from hpregret.families.mixture import UNIVERSAL_CONCENTRATIONS, UNIVERSAL_STOP
+from hpregret.sequences.contexts import Chain, pair_numbers
+from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.running_sum import earlier_sums, earlier_visits
+
+DISCOUNTS = np.array([0.9, 0.97, 0.99, 0.997])
+_DRIFT_CONCENTRATION = 0.5
+
+
+def universal_scores(states: int, depth: int, rounds: Rounds) -> np.ndarray:
+    """The log scores that `universal(states, depth)` gets. It catches longer memory."""
+    seen, alphas = rounds.observed, np.array(UNIVERSAL_CONCENTRATIONS)
+    symbols, below = rounds.outcomes[seen], None
+    for numbers in reversed(list(Chain(states, depth, None).numbers(rounds))):
+        contexts = pair_numbers(numbers[seen], 0, 1)
+        in_cell, in_context = earlier_visits(pair_numbers(contexts, symbols, states)), earlier_visits(contexts)
+        own = (in_cell[:, None] + alphas) / (in_context[:, None] + states * alphas)
+        if below is None:
+            below = own
+        else:
+            below = below + expit(logit(UNIVERSAL_STOP) + earlier_sums(contexts, np.log(own / below))) * (own - below)
+    totals = np.cumsum(np.concatenate([np.zeros((1, len(alphas))), np.log(below[:-1])]), axis=0)
+    return _spread(np.log((softmax(totals, axis=1) * below).sum(axis=1)), seen)
+
+
+def drift_scores(states: int, order: int, rounds: Rounds) -> np.ndarray:
+    """Log scores of chains whose counts fade at each visit, a column for each discount. They catch drift."""
+    seen = rounds.observed
+    contexts = pair_numbers(context_numbers(Chain(states, order, None), rounds)[seen], 0, 1)
+    cells, visits = pair_numbers(contexts, rounds.outcomes[seen], states), earlier_visits(contexts)
+    # A cell's count has faded once for each visit to its context since its own symbol last came.
+    since = visits - earlier_sums(cells, visits + 1, keep=np.zeros_like(visits))
+    fading = np.exp(since[:, None] * np.log(DISCOUNTS))
+    in_cell = fading * earlier_sums(cells, np.ones_like(fading), keep=fading * DISCOUNTS)
+    in_context = -np.expm1(visits[:, None] * np.log(DISCOUNTS)) / (1 - DISCOUNTS)
+    return _spread(np.log((in_cell + _DRIFT_CONCENTRATION) / (in_context + states * _DRIFT_CONCENTRATION)), seen)
+
+
+def _spread(scores: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    every = np.full((len(seen), *scores.shape[1:]), np.nan)
+    every[seen] = scores
+    return every

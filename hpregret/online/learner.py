@@ -1,0 +1,123 @@
+"""Learning one outcome at a time."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hpregret.display import Displayed
+from hpregret.engines import Engine
+from hpregret.families import as_family
+from hpregret.losses import Loss
+from hpregret.online import learner_file
+from hpregret.online.run import Run
+from hpregret.online.stream import Stream, bound_family, check_choices, warn_of_health
+from hpregret.online.upcoming import Upcoming
+from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
+from hpregret.sequences.rounds import encode_covariates, one_row
+from hpregret.sequences.spaces import as_column
+
+
+class Learner(Displayed):
+    """`predict` for a live stream. A call that fails, or is interrupted, leaves the learner as it was.
+
+    Rounds with `group=None` form one sequence. `attachments` holds arrays of your own, saved with it.
+
+    >>> import hpregret as hp
+    >>> learner = hp.Learner(hp.Markov(["dry", "wet"], order=0))
+    >>> learner.update("wet")
+    >>> learner.forecast().probabilities
+    array([0.25, 0.75])
+    """
+
+    def __init__(self, family: Any, loss: Loss | None = None, engine: Engine | None = None, seed: int = 0) -> None:
+        check_choices(loss, engine, seed)
+        self.family, self.loss, self.engine, self.seed = as_family(family), loss, engine, int(seed)
+        self.attachments: Arrays = {}
+        self._stream: Stream | None = None
+        if not self.family.covariates:
+            _ = self._stream_for({}).forecaster
+
+    def __len__(self) -> int:
+        """How many rounds it has been given, missing ones included."""
+        return 0 if self._stream is None else len(self._stream)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _stream_for(self, covariates: Arrays) -> Stream:
+        """A user's model is bound to the covariates that its first round brings."""
+        if self._stream is None or (covariates and not len(self._stream)):
+            family = bound_family(self.family, covariates, None)
+            self._stream = Stream(family, self.loss, self.engine, self.seed, covariates)
+        return self._stream
+
+    def _stream_for_round(self, covariates: Any) -> Stream:
+        return self._stream if self._stream else self._stream_for(one_row(covariates))
+
+    def forecast(self, group: Any = None, covariates: Any = None) -> Upcoming:
+        """The forecast for the next round of a group. `covariates` are that round's values."""
+        return self._stream_for_round(covariates).upcoming(group, covariates)
+
+    def update(self, outcome: Any, group: Any = None, covariates: Any = None) -> None:
+        """Score the forecast against the outcome, and learn from it. None or NaN is a missing outcome."""
+        stream = self._stream_for_round(covariates)
+        _feed(stream, stream.encoder.encode_one, outcome, group, covariates)
+
+    def extend(self, y: Any, groups: Any = None, covariates: Any = None) -> None:
+        """`update` for many rounds at once, at the speed of `predict`."""
+        column = as_column("y", y)
+        if not len(column):
+            return
+        inputs = encode_covariates(covariates, len(column))
+        stream = self._stream_for(inputs)
+        _feed(stream, stream.encoder.encode, column, groups, inputs)
+
+    def run(self) -> Run:
+        """All the rounds so far, as a run that can be certified. Later updates do not change it."""
+        if not self._stream:
+            raise ValueError("This learner has no rounds yet. Call update first.")
+        warn_of_health(self._stream.forecaster)
+        return copy.deepcopy(self._stream).run()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the learner to one file, whole or not at all. It holds the data, and no code."""
+        settings = {"family": self.family, "loss": self.loss, "engine": self.engine, "seed": self.seed}
+        arrays = prefixed("attachments", self.attachments)
+        if self._stream:
+            stream = self._stream
+            settings["groups"] = tuple(stream.encoder.groups)
+            arrays |= prefixed("rounds", stream.rounds.rows()) | prefixed("record", stream.record.rows())
+            arrays |= prefixed("forecaster", stream.forecaster.state()) | {"signature": stream.family.signature()}
+        learner_file.write(path, settings, arrays)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], family: Any = None) -> "Learner":
+        """Resume a saved learner. If its family holds a function of yours, pass that family again."""
+        settings, arrays = learner_file.read(path, family)
+        learner = cls(settings["family"], settings["loss"], settings["engine"], settings["seed"])
+        learner.attachments = under("attachments", arrays)
+        if "groups" in settings:
+            stream = learner._stream_for(under("rounds/covariates", arrays))
+            now, saved = stream.family.signature(), arrays["signature"]
+            if now.shape != saved.shape or not np.allclose(now, saved, rtol=1e-6, equal_nan=True):
+                raise ValueError(f"family is not the model that {path} was saved with: their densities differ.")
+            stream.forecaster.restore(under("forecaster", arrays))
+            stream.rounds, stream.record = Tape(under("rounds", arrays)), Tape(under("record", arrays))
+            stream.encoder.groups = {label: number for number, label in enumerate(settings["groups"])}
+        return learner
+
+    def _facts(self) -> Mapping[str, Any]:
+        loss = self.loss if self._stream is None else self._stream.loss
+        return {"family": self.family, "engine": self.engine or "default", "loss": loss, "rounds": len(self)}
+
+
+def _feed(stream: Stream, encode: Callable, *data: Any) -> None:
+    known_groups = len(stream.encoder.groups)
+    try:
+        stream.feed(encode(*data, len(stream)))
+    except BaseException:
+        stream.encoder.forget_groups_after(known_groups)
+        raise

@@ -1,0 +1,107 @@
+"""Forecasting a whole sequence, or scoring forecasts made elsewhere."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hpregret import devices
+from hpregret.engines import Engine
+from hpregret.families import as_family
+from hpregret.forecasts import Table
+from hpregret.losses import Loss
+from hpregret.online.run import Run, played
+from hpregret.online.stream import Stream, bound_family, bound_loss, check_choices, warn_of_health
+from hpregret.sequences.arrays import prefixed
+from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates
+from hpregret.sequences.spaces import Alphabet, as_column
+
+# Rows of outside forecasts may miss a sum of 1 by this much, as printed probabilities do.
+_ROUNDING = 0.05
+
+
+def predict(
+    family: Any,
+    y: Any,
+    loss: Loss | None = None,
+    engine: Engine | None = None,
+    groups: Any = None,
+    covariates: Any = None,
+    seed: int = 0,
+) -> Run:
+    """Forecast each value of `y` from the values before it, act on the forecast, and take the loss.
+
+    `family` is a family, a law or a NumPyro function. `y` is a list, array or Series, in which None and NaN
+    are missing. `groups` gives each round a sequence id: parameters are shared, and contexts are not.
+    `covariates` maps the model's argument names to arrays with a row a round. The engine is `Exact` where
+    there is a closed form, and `SMC` otherwise.
+
+    >>> import hpregret as hp
+    >>> hp.predict(hp.Markov(2, order=0), [1, 1, 0]).probabilities[:, 1].round(3)
+    array([0.5  , 0.75 , 0.833])
+    """
+    check_choices(loss, engine, seed)
+    column = _outcome_column(y)
+    inputs = encode_covariates(covariates, len(column))
+    stream = Stream(bound_family(as_family(family), inputs, len(column)), loss, engine, seed, inputs, len(column))
+    stream.feed(_with_outcomes(stream.encoder.encode(column, groups, inputs)))
+    warn_of_health(stream.forecaster)
+    return stream.run(y.index if isinstance(y, pd.Series) else None)
+
+
+def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = None, groups: Any = None) -> Run:
+    """A run from forecasts that any tool made, each before its own outcome. It can be certified like any other.
+
+    `probabilities` is (T, S), in the order of `states`. A DataFrame's columns are matched to the states by
+    label, and are the states if none are given. Rows are rescaled to sum to 1; a row of NaN is no forecast.
+    """
+    check_choices(loss, None, 0)
+    column = _outcome_column(y)
+    if isinstance(probabilities, pd.DataFrame):
+        states = probabilities.columns if states is None else states
+        labels = list(Alphabet.of(states).labels)
+        if set(labels) == set(probabilities.columns):
+            probabilities = probabilities[labels]
+        elif not isinstance(probabilities.columns, pd.RangeIndex):
+            raise ValueError(f"probabilities has the columns {list(probabilities.columns)}, not the states {labels}.")
+    table = _normalised(probabilities, len(column))
+    space = Alphabet.of(table.shape[1] if states is None else states)
+    if space.size != table.shape[1]:
+        raise ValueError(f"probabilities has {table.shape[1]} columns, and there are {space.size} states.")
+    encoder, forecasts, loss = Encoder(space, {}), Table(space, table), bound_loss(loss, space)
+    rounds = _with_outcomes(encoder.encode(column, groups, {}))
+    index = y.index if isinstance(y, pd.Series) else pd.RangeIndex(len(column))
+    record = played(forecasts, loss, rounds.outcomes) | prefixed("forecast", forecasts.arrays())
+    return Run(rounds, forecasts, loss, record, tuple(encoder.groups), index, devices.device_name())
+
+
+def _outcome_column(y: Any) -> Any:
+    column = as_column("y", y)
+    if not len(column):
+        raise ValueError("y takes at least one outcome, and is empty.")
+    return column
+
+
+def _with_outcomes(rounds: Rounds) -> Rounds:
+    if not rounds.observed.any():
+        raise ValueError("y takes at least one outcome, and every value is missing.")
+    return rounds
+
+
+def _normalised(probabilities: Any, length: int) -> np.ndarray:
+    takes = f"probabilities takes an array of shape ({length}, states), with a forecast for each value of y"
+    try:
+        table = np.array(probabilities, dtype=np.float64, order="C")
+    except (TypeError, ValueError):
+        raise ValueError(f"{takes}.") from None
+    if table.ndim != 2 or len(table) != length or not table.size:
+        raise ValueError(f"{takes}, not one of shape {table.shape}.")
+    totals = table.sum(axis=1)
+    proper = (table >= 0).all(axis=1) & (abs(totals - 1) <= _ROUNDING)
+    wrong = ~proper & ~np.isnan(table).all(axis=1)
+    if wrong.any():
+        raise ValueError(
+            f"probabilities has the row {table[wrong][0]} at position {np.argmax(wrong)}. "
+            "Each row takes numbers from 0 to 1 that sum to 1, or NaN throughout."
+        )
+    return table / totals[:, None]

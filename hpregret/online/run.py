@@ -1,0 +1,175 @@
+"""The result of predicting a sequence."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from hpregret.display import Displayed
+from hpregret.engines import Forecaster, Health
+from hpregret.families import BaseFamily, ContextTree
+from hpregret.families.best_tree import Tree
+from hpregret.forecasts import Forecast, Table
+from hpregret.losses import Loss
+from hpregret.online import exports
+from hpregret.online.upcoming import DEFAULT_LEVELS, Upcoming, quantiles_of
+from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.spaces import Space
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def played(forecast: Forecast, loss: Loss, outcomes: np.ndarray) -> Arrays:
+    """Some rounds' decisions, log scores and losses."""
+    decision, log_scores = loss.decide(forecast), forecast.log_density(outcomes)
+    scores = {"log_scores": log_scores, "losses": loss.incurred(decision, forecast, outcomes, log_scores)}
+    return scores | prefixed("decision", decision)
+
+
+@dataclass(repr=False, eq=False)
+class Run(Displayed):
+    """Every one-step-ahead forecast of a sequence. Row t of each array has seen y[:t] only.
+
+    `log_scores` and `losses` are NaN where a round is unscored: its outcome is missing, or it has no
+    forecast. `family` and `forecaster` are None for a run from `score`.
+    """
+
+    rounds: Rounds
+    forecasts: Forecast
+    loss: Loss
+    record: Arrays
+    group_labels: tuple[Any, ...]
+    index: pd.Index
+    device: str
+    family: BaseFamily | None = None
+    forecaster: Forecaster | None = None
+    look_ahead: Callable[[Any, Any], Upcoming] | None = None
+    # Challengers' scores, which several certificates of one run share.
+    cache: dict[Any, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rounds)
+
+    @property
+    def space(self) -> Space:
+        return self.forecasts.space
+
+    @property
+    def states(self) -> tuple[Any, ...] | None:
+        return getattr(self.space, "labels", None)
+
+    @property
+    def outcomes(self) -> np.ndarray:
+        return self.space.decode(self.rounds.outcomes)
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        if self.group_labels == (None,):
+            return None
+        return np.fromiter(self.group_labels, dtype=object)[self.rounds.groups]
+
+    @property
+    def probabilities(self) -> np.ndarray | None:
+        """(T, S), in the order of the states. None for counts and real values."""
+        return self.forecasts.probabilities if isinstance(self.forecasts, Table) else None
+
+    @property
+    def log_scores(self) -> np.ndarray:
+        """(T,) log q_t(y_t), in nats."""
+        return self.record["log_scores"]
+
+    @property
+    def scored(self) -> np.ndarray:
+        return ~np.isnan(self.log_scores)
+
+    @property
+    def log_evidence(self) -> float:
+        return float(np.nansum(self.log_scores))
+
+    @property
+    def decision(self) -> Arrays:
+        return under("decision", self.record)
+
+    @cached_property
+    def actions(self) -> np.ndarray | None:
+        """(T,) labels, action names or numbers; under `Brier` and `Log`, the probabilities themselves."""
+        return self.loss.actions_of(self.decision, self.forecasts)
+
+    @property
+    def losses(self) -> np.ndarray:
+        return self.record["losses"]
+
+    @property
+    def mean_loss(self) -> float:
+        return float(self.losses[self.scored].mean()) if self.scored.any() else np.nan
+
+    @property
+    def mean(self) -> np.ndarray:
+        """(T,) each forecast's mean, where the outcomes are numbers."""
+        return self.forecasts.mean()
+
+    def quantiles(self, levels: ArrayLike = DEFAULT_LEVELS) -> np.ndarray:
+        """(T, levels)."""
+        return quantiles_of(self.forecasts, levels)
+
+    @cached_property
+    def pit(self) -> np.ndarray:
+        """(T,) probability integral transforms, randomised within a step. Uniform if the run is calibrated."""
+        below, up_to = self.forecasts.chances_around(self.rounds.outcomes)
+        return below + np.random.default_rng(0).random(len(self)) * (up_to - below)
+
+    @cached_property
+    def next(self) -> Upcoming:
+        """The forecast after the last round, in its group."""
+        return self.forecast()
+
+    def forecast(self, group: Any = None, covariates: Any = None) -> Upcoming:
+        """The next forecast in a group, by default the last round's. A group not yet seen starts afresh."""
+        if self.look_ahead is None:
+            raise ValueError("A run from hp.score has no model, so it cannot forecast.")
+        return self.look_ahead(self.group_labels[self.rounds.groups[-1]] if group is None else group, covariates)
+
+    @cached_property
+    def health(self) -> Health:
+        return Health("another tool") if self.forecaster is None else self.forecaster.health()
+
+    def most_probable_tree(self) -> Tree:
+        """For a `ContextTree`; for a mixture of them, the tree of the member with the most weight."""
+        family, forecaster = self.family, self.forecaster
+        while hasattr(forecaster, "members"):
+            best = int(np.argmax(forecaster.weights))  # type: ignore[union-attr]
+            family, forecaster = family.members[best], forecaster.members[best]  # type: ignore[union-attr]
+        if not isinstance(family, ContextTree):
+            raise ValueError("Only a run of hp.ContextTree or hp.universal has a most probable tree.")
+        return family.tree_of(self.rounds)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row a round, with a column p(LABEL) for each state."""
+        return exports.frame(self)
+
+    def to_xarray(self) -> "xr.Dataset":
+        return exports.dataset(self)
+
+    def to_arviz(self, seed: int = 0) -> Any:
+        """The posterior after the last round: a DataTree for ArviZ 1, and InferenceData for ArviZ 0."""
+        if self.forecaster is None:
+            raise ValueError("A run from hp.score has no model, so it has no posterior.")
+        groups = {"observed_data": exports.dataset(self)[["outcomes"]]}
+        return exports.inference_data(self.forecaster.posterior(np.random.default_rng(seed)), groups, self.states)
+
+    def _facts(self) -> Mapping[str, Any]:
+        facts = {
+            "family": self.family or "forecasts from another tool",
+            "engine": f"{self.health.engine}, on {self.device}",
+            "rounds scored": f"{self.scored.sum():,} of {len(self):,}",
+            "loss": self.loss,
+            "mean loss": self.mean_loss,
+            "log evidence": f"{self.log_evidence:,.2f}",
+        }
+        return facts | ({"warnings": " ".join(self.health.warnings)} if self.health.warnings else {})

@@ -1,0 +1,57 @@
+"""The forecast for a round that has not happened yet."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hpregret import checks
+from hpregret.display import Displayed
+from hpregret.forecasts import Forecast, Table
+from hpregret.losses import Loss
+from hpregret.sequences.spaces import plain
+
+DEFAULT_LEVELS = (0.05, 0.5, 0.95)
+
+
+def quantiles_of(forecast: Forecast, levels: ArrayLike) -> np.ndarray:
+    takes = "probabilities strictly between 0 and 1"
+    array = checks.finite_array("levels", levels, takes)
+    if ((array <= 0) | (array >= 1)).any():
+        raise ValueError(f"levels takes {takes}, not {levels!r}.")
+    return forecast.quantiles(array.ravel()).reshape(len(forecast), *array.shape)
+
+
+@dataclass(repr=False, eq=False)
+class Upcoming(Displayed):
+    """One round's predictive distribution, and the best action under it."""
+
+    forecast: Forecast
+    loss: Loss
+
+    @property
+    def probabilities(self) -> np.ndarray | None:
+        """(S,), in the order of the states. None for counts and real values."""
+        return self.forecast.probabilities[0] if isinstance(self.forecast, Table) else None
+
+    @property
+    def action(self) -> Any:
+        actions = self.loss.actions_of(self.loss.decide(self.forecast), self.forecast)
+        return None if actions is None else plain(actions[0])
+
+    @property
+    def mean(self) -> float:
+        return float(self.forecast.mean()[0])
+
+    def quantiles(self, levels: ArrayLike = DEFAULT_LEVELS) -> np.ndarray:
+        return quantiles_of(self.forecast, levels)[0]
+
+    def _facts(self) -> Mapping[str, Any]:
+        action = self.action
+        facts = {} if action is None or isinstance(action, np.ndarray) else {"action": action}
+        if self.probabilities is None:
+            return facts | {"mean": self.mean}
+        likeliest = np.argsort(-self.probabilities, kind="stable")
+        return facts | {"probabilities": {self.forecast.space.labels[s]: self.probabilities[s] for s in likeliest}}

@@ -1,0 +1,68 @@
+"""Arrays that grow, and padding to the few sizes that get compiled."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+def padded(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:
+    if len(array) == length:
+        return array
+    result = np.zeros((length, *array.shape[1:]), array.dtype)
+    result[: len(array)] = array
+    if np.any(fill):
+        result[len(array) :] = fill
+    return result
+
+
+def repeat_last(arrays: Mapping[str, np.ndarray], length: int) -> Arrays:
+    """Pad with copies of the last row: a valid value, where zero might not be."""
+    return {name: padded(array, length, array[-1]) for name, array in arrays.items()}
+
+
+def grown(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:
+    """The array with room for `length` rows. It grows by half, so appending costs O(1) on average."""
+    return array if length <= len(array) else padded(array, max(length, len(array) * 3 // 2), fill)
+
+
+def next_size(length: int, smallest: int, factor: int = 2) -> int:
+    size = smallest
+    while size < length:
+        size *= factor
+    return size
+
+
+def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+
+
+class Tape:
+    """Named arrays with a row a round, appended to together."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray] | None = None, room: int = 0) -> None:
+        self._arrays = dict(arrays or {})
+        self._room = room
+        self.length = len(next(iter(self._arrays.values()), ()))
+
+    def append(self, rows: Mapping[str, np.ndarray]) -> None:
+        start = stop = self.length
+        for name, values in rows.items():
+            stop = start + len(values)
+            array = self._arrays.get(name)
+            if array is None:
+                array = self._arrays[name] = np.empty((max(stop, self._room), *values.shape[1:]), values.dtype)
+            elif stop > len(array):
+                array = self._arrays[name] = grown(array, stop)
+            array[start:stop] = values
+        self.length = stop
+
+    def rows(self, start: int = 0, stop: int | None = None) -> Arrays:
+        return {name: array[start : self.length if stop is None else stop] for name, array in self._arrays.items()}

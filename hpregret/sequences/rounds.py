@@ -1,0 +1,165 @@
+"""`Rounds`, the form in which every forecaster sees data, and the encoder that makes them."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.sequences.spaces import Space, as_column, factorize, is_missing, plain
+
+
+@dataclass(slots=True)
+class Rounds:
+    """Consecutive rounds: coded outcomes, group numbers, and covariates with a row a round."""
+
+    outcomes: np.ndarray
+    groups: np.ndarray
+    covariates: Arrays = field(default_factory=dict)
+
+    @classmethod
+    def single(cls, outcomes: np.ndarray, covariates: Arrays | None = None) -> "Rounds":
+        """Rounds that all belong to one sequence."""
+        return cls(outcomes, np.zeros(len(outcomes), np.int32), covariates or {})
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Rounds":
+        return cls(arrays["outcomes"], arrays["groups"], under("covariates", arrays))
+
+    def arrays(self) -> Arrays:
+        return {"outcomes": self.outcomes, "groups": self.groups} | prefixed("covariates", self.covariates)
+
+    @property
+    def observed(self) -> np.ndarray:
+        return self.outcomes >= 0 if self.outcomes.dtype.kind == "i" else ~np.isnan(self.outcomes)
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def __getitem__(self, index: slice | np.ndarray) -> "Rounds":
+        covariates = {name: values[index] for name, values in self.covariates.items()}
+        return Rounds(self.outcomes[index], self.groups[index], covariates)
+
+
+def encode_covariates(covariates: Any, length: int | None = None) -> Arrays:
+    """Copies of the user's covariates: integers stay integers, so that they can index; the rest is float64."""
+    if covariates is None:
+        return {}
+    if not isinstance(covariates, Mapping | pd.DataFrame):
+        raise ValueError("covariates takes a dict or a DataFrame that maps the model's argument names to values.")
+    encoded = {}
+    for name, values in covariates.items():
+        try:
+            array = np.asarray(values)
+            array = array.astype({"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, np.float64))
+        except (TypeError, ValueError):
+            raise ValueError(f"Covariate {name!r} takes numbers.") from None
+        if array.ndim == 0 or length not in (None, len(array)):
+            raise ValueError(
+                f"Covariate {name!r} has shape {array.shape}, but needs a row for each round"
+                f"{'' if length is None else f' ({length:,})'}. Fixed arguments go in hp.Family(model, args=...)."
+            )
+        encoded[str(name)] = array
+    return encoded
+
+
+def one_row(covariates: Any) -> Arrays:
+    """One round's covariates, with a leading axis of length 1."""
+    if isinstance(covariates, Mapping | pd.Series):
+        covariates = {name: [np.asarray(value)] for name, value in covariates.items()}
+    return encode_covariates(covariates, 1)
+
+
+class Encoder:
+    """Turns the user's data into `Rounds`, numbering groups in order of first appearance."""
+
+    def __init__(self, space: Space, covariates: Arrays, groups: tuple[Any, ...] = ()) -> None:
+        self.space = space
+        self.example = {name: values[:1].copy() for name, values in covariates.items()}
+        self.groups = {label: number for number, label in enumerate(groups)}
+
+    def encode(self, y: Any, groups: Any, covariates: Arrays, first: int = 0) -> Rounds:
+        outcomes = self.space.encode(y)
+        rounds = Rounds(outcomes, self._group_numbers(groups, len(outcomes)), self._conformed(covariates))
+        self.check_covariates(rounds, first, needed=rounds.observed if covariates else None)
+        return rounds
+
+    def encode_one(self, outcome: Any, group: Any, covariates: Any, position: int) -> Rounds:
+        outcomes = self.space.encode_one(outcome, position)
+        rounds = Rounds(outcomes, np.array([self._group_number(group)], np.int32))
+        if self.example or covariates is not None:
+            if covariates is None and is_missing(plain(outcome)):
+                covariates = {name: _blank(values[0]) for name, values in self.example.items()}
+            rounds.covariates = self._conformed(one_row(covariates))
+            self.check_covariates(rounds, position, needed=rounds.observed)
+        return rounds
+
+    def upcoming(self, group: Any, covariates: Any, position: int) -> Rounds:
+        """The next round, with its outcome still to come. A new group is not remembered."""
+        number = self.groups.get(_group_label(group), len(self.groups))
+        rounds = Rounds(self.space.encode_one(None, position), np.array([number], np.int32))
+        if self.example or covariates is not None:
+            rounds.covariates = self._conformed(one_row(covariates))
+            self.check_covariates(rounds, position, needed=np.ones(1, bool))
+        return rounds
+
+    def forget_groups_after(self, count: int) -> None:
+        while len(self.groups) > count:
+            self.groups.popitem()
+
+    def _group_number(self, group: Any) -> int:
+        return self.groups.setdefault(_group_label(group), len(self.groups))
+
+    def _group_numbers(self, groups: Any, length: int) -> np.ndarray:
+        if groups is None:
+            number = self._group_number(None)
+            return np.full(length, number, np.int32) if number else np.zeros(length, np.int32)
+        positions, found = factorize("groups", as_column("groups", groups))
+        if len(positions) != length:
+            raise ValueError(f"groups takes one id a round: it has {len(positions):,}, and y has {length:,}.")
+        if (positions < 0).any():
+            raise ValueError(f"groups has no id at position {np.argmax(positions < 0)}.")
+        return np.array([self._group_number(label) for label in found], np.int32)[positions]
+
+    def _conformed(self, covariates: Arrays) -> Arrays:
+        if covariates.keys() != self.example.keys():
+            raise ValueError(
+                f"This forecast needs covariates for {sorted(self.example)}, and was given {sorted(covariates)}. "
+                "Pass them as covariates={name: value}."
+            )
+        for name, values in covariates.items():
+            if values.shape[1:] != self.example[name].shape[1:]:
+                raise ValueError(
+                    f"Covariate {name!r} has shape {self.example[name].shape[1:]} in a round, "
+                    f"not {values.shape[1:]}."
+                )
+            kept = self.example[name].dtype
+            if kept.kind != "f" and not (np.isfinite(values).all() and (values.astype(kept) == values).all()):
+                raise ValueError(
+                    f"Covariate {name!r} began as {kept.name}, and this value is not. "
+                    "Give it as a float from the first round on."
+                )
+        return {name: values.astype(self.example[name].dtype, copy=False) for name, values in covariates.items()}
+
+    @staticmethod
+    def check_covariates(rounds: Rounds, first: int, needed: np.ndarray | None) -> None:
+        for name, values in rounds.covariates.items():
+            wrong = ~np.isfinite(values.reshape(len(values), -1)).all(axis=1) & needed
+            if wrong.any():
+                raise ValueError(
+                    f"Covariate {name!r} is NaN or infinite at position {first + np.argmax(wrong)}. "
+                    "Fill it in, or mark that round's outcome as missing."
+                )
+
+
+def _group_label(group: Any) -> Any:
+    group = plain(group)
+    if not isinstance(group, Hashable) or (group is not None and is_missing(group)):
+        raise ValueError(f"group takes an id such as a string or a number, not {group!r}.")
+    return group
+
+
+def _blank(row: np.ndarray) -> np.ndarray:
+    return np.full_like(row, np.nan if row.dtype.kind == "f" else 0)

@@ -1,0 +1,170 @@
+"""What an outcome can be: one of a list of labels, a count, or a real number."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hpregret import checks
+from hpregret.display import brief
+from hpregret.limits import MAX_STATES
+
+MISSING = -1
+_UNKNOWN_LABEL = -2
+
+
+def plain(label: Any) -> Any:
+    """A NumPy or JAX scalar as the Python value that it stands for."""
+    return label.item() if getattr(label, "shape", None) == () else label
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value)
+
+
+def as_column(name: str, values: Any) -> Any:
+    """A list, string, array or Series as one dimension that pandas can factorise."""
+    if isinstance(values, pd.Series | pd.Index):
+        return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    if isinstance(values, pd.api.extensions.ExtensionArray):
+        return values
+    if np.ma.isMaskedArray(values):
+        values = values.tolist()
+    if hasattr(values, "shape"):
+        if len(values.shape) != 1:
+            raise ValueError(
+                f"{name} takes one value a round, not an array of shape {tuple(values.shape)}: "
+                "vector outcomes are not supported."
+            )
+        return np.asarray(values)
+    if not isinstance(values, Iterable) or isinstance(values, set | frozenset | dict):
+        raise ValueError(f"{name} takes a list, an array or a pandas Series, not {values!r}.")
+    return np.fromiter(map(plain, values), dtype=object)
+
+
+def factorize(name: str, column: Any) -> tuple[np.ndarray, list[Any]]:
+    try:
+        codes, found = pd.factorize(column)
+    except TypeError:
+        raise ValueError(f"{name} takes one label a round: vector outcomes are not supported.") from None
+    return codes, [plain(label) for label in found]
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """A finite list of labels. A label's code is its position, and a missing outcome's is -1."""
+
+    labels: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, states: Any, name: str = "states") -> "Alphabet":
+        """From a count, for the symbols 0..S-1, or from a list of labels."""
+        if not isinstance(plain(states), Iterable):
+            return cls(tuple(range(checks.whole_number(name, plain(states), 1, MAX_STATES))))
+        labels = tuple(as_column(name, states).tolist())
+        if not 1 <= len(labels) <= MAX_STATES:
+            raise ValueError(f"{name} takes from 1 to {MAX_STATES:,} labels, not {len(labels):,}.")
+        if any(is_missing(label) or not isinstance(label, Hashable) for label in labels):
+            raise ValueError(f"{name} takes labels such as strings or numbers; None and NaN mean missing.")
+        if len(set(labels)) < len(labels):
+            raise ValueError(f"{name} lists {max(labels, key=labels.count)!r} more than once.")
+        return cls(labels)
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def codes(self) -> dict[Any, int]:
+        return {label: code for code, label in enumerate(self.labels)}
+
+    @cached_property
+    def is_range(self) -> bool:
+        return self.labels == tuple(range(self.size))
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(isinstance(label, Real) for label in self.labels)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The labels as numbers, for means, quantiles and losses on a scale."""
+        if not self.is_numeric:
+            raise ValueError(f"This needs outcomes that are numbers, and the states are {brief(self.labels)}.")
+        return np.array(self.labels, dtype=np.float64)
+
+    def encode(self, y: Any, name: str = "y") -> np.ndarray:
+        column = as_column(name, y)
+        are_codes = self.is_range and isinstance(column, np.ndarray) and column.dtype.kind in "iub"
+        if are_codes and len(column) and column.min() >= 0 and column.max() < self.size:
+            return column.astype(np.int32)
+        positions, found = factorize(name, column)
+        known = [self.codes.get(label, _UNKNOWN_LABEL) for label in found]
+        if _UNKNOWN_LABEL in known:
+            first = known.index(_UNKNOWN_LABEL)
+            raise self._refusal(found[first], name, int(np.argmax(positions == first)))
+        return np.array([*known, MISSING], dtype=np.int32)[positions]
+
+    def encode_one(self, outcome: Any, position: int) -> np.ndarray:
+        outcome = plain(outcome)
+        code = self.codes.get(outcome) if isinstance(outcome, Hashable) else None
+        if code is None and not is_missing(outcome):
+            raise self._refusal(outcome, "the outcome", position)
+        return np.array([MISSING if code is None else code], dtype=np.int32)
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """Labels for codes. Where one is missing: NaN among numbers, otherwise None."""
+        has_gaps = len(codes) > 0 and codes.min() < 0
+        if not self.is_numeric:
+            return np.fromiter((*self.labels, None), dtype=object)[codes]
+        if has_gaps:
+            return np.array([*self.labels, np.nan])[codes]
+        return codes.astype(np.int64) if self.is_range else np.array(self.labels)[codes]
+
+    def __str__(self) -> str:
+        return f"the states {brief(self.labels)}"
+
+    def _refusal(self, label: Any, name: str, position: int) -> ValueError:
+        states = ", ".join(map(repr, self.labels[:12])) + (", …" if self.size > 12 else "")
+        return ValueError(f"{name} has {label!r} at position {position}, which is not among the states: {states}.")
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Counts or real values. They are their own codes, and a missing one is NaN."""
+
+    whole: bool
+    low: float = -np.inf
+    high: float = np.inf
+
+    def encode(self, y: Any, name: str = "y", first: int = 0) -> np.ndarray:
+        column = pd.Series(as_column(name, y))
+        values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, copy=True, na_value=np.nan)
+        fits = np.isfinite(values) & (self.low <= values) & (values <= self.high)
+        if self.whole:
+            fits &= values == np.floor(values)
+        wrong = np.flatnonzero(~fits & column.notna().to_numpy())
+        if len(wrong):
+            raise ValueError(
+                f"{name} has {plain(column.iloc[wrong[0]])!r} at position {first + wrong[0]}, "
+                f"but the model's outcomes are {self}."
+            )
+        return values
+
+    def encode_one(self, outcome: Any, position: int) -> np.ndarray:
+        return self.encode([outcome], "the outcome", position)
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        return codes
+
+    def __str__(self) -> str:
+        low = f" from {self.low:g}" if self.low > -np.inf else ""
+        high = f" up to {self.high:g}" if self.high < np.inf else ""
+        return ("whole numbers" if self.whole else "finite numbers") + low + high
+
+
+Space = Alphabet | Numbers

@@ -1,0 +1,78 @@
+"""The fast path of a study: runs side by side in vector lanes, and a block of lanes on each device."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, PartitionSpec
+
+from hpregret import devices
+from hpregret.families.steppers import Stepper, draw_symbols, over_states
+from hpregret.losses import Loss
+from hpregret.sequences.arrays import next_size
+
+
+def lane_count(cells: int, runs: int) -> int:
+    """Runs in a block. On a CPU it depends on the tables alone, so every run meets the same compiled code."""
+    most, room = (256, 2**22) if devices.platform() == "cpu" else (min(next_size(runs, 256), 2**16), 2**28)
+    return max(min(most, next_size(room // cells + 1, 1) // 2), 1)
+
+
+def step_blocks(
+    truths: Sequence[Stepper], keys: Sequence[np.ndarray], learner: Stepper, loss: Loss, times: np.ndarray
+) -> jax.Array:
+    """One block for each local device. Returns totals of shape (devices, times, 4, lanes), without waiting."""
+    stacked = jax.tree.map(lambda *blocks: np.stack(blocks), *truths)
+    return _sharded(tuple(devices.local_devices()), loss, loss.space)(stacked, np.stack(keys), learner, times)
+
+
+@functools.lru_cache(maxsize=16)
+def _sharded(local: tuple[Any, ...], loss: Loss, space: Any) -> Any:
+    def on_device(truth: Stepper, keys: jax.Array, learner: Stepper, times: jax.Array) -> jax.Array:
+        return _totals(jax.tree.map(lambda block: block[0], truth), keys[0], learner, loss, times)[None]
+
+    split, whole = PartitionSpec("blocks"), PartitionSpec()
+    mesh = Mesh(np.array(local), ("blocks",))
+    mapped = jax.shard_map(on_device, mesh=mesh, in_specs=(split, split, whole, whole), out_specs=split, check_vma=False)
+    return devices.float64_jit(mapped)
+
+
+def _totals(truth: Stepper, keys: jax.Array, learner: Stepper, loss: Loss, times: jax.Array) -> jax.Array:
+    """Regret, TV, KL and the log ratio, summed up to each of the times."""
+
+    def step(t: jax.Array, carry: Any) -> Any:
+        truth_state, learner_state, p, (regret, tv, kl, log_ratio) = carry
+        q, symbols = learner.forecast(learner_state), draw_symbols(p, keys, t)
+        logs = jnp.where(p > 0, vector_log(p / q), 0)
+        totals = (
+            regret + (loss.of_lanes(q, symbols) - loss.of_lanes(p, symbols)),
+            tv + over_states(abs(p - q)) / 2,
+            kl + over_states(p * logs),
+            log_ratio + over_states(jnp.where(jnp.arange(len(p), dtype=jnp.int32)[:, None] == symbols, logs, 0)),
+        )
+        truth_state = truth.observe(truth_state, symbols)
+        return truth_state, learner.observe(learner_state, symbols), truth.forecast(truth_state), totals
+
+    def stretch(carry: Any, span: Any) -> Any:
+        carry = lax.fori_loop(*span, step, carry)
+        return carry, jnp.stack(carry[-1])
+
+    lanes = len(keys)
+    start = truth.start(lanes), learner.start(lanes), truth.forecast(truth.start(lanes)), (jnp.zeros(lanes),) * 4
+    return lax.scan(stretch, start, (jnp.append(0, times[:-1]), times))[1]
+
+
+def vector_log(x: jax.Array) -> jax.Array:
+    """log x for x > 0, in plain arithmetic. XLA's own float64 log is a scalar call on CPUs, and 5 times slower."""
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    exponent = (bits - np.float64(math.sqrt(0.5)).view(np.int64)) >> 52
+    mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
+    # The mantissa is within a factor √2 of 1, where 2·artanh(s) reaches rounding error in ten terms.
+    s = (mantissa - 1) / (mantissa + 1)
+    series = functools.reduce(lambda total, power: total * (s * s) + 2 / power, range(19, 0, -2), 0.0)
+    return jnp.where(x < jnp.inf, exponent.astype(jnp.int32).astype(jnp.float64) * math.log(2) + s * series, x)

@@ -1,0 +1,92 @@
+"""Simulating a learner against known truths."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hpregret import checks, devices
+from hpregret.display import Displayed
+from hpregret.engines import Engine
+from hpregret.families import Law
+from hpregret.losses import Loss
+from hpregret.online import Run, predict
+from hpregret.progress import progress
+from hpregret.studies.dataset import as_dataset
+from hpregret.studies.study import VARIABLES, Study
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def simulate(
+    family: Any,
+    horizon: int = 1000,
+    runs: int = 4000,
+    truth: Any = None,
+    loss: Loss | None = None,
+    engine: Engine | None = None,
+    delta: float = 0.05,
+    seed: int = 0,
+    *,
+    times: Any = None,
+    covariates: Any = None,
+) -> "xr.Dataset":
+    """Run the learner on sequences drawn from `truth`, and set its realised regret beside the envelopes.
+
+    `truth` is a law, or a family from whose prior each run draws one; by default it is `family`. Over `run` and
+    `time` the result holds `regret` (Δ_t / t), `tv`, `kl` and `log_ratio`; over `bound` and `time`, `envelope`.
+    `times` lists the rounds to keep: by default about a hundred, log-spaced. Run i depends on `seed` and i alone.
+
+    >>> import hpregret as hp
+    >>> study = hp.simulate(hp.Markov(2), horizon=100, runs=500)
+    >>> float(hp.summarise(study).loc["tail_redundancy", "exceeded"])
+    0.0
+    """
+    study = Study(family, horizon, runs, truth, loss, engine, delta, seed, times, covariates)
+    results, size = np.empty((len(VARIABLES), study.runs, len(study.times))), study.chunk(len(devices.local_devices()))
+    with progress("Simulating", study.runs * study.horizon) as advance:
+        for start in range(0, study.runs, size):
+            results[:, start : start + size] = study.compute(range(study.runs)[start : start + size], advance)
+    return as_dataset(study, results)
+
+
+@dataclass(repr=False, eq=False)
+class Replay(Displayed):
+    """One run of a study in full: its true law, and the learner's and the oracle's runs on its sequence."""
+
+    truth: Law
+    learner: Run
+    oracle: Run
+
+    @property
+    def regret(self) -> np.ndarray:
+        """(T,) Δ_t / t."""
+        return np.nancumsum(self.learner.losses - self.oracle.losses) / np.arange(1, len(self.learner) + 1)
+
+    def _facts(self) -> Mapping[str, Any]:
+        return {"rounds": len(self.learner), "regret a round": float(self.regret[-1])} | self.truth.parameters
+
+
+def replay(
+    family: Any,
+    run: int,
+    horizon: int = 1000,
+    truth: Any = None,
+    loss: Loss | None = None,
+    engine: Engine | None = None,
+    seed: int = 0,
+    *,
+    covariates: Any = None,
+) -> Replay:
+    """Run number `run` of the study that `simulate` makes from the same arguments."""
+    study = Study(family, horizon, 1, truth, loss, engine, 0.5, seed, None, covariates)
+    law, rounds = study.sequence(checks.whole_number("run", run))
+
+    def follow(family: Any, engine: Engine | None) -> Run:
+        inputs = {name: study.covariates[name] for name in family.covariates}
+        y = family.space.decode(rounds.outcomes)
+        return predict(family, y, loss, engine, covariates=inputs, seed=study.engine_seed(run))
+
+    return Replay(law, follow(study.family, engine), follow(law, None))

@@ -1,0 +1,153 @@
+"""One study's checked settings, and the work for any range of its runs."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hpregret import checks, devices
+from hpregret.engines import Engine, EngineWarning, Exact
+from hpregret.families import Law, as_family
+from hpregret.families.randomness import run_keys, run_seed
+from hpregret.forecasts import Forecast
+from hpregret.limits import MAX_RESULT_CELLS, check_size
+from hpregret.losses import Loss
+from hpregret.online.run import played
+from hpregret.online.stream import bound_loss, check_choices
+from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates
+from hpregret.sequences.spaces import Alphabet
+from hpregret.studies.lanes import lane_count, step_blocks
+
+VARIABLES = ("regret", "tv", "kl", "log_ratio")
+_MOST_ROUNDS = 2**31 - 1
+
+
+@dataclasses.dataclass(eq=False)
+class Study:
+    family: Any
+    horizon: int
+    runs: int
+    truth: Any
+    loss: Any
+    engine: Engine | None
+    delta: float
+    seed: int
+    times: Any = None
+    covariates: Any = None
+
+    def __post_init__(self) -> None:
+        check_choices(self.loss, self.engine, self.seed)
+        self.horizon = checks.whole_number("horizon", self.horizon, 1, _MOST_ROUNDS)
+        self.runs, self.delta = checks.whole_number("runs", self.runs, 1), checks.fraction("delta", self.delta)
+        self.times = _times(self.times, self.horizon)
+        size = len(VARIABLES) * self.runs * len(self.times)
+        check_size(size, MAX_RESULT_CELLS, "This study's result", "Use fewer runs, or list fewer times.")
+
+        self.covariates = encode_covariates(self.covariates, self.horizon)
+        self.family = as_family(self.family).bind(self.covariates, self.horizon)
+        own_truth = self.truth is None
+        self.truth = self.family if own_truth else as_family(self.truth, "truth").bind(self.covariates, self.horizon)
+        if unused := sorted(self.covariates.keys() - self.family.covariates - self.truth.covariates):
+            raise ValueError(f"covariates has {unused}, which neither the family nor the truth takes.")
+        self._check_outcomes()
+        self.loss = bound_loss(self.loss, self.family.space)
+
+        self.is_exact = isinstance(self.engine or self.family.default_engine, Exact) or isinstance(self.family, Law)
+        self._learner = self.family.learner_stepper() if self.is_exact else None
+        first_truth = self.truth.truth_stepper(self.seed, range(1))
+        if self._learner is not None and first_truth is not None:
+            self.block = lane_count(max(self._learner.cells, first_truth.cells), self.runs)
+        else:
+            self._learner, self.block = None, 1
+            self._check_models()
+
+    def _check_outcomes(self) -> None:
+        ours, theirs = self.family.space, self.truth.space
+        if isinstance(ours, Alphabet) and isinstance(theirs, Alphabet):
+            same = ours == theirs or (ours.size == theirs.size and (ours.is_range or theirs.is_range))
+        else:
+            same = getattr(ours, "whole", None) == getattr(theirs, "whole", None)
+        if not same:
+            raise ValueError(f"truth takes a law or family with the learner's outcomes, {ours}, not {theirs}.")
+
+    def _check_models(self) -> None:
+        blank = Encoder(self.truth.space, self.covariates).encode(np.full(self.horizon, np.nan), None, self.covariates)
+        Encoder.check_covariates(blank, 0, needed=np.ones(self.horizon, bool))
+        for family in dict.fromkeys([self.truth, self.family]):
+            family.check(blank, room=self.horizon)
+        self.truth.draw(self.seed, 0)
+        self.is_exact = self.family.forecaster(self.engine, 0, self.horizon).health().engine == "Exact"
+
+    def chunk(self, device_count: int) -> int:
+        """Runs that make about a second of work: a whole number of blocks."""
+        if self._learner is None:
+            return int(np.clip(2**18 // self.horizon, 1, 128)) if self.is_exact else 1
+        return self.block * device_count * int(np.clip(2**25 // (self.horizon * self.block), 1, 16))
+
+    def compute(self, runs: range, advance: Callable[[int], None]) -> np.ndarray:
+        """The `VARIABLES` for runs that begin a block, of shape (4, runs, times). `advance` is told of rounds."""
+        if self._learner is None:
+            totals = np.stack([self._one_run(run, advance) for run in runs], axis=1)
+        else:
+            totals = self._stepped(runs, advance)
+        totals[:3] /= self.times
+        return totals
+
+    def _stepped(self, runs: range, advance: Callable[[int], None]) -> np.ndarray:
+        assert self._learner is not None
+        wave, pending = self.block * len(devices.local_devices()), []
+        for first in range(runs.start, runs.stop, wave):
+            blocks = [range(start, start + self.block) for start in range(first, first + wave, self.block)]
+            truths = [self.truth.truth_stepper(self.seed, block) for block in blocks]
+            keys = [run_keys(self.seed, block) for block in blocks]
+            pending.append(step_blocks(truths, keys, self._learner, self.loss, self.times))
+        totals = np.empty((len(VARIABLES), len(pending) * wave, len(self.times)))
+        for first, result in zip(range(0, len(runs), wave), pending, strict=True):
+            totals[:, first : first + wave] = np.asarray(result).transpose(2, 0, 3, 1).reshape(4, wave, -1)
+            advance(min(wave, len(runs) - first) * self.horizon)
+        return totals[:, : len(runs)]
+
+    def sequence(self, run: int) -> tuple[Law, Rounds]:
+        """The learner never influences the sequence, so it is drawn first."""
+        law = self.truth.draw(self.seed, run)
+        return law, Rounds.single(law.sample(self.seed, run, self.horizon, self.covariates), self.covariates)
+
+    def engine_seed(self, run: int) -> int:
+        return run_seed(self.seed, run, "engine")
+
+    def _one_run(self, run: int, advance: Callable[[int], None]) -> np.ndarray:
+        law, rounds = self.sequence(run)
+        oracle = law.forecaster(None, 0, self.horizon)
+        learner = self.family.forecaster(self.engine, self.engine_seed(run), self.horizon)
+        totals, so_far = np.empty((len(VARIABLES), len(self.times))), np.zeros((len(VARIABLES), 1))
+        for start in range(0, self.horizon, learner.block):
+            block = rounds[start : start + learner.block]
+            steps = _by_round(oracle.advance(block), learner.advance(block), self.loss, block.outcomes)
+            running = so_far + np.cumsum(steps, axis=1)
+            within = (start < self.times) & (self.times <= start + len(block))
+            totals[:, within], so_far = running[:, self.times[within] - start - 1], running[:, -1:]
+            advance(len(block))
+        for warning in learner.health().warnings:
+            warnings.warn(f"Run {run}: {warning}", EngineWarning, stacklevel=2)
+        return totals
+
+
+def _by_round(truth: Forecast, forecast: Forecast, loss: Loss, outcomes: np.ndarray) -> np.ndarray:
+    truth.space = forecast.space
+    ours = played(forecast, loss, outcomes)
+    oracle = played(truth, loss, outcomes)
+    steps = [ours["losses"] - oracle["losses"], *truth.distances_to(forecast), oracle["log_scores"] - ours["log_scores"]]
+    # A round that either side gives no forecast for adds nothing.
+    return np.where(truth.made & forecast.made, steps, 0)
+
+
+def _times(times: Any, horizon: int) -> np.ndarray:
+    if times is None:
+        spaced = np.geomspace(1, horizon, 100).round()
+        return np.unique([*spaced, *10 ** np.arange(len(str(horizon))), horizon]).astype(np.int64)
+    listed = [checks.whole_number("times", time, 1, horizon) for time in np.ravel(times).tolist()]
+    if not listed:
+        raise ValueError("times takes at least one round, from 1 to horizon.")
+    return np.unique(listed)

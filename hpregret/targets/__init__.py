@@ -1,0 +1,1 @@
+"""The adapter between NumPyro models and the engines. Nothing else touches NumPyro's handlers."""

@@ -1,0 +1,111 @@
+"""A prior and a loss as a `Program`: minus the loss takes the place of the log-likelihood."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from hpregret.sequences.arrays import Arrays, prefixed
+from hpregret.targets import precision, sites
+from hpregret.targets.inspection import explained
+from hpregret.targets.layouts import Layout, Rows
+from hpregret.targets.program import Parameters, Program
+
+_TAKES = "data takes an array, a tuple of arrays or a DataFrame, of numbers with a row a round"
+
+
+def encode_rows(data: Any) -> tuple[Arrays, Any]:
+    """Copies of the data's arrays, and the structure in which a row reaches the loss."""
+    if isinstance(data, pd.DataFrame | Mapping):
+        columns = dict(data.items())
+        structure, parts = jax.tree.structure(dict.fromkeys(columns, 0)), [columns[name] for name in sorted(columns)]
+    else:
+        parts = list(data) if isinstance(data, tuple) else [data]
+        structure = jax.tree.structure((0,) * len(parts) if isinstance(data, tuple) else 0)
+    arrays = {}
+    for number, part in enumerate(parts):
+        try:
+            array = np.asarray(part)
+            kind = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64, "O": np.float64}[array.dtype.kind]
+            arrays[str(number)] = array.astype(kind)
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(f"{_TAKES}; {getattr(part, 'name', None) or 'this'} is something else.") from None
+    lengths = {array.shape[:1] for array in arrays.values()}
+    if len(lengths) != 1 or lengths <= {(), (0,)}:
+        raise ValueError(f"{_TAKES}, not arrays of shapes {[array.shape for array in arrays.values()]}.")
+    return arrays, structure
+
+
+class RowLayout(Layout):
+    def rows(self, rounds: Arrays, first: int, keep: bool) -> Rows:
+        every = np.ones(len(rounds["0"]), bool)
+        return Rows(rounds, every, every)
+
+
+class LossProgram(Program):
+    local = True
+
+    def __init__(self, prior: Callable, loss: Callable, structure: Any, isolated: bool) -> None:
+        self._prior, self._loss, self._structure = prior, loss, structure
+        with explained("prior"), precision.tracing(isolated):
+            jax.eval_shape(lambda: Program.__init__(self, sites.drawn(prior), isolated))
+        if not self.dimension:
+            raise ValueError("prior takes a NumPyro function that samples at least one parameter.")
+        self.readout_size = self.dimension
+
+    @classmethod
+    def build(cls, prior: Callable, loss: Callable, data: Arrays, structure: Any) -> "LossProgram":
+        def both(data: Arrays) -> Any:
+            parameters = {name: site["value"] for name, site in sites.latents(sites.drawn(prior)).items()}
+            return loss(parameters, jax.tree.unflatten(structure, [data[str(n)][0] for n in range(len(data))]))
+
+        example = {name: array[:2].copy() for name, array in data.items()}
+        try:
+            isolated = precision.captures_arrays(both, jax.tree.map(np.copy, example))
+        except Exception:
+            isolated = True
+        program = cls(prior, loss, structure, isolated)
+        with explained("loss"):
+            code = precision.fingerprint(program.terms, np.zeros(program.dimension), example, isolated=isolated)
+        return program.shared((code, structure, *program.shapes))
+
+    def run_prior(self) -> None:
+        self._prior()
+
+    def loss(self, parameters: Parameters, row: Arrays) -> jax.Array:
+        value = self._loss(parameters, jax.tree.unflatten(self._structure, [row[str(n)] for n in range(len(row))]))
+        if value is None or isinstance(value, tuple | list | dict) or jnp.shape(value) != ():
+            found = f"an array of shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
+            raise sites.ModelError(f"loss must return a scalar for each row, not {found}.")
+        return jnp.asarray(value, jnp.float64)
+
+    def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, dict[str, jax.Array]]:
+        losses = jax.vmap(lambda row: self.loss(parameters, row))(data)
+        return -losses, {name: value[None] for name, value in parameters.items()}
+
+    def summarise(self, readout: Arrays, log_likelihoods: np.ndarray, weights: np.ndarray, first: int) -> Arrays:
+        heaviest = np.take_along_axis(log_likelihoods, weights.argmax(axis=1)[:, None], axis=1)
+        losses = -np.where(weights > 0, log_likelihoods, heaviest)
+        check_not_nan(losses.sum(axis=1), first)
+        means = {name: np.einsum("tn,tn...->t...", weights, values) for name, values in readout.items()}
+        spread = {"expected": (weights * losses).sum(axis=1), "least": losses.min(axis=1), "most": losses.max(axis=1)}
+        return prefixed("means", means) | spread
+
+    def forecast(self, space: Any, summary: Arrays) -> Arrays:
+        return summary
+
+    def losses_of(self, parameters: Arrays, data: Arrays) -> np.ndarray:
+        """Each round's loss at that round's own parameters."""
+        return np.array(self.compiled(_losses_of)(parameters, data))
+
+
+def _losses_of(program: LossProgram, parameters: Parameters, data: Arrays) -> jax.Array:
+    return jax.vmap(program.loss)(parameters, data)
+
+
+def check_not_nan(losses: np.ndarray, first: int = 0) -> None:
+    if np.isnan(losses).any():
+        raise ValueError(f"loss returned NaN in round {first + np.argmax(np.isnan(losses))}, counting from 0.")

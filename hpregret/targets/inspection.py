@@ -1,0 +1,136 @@
+"""From a user's function to a `ModelProgram`: finding its types, and explaining why it will not run."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+
+from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.sequences.spaces import Numbers
+from hpregret.targets import precision, sites
+from hpregret.targets.model import Model, ModelProgram
+from hpregret.targets.sites import ModelError
+from hpregret.targets.target import capacity_for
+
+# Primes, so that no other axis of the model is likely to be mistaken for time.
+_PROBE_LENGTH, _SECOND_LENGTH = 131, 137
+
+
+def inspect_model(
+    model: Model, covariates: Arrays, length: int | None, observed: str | None, memory: int | None
+) -> ModelProgram:
+    """Try the model on a stand-in series, and on one of the real `length` if it takes no other."""
+    examples = [
+        [_example(rounds, dtype, covariates) for dtype in (np.int64, np.float64)]
+        for rounds in dict.fromkeys([_PROBE_LENGTH, length or _PROBE_LENGTH, 16 * _PROBE_LENGTH + 1])
+    ]
+    isolated = _captures_arrays(model, [example for pair in examples for example in pair])
+    failures: list[ModelError] = []
+    for pair in examples:
+        try:
+            program = _typed_program(model, pair, observed, memory, isolated)
+            break
+        except ModelError as failure:
+            failures.append(failure)
+    else:
+        raise failures[-2]
+    _check_fixed_parameters(program)
+    if program.window is not None and not program.fits(program.window):
+        raise ModelError(f"With memory={memory}, the model must run on a series of {program.window} rounds.")
+
+    def evaluate(point: jax.Array, data: Arrays) -> object:
+        prior = program.prior(point)
+        return prior, program.series(program.trace_at(prior.parameters, data), data["y"])
+
+    longest = next(filter(program.fits, [capacity_for(length or 0), length or 0, len(program.example["y"])]))
+    arguments = np.zeros(program.dimension), program.example_of(longest)
+    code = precision.fingerprint(evaluate, *arguments, isolated=isolated)
+    return program.shared((code, program.observed, program.window, program.space, *covariates))
+
+
+def _example(rounds: int, dtype: type, covariates: Arrays) -> Arrays:
+    inputs = {name: np.ones((rounds, *values.shape[1:]), values.dtype) for name, values in covariates.items()}
+    return {"y": np.zeros(rounds, dtype)} | prefixed("inputs", inputs)
+
+
+def _captures_arrays(model: Model, examples: list[Arrays]) -> bool:
+    def run(data: Arrays) -> None:
+        for site in sites.drawn(lambda: model(data["y"], under("inputs", data))).values():
+            if site["type"] == "sample":
+                sites.log_density(site)
+
+    for example in examples:
+        with contextlib.suppress(Exception):
+            return precision.captures_arrays(run, jax.tree.map(np.copy, example))
+    return True
+
+
+def _typed_program(
+    model: Model, examples: list[Arrays], observed: str | None, memory: int | None, isolated: bool
+) -> ModelProgram:
+    """Symbols and counts arrive as integers, so that they can index, unless the model needs floats."""
+
+    def build(example: Arrays) -> ModelProgram:
+        with explained("The model"), precision.tracing(isolated):
+            program = ModelProgram(model, example, observed=observed, memory=memory, isolated=isolated)
+        with explained("The model"):
+            program.shapes_at(len(example["y"]))
+        return program
+
+    try:
+        program = build(examples[0])
+    except ModelError as with_integers:
+        try:
+            return build(examples[1])
+        except ModelError as with_floats:
+            # A model that indexes with y fails on floats for that reason alone.
+            raise (with_integers if "integer" in str(with_floats) else with_floats) from with_floats.__cause__
+    return build(examples[1]) if isinstance(program.space, Numbers) and not program.space.whole else program
+
+
+def _check_fixed_parameters(program: ModelProgram) -> None:
+    length = len(program.example["y"])
+    other = length + _SECOND_LENGTH - _PROBE_LENGTH
+    if program.fits(other):
+        shapes = program.shapes_at(other)
+        growing = [name for name, shape in program.shapes.items() if shapes.get(name) != shape]
+        growing += sorted(shapes.keys() - program.shapes_at(length).keys())
+    else:
+        per_round = [(length,), (length - program.skip,), (length - 1,)]
+        growing = [name for name, shape in program.shapes.items() if length > 16 and shape[:1] in per_round]
+    if growing:
+        raise ModelError(
+            f"Site {growing[0]!r} is a latent variable per round: its size follows the series. "
+            "Integrate it out with a filter, so that the model has a fixed set of parameters."
+        )
+
+
+@contextlib.contextmanager
+def explained(subject: str) -> Iterator[None]:
+    """Report whatever a user's function raises as their mistake, with its cause attached."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ModelError(
+            f"{subject} is compiled, so it must handle its data with jax.numpy, not with NumPy or Python's `if`, "
+            f"and must wrap a NumPy array in jnp.asarray to index it. JAX said: {str(error).splitlines()[0]}"
+        ) from error
+    except NotImplementedError as error:
+        raise ModelError(
+            f"{subject} has a distribution that cannot be drawn from. Every parameter needs a proper prior, "
+            "which ImproperUniform is not."
+        ) from error
+    except Exception as error:
+        raise ModelError(f"{subject} raised {type(error).__name__}: {error}") from error
+
+
+@functools.lru_cache(maxsize=32)
+def trusted_model(family: Callable, local: bool, **inputs: type) -> ModelProgram:
+    """A program for one of hpregret's own models, which takes symbols and inputs of the given types."""
+    example = _example(_PROBE_LENGTH, np.int64, {name: np.zeros(1, dtype) for name, dtype in inputs.items()})
+    with precision.tracing(isolated=False):
+        return ModelProgram(lambda y, given: family(y, **given), example, local=local)

@@ -1,0 +1,169 @@
+"""Catching a model that looks ahead, by changing the future and watching the past."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from hpregret.forecasts import components
+from hpregret.sequences.arrays import Arrays, repeat_last
+from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.spaces import Alphabet
+from hpregret.targets import sites
+from hpregret.targets.layouts import WindowLayout, model_data
+from hpregret.targets.model import ModelProgram
+from hpregret.targets.program import Parameters
+from hpregret.targets.sites import ModelError
+from hpregret.targets.target import capacity_for
+
+EVERY_CUT_UP_TO = 2000
+_SAMPLED_CUTS = 128
+_SHORTEST_SERIES = 64
+_TOLERANCE = 1e-7
+
+
+def check_model(program: ModelProgram, rounds: Rounds, room: int = 0) -> None:
+    """Refuse a model that is not causal on this data, continued at random to `room` rounds."""
+    rng = np.random.default_rng(0)
+    seen = model_data(program, rounds[rounds.observed])
+    wanted = [max(len(seen["y"]), room, _SHORTEST_SERIES + program.skip), len(seen["y"]), len(program.example["y"])]
+    length = next(filter(program.fits, wanted))
+    futures = _futures(program, seen, model_data(program, rounds), length, rng)
+    data = {name: np.concatenate([array, futures[name][0, len(array) :]])[:length] for name, array in seen.items()}
+    # Wide priors can saturate a link function and hide a peek, so one of the points is a mild one.
+    points = np.concatenate([rng.normal(0, 0.4, (1, program.dimension)), program.draw(2, rng)])
+
+    cuts = np.arange(length)
+    if length > EVERY_CUT_UP_TO:
+        cuts = np.unique([*cuts[:8], *rng.choice(cuts, _SAMPLED_CUTS - 16), *cuts[-8:]])
+        cuts = np.resize(cuts, _SAMPLED_CUTS)
+    others = [size for size in (length * 2 // 3, capacity_for(length)) if size > program.skip and program.fits(size)]
+    resized = [repeat_last({name: array[:size] for name, array in data.items()}, size) for size in others]
+    report = jax.device_get(program.compiled(_audit)(points, data, futures, cuts, resized, _windows(program, data)))
+    _refuse(program, report, data, cuts, others)
+
+
+def _futures(program: ModelProgram, seen: Arrays, every: Arrays, length: int, rng: np.random.Generator) -> Arrays:
+    """Three other futures for each array: random, all low, and all high."""
+    futures = {}
+    for name, values in seen.items():
+        values = values if name == "y" or len(values) else every[name]
+        if name == "y" and (isinstance(program.space, Alphabet) or len(np.unique(values)) < 2):
+            values = np.append(values, program.usual_values)
+        low, high, shape = values.min(axis=0), values.max(axis=0), (length, *values.shape[1:])
+        if values.dtype.kind == "f" and (name != "y" or not getattr(program.space, "whole", True)):
+            high = np.where(high > low, high, low + 1)
+            random = rng.uniform(low, high, shape)
+        else:
+            random = rng.integers(low.astype(int), high.astype(int), shape, endpoint=True)
+        futures[name] = np.stack(np.broadcast_arrays(random, low, high)).astype(seen[name].dtype)
+    return futures
+
+
+def _windows(program: ModelProgram, data: Arrays) -> Arrays | None:
+    if program.window is None:
+        return None
+    covariates = {name.removeprefix("inputs/"): array for name, array in data.items() if name != "y"}
+    rounds = Rounds.single(data["y"].astype(np.float64), covariates)
+    return WindowLayout(program, program.window).rows(rounds, 0, keep=False).data
+
+
+def _differ(a: jax.Array, b: jax.Array) -> jax.Array:
+    return ~jnp.isclose(a, b, rtol=_TOLERANCE, atol=_TOLERANCE, equal_nan=True)
+
+
+def _audit(
+    program: ModelProgram, points: Any, data: Arrays, futures: Arrays, cuts: Any, resized: list, windows: Any
+) -> dict[str, Any]:
+    """What changed, for each parameter point (axis 0)."""
+    length = len(data["y"])
+    time = jnp.arange(length)
+
+    def at(parameters: Parameters) -> dict[str, Any]:
+        def run(altered: Arrays, outcomes: Any) -> tuple[dict[str, jax.Array], jax.Array, Any, jax.Array]:
+            trace = program.trace_at(parameters, altered)
+            priors = {**sites.latents(trace), **sites.observations(trace)}
+            observed = priors.pop(str(program.observed))["value"]
+            return jax.tree.map(sites.log_density, priors, is_leaf=_is_site), *program.series(trace, outcomes), observed
+
+        priors, scores, readout, observed = run(data, data["y"])
+
+        def changes(altered: Arrays, outcomes: Any, through: Any) -> dict[str, Any]:
+            new_priors, new_scores, _, _ = run(altered, outcomes)
+            shared = min(length, len(new_scores))
+            moved = _differ(new_scores[:shared], scores[:shared]) & (time[:shared] <= through)
+            moved &= time[:shared] >= program.skip
+            first = jnp.min(jnp.where(moved, time[:shared], length))
+            return {"priors": jax.tree.map(_differ, new_priors, priors), "first": first}
+
+        def after_cut(cut: jax.Array, future: Arrays) -> dict[str, Any]:
+            # A round may see its own covariates, but not its own outcome.
+            altered = {
+                name: jnp.where((time < cut + (name != "y")).reshape(-1, *[1] * (array.ndim - 1)), array, future[name])
+                for name, array in data.items()
+            }
+            return changes(altered, data["y"], cut)
+
+        batch = max(2**14 // length, 1)
+        every_cut = jnp.resize(jnp.append(-1, cuts), -(-(len(cuts) + 1) // batch) * batch)
+        report = {
+            "cuts": lax.map(lambda cut: jax.vmap(after_cut, (None, 0))(cut, futures), every_cut, batch_size=batch),
+            "lengths": [changes(other, other["y"], length) for other in resized],
+            "observed": observed,
+        }
+        if windows is not None:
+            report["memory"] = _differ(program.conditionals(parameters, windows)[0], scores) & (time >= program.skip)
+        if not isinstance(program.space, Alphabet):
+            leaves = [jnp.broadcast_to(leaf, (length, *leaf.shape[1:])) for leaf in program.leaves(readout)]
+            alone = jax.vmap(lambda row, y: components.log_density(program.kind.build(row), y).reshape(()))
+            report["split"] = _differ(alone(leaves, data["y"]), scores) & (time >= program.skip) & jnp.isfinite(scores)
+        return report
+
+    return jax.vmap(lambda point: at(program.prior(point).parameters))(points)
+
+
+def _is_site(node: Any) -> bool:
+    return isinstance(node, dict) and isinstance(node.get("type"), str)
+
+
+def _refuse(program: ModelProgram, report: dict, data: Arrays, cuts: np.ndarray, lengths: list[int]) -> None:
+    length, site = len(data["y"]), program.observed
+    if not (report["observed"] == data["y"][program.skip :]).all():
+        raise ModelError(
+            f"The observed site {site!r} must observe the series itself, as obs=y or obs=y[k:]. "
+            "Transform the series before you pass it in."
+        )
+    for cause, changed in [("data", report["cuts"]), *(("series' length", c) for c in report["lengths"])]:
+        for name in (name for name, moved in changed["priors"].items() if moved.any()):
+            what = "The prior of" if name in program.shapes else "The numpyro.factor or second observed site"
+            raise ModelError(
+                f"The model looks ahead. {what} {name!r} depends on the {cause}, which leaks into every forecast. "
+                f"Only site {site!r} may read the series; give the rest fixed numbers."
+            )
+    firsts = report["cuts"]["first"].min(axis=(0, 2))[1 : len(cuts) + 1]
+    if (firsts < length).any():
+        position = firsts.min()
+        raise ModelError(
+            f"The model looks ahead. At position {position}, the distribution of site {site!r} changes when the "
+            f"data from position {cuts[firsts == position].max()} on does. A round may use earlier outcomes, and "
+            "covariates up to its own; look for a mean or scale of the whole series, or a lag made with roll."
+        )
+    for other, changed in zip(lengths, report["lengths"], strict=True):
+        if changed["first"].min() < length:
+            raise ModelError(
+                f"The model looks ahead. At position {changed['first'].min()}, the distribution of site {site!r} "
+                f"differs between series of {length} and {other} rounds: it depends on the series' length."
+            )
+    if np.any(report.get("memory", False)):
+        raise ModelError(
+            f"The model's memory is not true. At position {np.argmax(report['memory'].any(axis=0))}, site {site!r} "
+            "depends on older outcomes than memory declares, or on the round's own index. Raise memory, "
+            "pass the time as a covariate, or leave memory out."
+        )
+    if np.any(report.get("split", False)):
+        raise ModelError(
+            f"The {program.kind.family.__name__} distribution of site {site!r} cannot be split into one "
+            "distribution for each round. Give its parameters a leading time axis."
+        )
