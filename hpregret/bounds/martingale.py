@@ -40,7 +40,9 @@ def cost_psi(probabilities: np.ndarray, played: np.ndarray, costs: np.ndarray, r
         rows = probabilities[played == action]
         for index, rate in enumerate(rates):
             growth = np.expm1(rate * (costs[action] - costs)).T
-            psi[index] += sum(np.log1p((rows[t : t + step] @ growth).max(axis=1)).sum() for t in range(0, len(rows), step))
+            psi[index] += sum(
+                np.log1p((rows[t : t + step] @ growth).max(axis=1)).sum() for t in range(0, len(rows), step)
+            )
     return psi
 
 

@@ -70,7 +70,7 @@ class Belief(Forecaster):
         self.updates = self.overshoots = 0
 
     def flips_at(self, position: int) -> np.ndarray:
-        """A sign for each coordinate of the nodes. It keeps their moments, and keeps their errors from adding up over rounds."""
+        """Signs for the nodes' coordinates. They keep the moments, and stop errors from adding up over rounds."""
         return np.random.default_rng([self.seed, position + 1]).integers(2, size=self.nodes.shape[1]) * 2.0 - 1
 
     def advance(self, rounds: Any) -> Any:

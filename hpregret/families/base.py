@@ -59,10 +59,10 @@ class BaseFamily(Settings, ABC):
         """The covariates that a bound family reads, or that an unbound one cannot do without."""
         return frozenset()
 
-    def admit(self, groups: np.ndarray, observed: np.ndarray, first: int) -> None:  # noqa: B027
+    def admit(self, groups: np.ndarray, observed: np.ndarray, first: int) -> None:
         """Refuse gaps or groups that the family cannot follow, in rounds that begin at position `first`."""
 
-    def check(self, rounds: Rounds, room: int = 0) -> None:  # noqa: B027
+    def check(self, rounds: Rounds, room: int = 0) -> None:
         """Refuse a whole sequence before any work. A live stream may go on to `room` rounds."""
 
     def forecaster(self, engine: Engine | None, seed: int, horizon: int | None) -> Forecaster:

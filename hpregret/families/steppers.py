@@ -29,10 +29,6 @@ class Stepper(Protocol):
     def observe(self, state: Any, symbols: jax.Array) -> Any: ...
 
 
-def _static() -> Any:
-    return field(metadata={"static": True})
-
-
 def _table_cells(chain: Chain) -> int:
     return code_count(chain.states, chain.order) * chain.states
 
@@ -59,7 +55,7 @@ def _rows(chain: Chain, tables: jax.Array, codes: jax.Array) -> jax.Array:
 @dataclass(frozen=True)
 class ChainLaw:
     tables: Any
-    chain: Chain = _static()
+    chain: Chain = field(metadata={"static": True})
 
     @property
     def cells(self) -> int:
@@ -79,7 +75,7 @@ class ChainLaw:
 @dataclass(frozen=True)
 class ChainCounts:
     concentration: Any
-    chain: Chain = _static()
+    chain: Chain = field(metadata={"static": True})
 
     @property
     def cells(self) -> int:

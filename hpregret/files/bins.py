@@ -18,11 +18,15 @@ def check_edges(edges: Sequence[float]) -> tuple[float, ...]:
     return tuple(float(edge) + 0.0 for edge in edges)
 
 
+def bin_labels(edges: Sequence[float]) -> list[str]:
+    shown = [repr(edge).removesuffix(".0") for edge in edges]
+    return [f"<={shown[0]}", *(f"({low}, {high}]" for low, high in pairwise(shown)), f">{shown[-1]}"]
+
+
 def cut(values: np.ndarray, edges: Sequence[float], names: Sequence[str] | None) -> pd.Categorical:
     """Bins are closed on the right. `names` replace their labels."""
     edges = check_edges(edges)
-    shown = [repr(edge).removesuffix(".0") for edge in edges]
-    labels = [f"<={shown[0]}", *(f"({low}, {high}]" for low, high in pairwise(shown)), f">{shown[-1]}"]
+    labels = bin_labels(edges)
     if names is not None:
         if len(names) != len(labels):
             raise ValueError(

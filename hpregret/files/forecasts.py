@@ -34,13 +34,9 @@ def read_forecasts(
     table = find_table(read_grid(os.fspath(path), wanted), wanted)
     index = find_outcome_column(table, column or ("outcome" if table.matches("outcome") else None), others)
 
-    candidates = [
-        pair for pair in zip(table.header, table.columns, strict=True) if pair[1] is not table.columns[index]
-    ]
+    candidates = [pair for pair in zip(table.header, table.columns, strict=True) if pair[1] is not table.columns[index]]
     marked = [
-        (clean_state(match[1]), cells)
-        for name, cells in candidates
-        if (match := _PROBABILITY_HEADER.fullmatch(name))
+        (clean_state(match[1]), cells) for name, cells in candidates if (match := _PROBABILITY_HEADER.fullmatch(name))
     ]
     candidates = marked or candidates
     forecasts = Table(table.name, [name for name, _ in candidates], [cells for _, cells in candidates])

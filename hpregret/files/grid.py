@@ -78,9 +78,7 @@ def _find_separator(sample: str) -> str:
 def _read_workbook(path: str, wanted: Sequence[str]) -> Grid:
     content = io.BytesIO(read_bytes(path))
     with _library_errors(path, "xlsx"):
-        sheets = pd.read_excel(
-            content, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-        )
+        sheets = pd.read_excel(content, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
     keys = {name_key(name) for name in wanted}
 
     def fitness(sheet: str) -> tuple[int, bool]:

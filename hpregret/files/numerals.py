@@ -27,9 +27,7 @@ def read_numbers(cells: Cells) -> np.ndarray:
     _refuse_thousands(cells)
     texts = with_decimal_points(cells.texts)
     values = np.array([number_or_nan(text) for text in texts], dtype=np.float64)
-    wrong = [
-        int(code) for code in np.flatnonzero(np.isnan(values)) if not is_missing(clean_text(texts[code]))
-    ]
+    wrong = [int(code) for code in np.flatnonzero(np.isnan(values)) if not is_missing(clean_text(texts[code]))]
     if wrong:
         # Decimal commas are only wrong because of some other cell, so that is the one to show.
         code = min(wrong, key=lambda code: bool(_COMMA_NUMBER.fullmatch(texts[code].strip())))

@@ -82,6 +82,7 @@ def _read_plain(
         outcomes=outcomes,
         states=states_of(outcomes),
         groups=symbols.groups,
+        groups_are_lines=format == "words",
         fingerprints=fingerprints,
         unit=symbols.unit,
         description=f"Read {name} as {symbols.how}.",

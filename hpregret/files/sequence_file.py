@@ -27,6 +27,8 @@ class SequenceFile:
     times: np.ndarray | None = None
     step: Step | None = None
     gaps: int = 0
+    # Line numbers tell groups apart within this file, but do not name them.
+    groups_are_lines: bool = False
 
 
 def read_outcomes(

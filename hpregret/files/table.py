@@ -123,9 +123,7 @@ def _is_among_data(grid: Grid, top: list[int], start: int) -> bool:
     above = [index for index in top if index < start]
     below = [index for index in top if index > start and (len(header) == 1 or grid.rows[index] != header)]
     recurs = bool(values([*above, start]) & values(below))
-    follows_its_like = bool(above) and all(
-        _STARTS_NUMBER.match(grid.rows[index][0]) for index in (above[-1], start)
-    )
+    follows_its_like = bool(above) and all(_STARTS_NUMBER.match(grid.rows[index][0]) for index in (above[-1], start))
     return recurs or follows_its_like
 
 
@@ -164,9 +162,7 @@ def _refuse_footer(grid: Grid, body: list[int]) -> None:
     unlike_above = not text[:1].isdigit() and all(cell[:1].isdigit() for cell in above)
     wordier = len(text.split()) > max(len(cell.split()) for cell in above) + 1
     if _SUMMARY.fullmatch(text) or (_width(last) == 1 and (unlike_above or wordier)):
-        raise ValueError(
-            f"{text[:40]!r} at {grid.place(body[-1])} looks like a note or a total, not data. Remove it."
-        )
+        raise ValueError(f"{text[:40]!r} at {grid.place(body[-1])} looks like a note or a total, not data. Remove it.")
 
 
 def _refuse_second_header(grid: Grid, body: list[int]) -> None:

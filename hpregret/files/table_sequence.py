@@ -74,9 +74,7 @@ def arrange(
         fingerprints=_fingerprints(table, timeline, time_column, groups),
         gaps=int(timeline.is_gap.sum()),
         unit=timeline.unit,
-        description=(
-            f"Read {table.name} as a table: column {table.header[column]!r}{grouped}, rows {timeline.how}."
-        ),
+        description=(f"Read {table.name} as a table: column {table.header[column]!r}{grouped}, rows {timeline.how}."),
     )
     return sequence, timeline
 
@@ -91,9 +89,7 @@ def _read_groups(cells: Cells) -> np.ndarray:
     # Ids are not numbers (1.1 is not 1.10), but a column with a blank in it gets saved as 1.0, 2.0.
     ids = [re.sub(r"^(\d+)\.0$", r"\1", clean_text(text)) for text in cells.texts]
     if "" in ids:
-        raise ValueError(
-            f"The group is empty at {cells.first_place(ids.index(''))}. Give every row its group."
-        )
+        raise ValueError(f"The group is empty at {cells.first_place(ids.index(''))}. Give every row its group.")
     return np.array(ids, dtype=object)[cells.codes]
 
 
@@ -108,9 +104,7 @@ def _only_date_column(table: Table, claimed: Sequence[int | None]) -> int | None
     return found[0] if len(found) == 1 else None
 
 
-def _fingerprints(
-    table: Table, timeline: Timeline, time_column: int | None, groups: np.ndarray | None
-) -> np.ndarray:
+def _fingerprints(table: Table, timeline: Timeline, time_column: int | None, groups: np.ndarray | None) -> np.ndarray:
     """The order of the columns and the spelling of the dates make no difference."""
     by_name = sorted(range(len(table.header)), key=lambda index: name_key(table.header[index]))
     if timeline.times is None:

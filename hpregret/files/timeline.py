@@ -75,9 +75,7 @@ def time_order(name: str, cells: Cells, groups: np.ndarray, consecutive: bool) -
     raise ValueError(_day_or_month(readings, cells, "gaps"))
 
 
-def _sort_and_fill(
-    name: str, times: np.ndarray, cells: Cells, groups: np.ndarray, consecutive: bool
-) -> Timeline:
+def _sort_and_fill(name: str, times: np.ndarray, cells: Cells, groups: np.ndarray, consecutive: bool) -> Timeline:
     rows = np.arange(len(times))
     # In a file that runs backwards, so do rows that share a time.
     rows = rows[::-1] if _runs_backwards(times, groups) else rows
@@ -126,9 +124,7 @@ def _refuse_broken_steps(steps: np.ndarray, before: np.ndarray, after: np.ndarra
         problem = f"leave a gap of {steps.max() - 1:,.0f} steps, of {total:,.0f} in all. Correct the time"
     else:
         return
-    first, second = (
-        f"{cells.text_at(row).strip()!r} at {cells.place(row)}" for row in (before[pair], after[pair])
-    )
+    first, second = (f"{cells.text_at(row).strip()!r} at {cells.place(row)}" for row in (before[pair], after[pair]))
     raise ValueError(f"{first} and {second} {problem}, or give --consecutive to take the rows as they come.")
 
 

@@ -132,8 +132,7 @@ class Encoder:
         for name, values in covariates.items():
             if values.shape[1:] != self.example[name].shape[1:]:
                 raise ValueError(
-                    f"Covariate {name!r} has shape {self.example[name].shape[1:]} in a round, "
-                    f"not {values.shape[1:]}."
+                    f"Covariate {name!r} has shape {self.example[name].shape[1:]} in a round, not {values.shape[1:]}."
                 )
             kept = self.example[name].dtype
             if kept.kind != "f" and not (np.isfinite(values).all() and (values.astype(kept) == values).all()):

@@ -26,7 +26,9 @@ _MEANINGS = {
 
 
 def versions() -> dict[str, str]:
-    return {"hpregret_version": __version__} | {f"{name}_version": version(name) for name in ("jax", "numpy", "numpyro")}
+    return {"hpregret_version": __version__} | {
+        f"{name}_version": version(name) for name in ("jax", "numpy", "numpyro")
+    }
 
 
 def as_dataset(study: Study, results: np.ndarray) -> "xr.Dataset":

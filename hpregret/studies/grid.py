@@ -16,7 +16,7 @@ from hpregret.recipes import ModelRecipe
 from hpregret.studies.study import Study
 
 _MOST_STUDIES = 10_000
-_TYPES: dict[str, Any] = {
+KEYS: dict[str, Any] = {
     "model": str,
     "states": int,
     "order": int,
@@ -52,11 +52,15 @@ def study_from(settings: dict[str, Any], folder: Path = Path()) -> Study:
     if "truth" in settings or "truth_order" in settings:
         model = settings.get("truth", settings["model"])
         shared = {key: value for key, value in options.items() if key in recipes.options_of(model)}
-        truth = family_of(model, shared | ({"order": settings["truth_order"]} if "truth_order" in settings else {}), states)
+        truth = family_of(
+            model, shared | ({"order": settings["truth_order"]} if "truth_order" in settings else {}), states
+        )
     loss = settings.get("loss")
     loss = recipes.loss_named(str(folder / loss) if recipes.cost_file(loss) and "." in loss else loss, states)
     engine = recipes.engine_named(settings.get("engine"))
-    return Study(family, settings["horizon"], settings["runs"], truth, loss, engine, settings["delta"], settings["seed"])
+    return Study(
+        family, settings["horizon"], settings["runs"], truth, loss, engine, settings["delta"], settings["seed"]
+    )
 
 
 @dataclasses.dataclass(eq=False)
@@ -96,12 +100,12 @@ def _checked_grid(path: Path) -> dict[str, list[Any]]:
     grid = {key: value if isinstance(value, list) else [value] for key, value in table.items()}
     size = 1
     for key, values in grid.items():
-        if key not in _TYPES:
-            close = difflib.get_close_matches(key.lower(), _TYPES, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(_TYPES)}."
+        if key not in KEYS:
+            close = difflib.get_close_matches(key.lower(), KEYS, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(KEYS)}."
             raise ValueError(f"{path} has the unknown key {key!r}. {hint}")
-        if not values or any(isinstance(value, bool) or not isinstance(value, _TYPES[key]) for value in values):
-            kind = {str: "text in quotes", int: "a whole number"}.get(_TYPES[key], "a decimal number")
+        if not values or any(isinstance(value, bool) or not isinstance(value, KEYS[key]) for value in values):
+            kind = {str: "text in quotes", int: "a whole number"}.get(KEYS[key], "a decimal number")
             raise ValueError(f"{path}: {key} takes {kind}, or a list of them, not {table[key]!r}.")
         size *= len(values)
     if size > _MOST_STUDIES:

@@ -38,7 +38,9 @@ def _sharded(local: tuple[Any, ...], loss: Loss, space: Any) -> Any:
 
     split, whole = PartitionSpec("blocks"), PartitionSpec()
     mesh = Mesh(np.array(local), ("blocks",))
-    mapped = jax.shard_map(on_device, mesh=mesh, in_specs=(split, split, whole, whole), out_specs=split, check_vma=False)
+    mapped = jax.shard_map(
+        on_device, mesh=mesh, in_specs=(split, split, whole, whole), out_specs=split, check_vma=False
+    )
     return devices.float64_jit(mapped)
 
 

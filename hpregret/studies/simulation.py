@@ -44,7 +44,10 @@ def simulate(
     >>> float(hp.summarise(study).loc["tail_redundancy", "exceeded"])
     0.0
     """
-    study = Study(family, horizon, runs, truth, loss, engine, delta, seed, times, covariates)
+    return run_study(Study(family, horizon, runs, truth, loss, engine, delta, seed, times, covariates))
+
+
+def run_study(study: Study) -> "xr.Dataset":
     results, size = np.empty((len(VARIABLES), study.runs, len(study.times))), study.chunk(len(devices.local_devices()))
     with progress("Simulating", study.runs * study.horizon) as advance:
         for start in range(0, study.runs, size):

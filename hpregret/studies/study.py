@@ -138,7 +138,11 @@ def _by_round(truth: Forecast, forecast: Forecast, loss: Loss, outcomes: np.ndar
     truth.space = forecast.space
     ours = played(forecast, loss, outcomes)
     oracle = played(truth, loss, outcomes)
-    steps = [ours["losses"] - oracle["losses"], *truth.distances_to(forecast), oracle["log_scores"] - ours["log_scores"]]
+    steps = [
+        ours["losses"] - oracle["losses"],
+        *truth.distances_to(forecast),
+        oracle["log_scores"] - ours["log_scores"],
+    ]
     # A round that either side gives no forecast for adds nothing.
     return np.where(truth.made & forecast.made, steps, 0)
 

@@ -22,9 +22,7 @@ RESAVED = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "repeated header": CLEAN.replace("2\n", "2\ndate,sky,wind\n"),
     "code fence": f"```csv\n{CLEAN}```\n",
-    "other spellings": CLEAN.replace("2020-01-13", "2020/1/13")
-    .replace(",2\n", ",2.0\n")
-    .replace(",,", ",NA,"),
+    "other spellings": CLEAN.replace("2020-01-13", "2020/1/13").replace(",2\n", ",2.0\n").replace(",,", ",NA,"),
 }
 
 

@@ -1,0 +1,3 @@
+from hpregret.cli import main
+
+main()

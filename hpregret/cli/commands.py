@@ -1,0 +1,171 @@
+"""The commands and their options. Each hands its arguments, by name, to the module that does the work."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated
+
+import typer
+
+from hpregret import __version__
+from hpregret.cli import options
+from hpregret.cli.machine import join_processes, on_device, use_every_core
+
+# Plain help and errors: rich takes longer to import than all the rest, and would read [red] as markup.
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hpregret {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def hpregret(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Forecast a sequence, act on the forecast, and bound the regret against an oracle."""
+
+
+@app.command()
+def predict(
+    file: options.File,
+    format: options.Format = None,
+    column: options.Column = None,
+    group: options.Group = None,
+    time: options.Time = None,
+    consecutive: options.Consecutive = False,
+    states: options.States = None,
+    edges: options.Edges = None,
+    model: options.Model = None,
+    order: options.Order = None,
+    concentration: options.Concentration = None,
+    hidden: options.Hidden = None,
+    memory: options.Memory = None,
+    engine: options.Engine = None,
+    loss: options.Loss = None,
+    delta: options.Delta = 0.05,
+    seed: options.Seed = 0,
+    state: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Continue from this saved learner, and save it again.")
+    ] = None,
+    overlap: Annotated[
+        str | None, typer.Option(metavar="new|skip", help="With --state: what to make of rows that match old ones.")
+    ] = None,
+    device: options.Device = None,
+    out: options.Out = None,
+    plot: options.Plot = None,
+    json: options.Json = False,
+) -> None:
+    """Forecast the next value of a file, with guarantees from its data.
+
+    The default model is universal, which needs no order; with another engine than exact it is markov.
+    """
+    arguments = SimpleNamespace(**locals())
+    with on_device(device):
+        from hpregret.cli import predicting
+
+        predicting.predict_file(arguments)
+
+
+@app.command()
+def score(
+    file: options.File,
+    column: options.Column = None,
+    group: options.Group = None,
+    time: options.Time = None,
+    consecutive: options.Consecutive = False,
+    states: options.States = None,
+    order: Annotated[int, typer.Option(metavar="M", help="Certify against chains up to this order.")] = 2,
+    loss: options.Loss = None,
+    delta: options.Delta = 0.05,
+    out: options.Out = None,
+    plot: options.Plot = None,
+    json: options.Json = False,
+) -> None:
+    """Score and certify forecasts that another tool made.
+
+    The table has a column of outcomes, and a column of probabilities for each label, headed p(LABEL).
+    """
+    arguments = SimpleNamespace(**locals())
+    from hpregret.cli import predicting
+
+    predicting.score_file(arguments)
+
+
+@app.command()
+def simulate(
+    horizon: Annotated[int, typer.Option(metavar="T", help="Rounds in each run.")] = 1000,
+    runs: Annotated[int, typer.Option(metavar="N", help="Runs, each with a truth of its own.")] = 4000,
+    states: options.StatesOrCount = None,
+    model: options.Model = None,
+    order: options.Order = None,
+    concentration: options.Concentration = None,
+    hidden: options.Hidden = None,
+    memory: options.Memory = None,
+    truth: Annotated[str | None, typer.Option(metavar="NAME", help="Draw the truths from another model.")] = None,
+    truth_order: Annotated[int | None, typer.Option(metavar="M", help="The truths' order, if it differs.")] = None,
+    engine: options.Engine = None,
+    loss: options.Loss = None,
+    delta: options.Delta = 0.05,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    out: options.Out = None,
+    plot: options.Plot = None,
+    json: options.Json = False,
+) -> None:
+    """Compare realised regret with its envelopes.
+
+    With no options this is the paper's experiment: two states, order 3, a uniform prior and a start of zeros.
+    """
+    arguments = SimpleNamespace(**locals())
+    use_every_core()
+    with on_device(device):
+        from hpregret.cli import studying
+
+        studying.simulate(arguments)
+
+
+@app.command()
+def plan(
+    regret: Annotated[float, typer.Option(metavar="X", help="The average regret a round to get below.")],
+    states: options.StatesOrCount = None,
+    model: options.Model = None,
+    order: options.Order = None,
+    concentration: options.Concentration = None,
+    loss: options.Loss = None,
+    delta: options.Delta = 0.05,
+    json: options.Json = False,
+) -> None:
+    """Say how many rounds are enough, in the worst case.
+
+    The model's defaults are those of simulate.
+    """
+    arguments = SimpleNamespace(**locals())
+    from hpregret.cli import studying
+
+    studying.plan(arguments)
+
+
+@app.command()
+def sweep(
+    file: Annotated[Path, typer.Argument(metavar="SWEEP.toml", help="The grid of studies.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the studies go, one .nc file each.")],
+    device: options.Device = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Share the work among the tasks of a Slurm or MPI job.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Without a scheduler: where process 0 listens.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(metavar="N", help="With --coordinator: how many there are.")] = None,
+    process_id: Annotated[int | None, typer.Option(metavar="I", help="With --coordinator: this one, from 0.")] = None,
+) -> None:
+    """Run a grid of studies. Started again, it carries on where it stopped."""
+    use_every_core()
+    if distributed or (coordinator, processes, process_id) != (None, None, None):
+        join_processes(coordinator, processes, process_id)
+    with on_device(device):
+        from hpregret.cli import studying
+
+        studying.sweep(file, out)

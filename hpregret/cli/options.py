@@ -1,0 +1,33 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+File = Annotated[str, Argument(metavar="FILE", help="The data, or - for standard input.")]
+Format = Annotated[str | None, Option(metavar="NAME", help="table, fasta, lines, words or characters.")]
+Column = Annotated[str | None, Option(metavar="NAME", help="The column of outcomes.")]
+Group = Annotated[str | None, Option(metavar="NAME", help="A column of ids, one for each separate sequence.")]
+Time = Annotated[str | None, Option(metavar="NAME", help="Sort by this column; a step with no row is a gap.")]
+Consecutive = Annotated[bool, Option("--consecutive", help="With --time, take rows as consecutive (trading days).")]
+States = Annotated[str | None, Option(metavar="A,B,C", help="The labels, in order. Default: those found, sorted.")]
+StatesOrCount = Annotated[str | None, Option(metavar="N|A,B,C", help="A number of states, or labels. Default: 2.")]
+Edges = Annotated[str | None, Option(metavar="0,5", help="Cut numbers into ranges, each closed on the right.")]
+
+Model = Annotated[
+    str | None, Option(metavar="NAME", help="universal, context-tree, markov, hidden-markov or FILE.py:FUNCTION.")
+]
+Order = Annotated[int | None, Option(metavar="M", help="A chain's order, or a tree's depth.")]
+Concentration = Annotated[float | None, Option(metavar="A", help="The Dirichlet prior's concentration.")]
+Hidden = Annotated[int | None, Option(metavar="H", help="Hidden states of hidden-markov. Default: 2.")]
+Memory = Annotated[int | None, Option(metavar="K", help="How many past rounds your own model reads.")]
+Engine = Annotated[str | None, Option(metavar="NAME", help="exact, nuts, smc or svb. Default: exact if possible.")]
+Loss = Annotated[str | None, Option(metavar="NAME", help="zero-one, brier, log, squared:LOW,HIGH or COSTS.csv.")]
+Delta = Annotated[float, Option(metavar="D", help="The chance that a guarantee may fail.")]
+Seed = Annotated[int, Option(metavar="K", help="The random seed.")]
+Device = Annotated[str | None, Option(metavar="KIND", help="cpu or gpu. Default: the fastest that JAX finds.")]
+
+Out = Annotated[Path | None, Option(metavar="FILE", help="Write the results to a .csv or .nc file.")]
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw the results in a .png, .pdf or .svg file.")]
+Json = Annotated[bool, Option("--json", help="Print JSON in place of the report.")]

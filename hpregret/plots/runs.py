@@ -1,0 +1,93 @@
+"""A run over time: its forecasts, its losses and its certificate."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hpregret import checks
+from hpregret.online import Run, certify
+from hpregret.online.baselines import baseline_losses
+from hpregret.plots.style import BLUE, LINES, ORANGE, SHADE, SKY, legend, prepared, text, time_axis
+from hpregret.sequences.arrays import under
+
+_MOST_STATES = 12
+_MOST_POINTS = 2000
+
+
+def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150) -> Axes:
+    """The `last` forecasts with what then happened: probabilities for symbols, and intervals for numbers."""
+    shown = slice(-checks.whole_number("last", last, 1), None)
+    span = "" if last >= len(run) else f", last {last:,} of {len(run):,} rounds"
+    ax = prepared(ax, f"Forecasts and outcomes{span}", "", "outcome")
+    time, outcomes = time_axis(run, ax)[shown], run.rounds.outcomes[shown]
+    if run.probabilities is None or run.states is None:
+        recent = run.forecasts.with_arrays({name: x[shown] for name, x in under("forecast", run.record).items()})
+        _intervals(ax, time, recent.quantiles(np.array([0.05, 0.25, 0.5, 0.75, 0.95])), outcomes)
+    elif len(run.states) == 2:
+        ax.plot(time, run.probabilities[shown, 1], drawstyle="steps-mid", label="forecast", **LINES[0])
+        ax.plot(time, np.where(outcomes < 0, np.nan, outcomes), "k|", label="outcome: 1 if it came")
+        ax.set(ylabel=f"probability of {text(run.states[1])}", ylim=(-0.05, 1.05))
+    else:
+        _shaded_rows(ax, time, run.probabilities[shown], outcomes, run.states)
+    legend(ax)
+    return ax
+
+
+def _intervals(ax: Axes, time: np.ndarray, quantiles: np.ndarray, outcomes: np.ndarray) -> None:
+    ax.fill_between(time, quantiles[:, 0], quantiles[:, 4], color=SKY, alpha=0.3, linewidth=0, label="90% interval")
+    ax.fill_between(time, quantiles[:, 1], quantiles[:, 3], color=SKY, alpha=0.7, linewidth=0, label="50% interval")
+    ax.plot(time, quantiles[:, 2], label="median", **LINES[0])
+    ax.plot(time, outcomes, "k.", markersize=4, label="outcome")
+    # A vague prior's first intervals would flatten all the rest.
+    visible = np.append(outcomes, quantiles[len(time) // 5 :])
+    low, high = np.nanmin(visible), np.nanmax(visible)
+    if low < high:
+        ax.set_ylim(low - (high - low) / 8, high + (high - low) / 8)
+
+
+def _shaded_rows(ax: Axes, time: np.ndarray, probabilities: np.ndarray, outcomes: np.ndarray, states: Any) -> None:
+    kept = np.sort(np.argsort(-np.nansum(probabilities, axis=0), kind="stable")[:_MOST_STATES])
+    rows, labels = probabilities[:, kept].T, [text(states[state]) for state in kept]
+    if len(kept) < len(states):
+        rows, labels = np.vstack([rows, 1 - rows.sum(axis=0)]), [*labels, "(others)"]
+    row_of = np.full(len(states) + 1, float(len(kept)))
+    row_of[kept], row_of[-1] = np.arange(len(kept)), np.nan
+    mesh = ax.pcolormesh(time, np.arange(len(rows)), rows, cmap="Blues", vmin=0, vmax=1, shading="nearest")
+    dot = {"markersize": 3.5, "markerfacecolor": "white", "markeredgecolor": "black", "markeredgewidth": 0.7}
+    ax.plot(time, row_of[outcomes], "o", label="outcome", **dot)
+    ax.set_yticks(np.arange(len(rows)), labels)
+    ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.02, 0.8)), label="forecast probability")
+
+
+def losses(run: Run, ax: Axes | None = None) -> Axes:
+    """Cumulative loss, beside that of naive rules."""
+    ax = prepared(ax, "Cumulative loss", "", "total loss")
+    time = time_axis(run, ax)[run.scored]
+    points = np.linspace(0, len(time) - 1, min(len(time), _MOST_POINTS)).astype(int)
+    paths = {"these forecasts": run.losses[run.scored]} | baseline_losses(run)
+    for (name, path), style in zip(paths.items(), LINES, strict=False):
+        ax.plot(time[points], np.cumsum(path)[points], label=name, **style)
+    legend(ax)
+    return ax
+
+
+def certificate(run: Run, ax: Axes | None = None, *, delta: float = 0.05, assume: Any = None, points: int = 20) -> Axes:
+    """What `certify` would have said after each of some rounds. Its guarantee holds for all of them at once."""
+    ax = prepared(ax, f"The certificate over time, δ = {delta:g}", "rounds so far", "regret a round")
+    times = np.geomspace(min(10, len(run)), len(run), checks.whole_number("points", points, 1))
+    times = np.unique(times.round().astype(int))
+    found = [certify(run, delta, assume, until=time) for time in times.tolist()]
+    bounds = np.array([each.bound for each in found], dtype=float)
+    ax.plot(times, bounds, "o-", color=BLUE, markersize=4, label="bound against the oracle")
+    if found[-1].hindsight is not None:
+        hindsight = np.array([each.hindsight for each in found], dtype=float)
+        ax.plot(times, hindsight, "--", color=ORANGE, label="against the best fixed rule")
+    if refuted := [time for time, each in zip(times, found, strict=True) if each.refuted]:
+        ax.axvspan(
+            refuted[0], times[-1] * 1.02, facecolor=SHADE, edgecolor="0.7", hatch="//", label="assumption refuted"
+        )
+    ax.axhline(0, color="0.5", linewidth=0.6)
+    ax.set_xscale("log")
+    legend(ax)
+    return ax

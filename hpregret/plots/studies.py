@@ -1,0 +1,50 @@
+"""A study's realised regret against its envelopes."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hpregret.plots.style import BLUE, GREEN, ORANGE, PURPLE, SHADE, SKY, legend, prepared
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_ENVELOPES = {
+    "tail_tv": (ORANGE, "^", "--"),
+    "tail_kl": (PURPLE, "s", "--"),
+    "tail_redundancy": (BLUE, "o", "--"),
+    "expected_kl": (GREEN, "D", ":"),
+    "expected_tv": (SKY, "v", ":"),
+}
+
+
+def envelopes(study: "xr.Dataset", ax: Axes | None = None) -> Axes:
+    """The paper's Figure 1, with the envelopes. Dashed ones bound the 1 − δ quantile, and dotted ones the mean."""
+    delta, runs, loss_range = study.attrs["delta"], study.sizes["run"], study.attrs["loss_range"]
+    ax = prepared(
+        ax, f"Regret in {runs:,} runs, and its envelopes at δ = {delta:g}", "rounds T", "average regret a round"
+    )
+    time, regret = study["time"].values, study["regret"].values
+    for name, (colour, marker, dashes) in _ENVELOPES.items():
+        if name in study["bound"]:
+            path = study["envelope"].sel(bound=name).values
+            ax.plot(time, path, color=colour, marker=marker, linestyle=dashes, markevery=0.12, markersize=5, label=name)
+
+    levels = sorted({1 - delta, *([0.99] if runs >= 1000 else []), 0.75}, reverse=True)
+    quantiles = np.array([np.quantile(column, levels) for column in regret.T]).T
+    for level, path in zip(levels, quantiles, strict=True):
+        style = {"color": "0.25", "linewidth": 1.6} if level == 1 - delta else {"color": "0.6", "linewidth": 0.9}
+        dashes = "-" if level >= 1 - delta else (0, (6, 1.5, 1, 1.5))
+        ax.plot(time, path, linestyle=dashes, label=f"realised {100 * level:.10g}% quantile", **style)
+    ax.plot(time, regret.mean(axis=0), color="black", linewidth=2.8, label="realised mean")
+
+    ax.set_xscale("log")
+    if any((np.asarray(line.get_ydata()) > 0).any() for line in ax.lines):
+        ax.set_yscale("log", nonpositive="mask")
+    ax.margins(x=0)
+    if loss_range < (top := ax.get_ylim()[1]):
+        ax.axhspan(loss_range, top, color=SHADE, zorder=0, label="vacuous: above any\npossible regret")
+        ax.set_ylim(top=top)
+    legend(ax)
+    return ax

@@ -1,0 +1,57 @@
+"""What the pictures share."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from hpregret.display import printable
+from hpregret.online import Run
+
+# The colour-blind-safe palette of Okabe and Ito.
+BLUE, ORANGE, GREEN, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9"
+SHADE = "0.9"
+LINES: list[dict[str, Any]] = [
+    {"color": BLUE, "linestyle": "-"},
+    {"color": ORANGE, "linestyle": "--"},
+    {"color": GREEN, "linestyle": ":"},
+    {"color": PURPLE, "linestyle": "-."},
+]
+_LONGEST_LABEL = 24
+
+
+def prepared(ax: Axes | None, title: str, xlabel: str, ylabel: str) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=(8.5, 4), layout="constrained")[1]
+    ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def legend(ax: Axes) -> None:
+    """Beside the axes, where it hides nothing."""
+    ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize="small")
+
+
+def text(label: Any) -> str:
+    """A user's label, which matplotlib must not read as a formula."""
+    shown = printable(label)
+    return (shown if len(shown) <= _LONGEST_LABEL else f"{shown[: _LONGEST_LABEL - 1]}…").replace("$", r"\$")
+
+
+def time_axis(run: Run, ax: Axes) -> np.ndarray:
+    """The run's own index where it is an increasing one of dates or numbers, and otherwise positions."""
+    index = run.index
+    if index.dtype.kind not in "iufM" or not (index.is_monotonic_increasing and index.is_unique):
+        index = pd.RangeIndex(len(run))
+    if index.dtype.kind == "M":
+        index = index.tz_localize(None)
+        ax.xaxis.set_major_locator(locator := AutoDateLocator())
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    ax.set_xlabel(text(index.name or ("date" if index.dtype.kind == "M" else "round")))
+    return index.to_numpy()
