@@ -1,0 +1,1 @@
+"""Speed, memory and validity, measured. Run `python -m benchmarks --help`."""
