@@ -26,10 +26,12 @@ class Row:
     least: float = -math.inf
     most: float = math.inf
     detail: str = ""
+    # A second condition, which the detail states.
+    also: bool = True
 
     @property
     def passed(self) -> bool:
-        return self.least <= self.value <= self.most
+        return self.least <= self.value <= self.most and self.also
 
     def cells(self) -> list[str]:
         limits = [f"{sign} {limit:g}" for sign, limit in (("≥", self.least), ("≤", self.most)) if math.isfinite(limit)]

@@ -58,7 +58,9 @@ def time_of_a_live_round() -> Iterator[Row]:
 def memory_of_studies() -> Iterator[Row]:
     short, long = (process("-m", "hpregret", "simulate", "--horizon", horizon) for horizon in (1000, 100_000))
     detail = f"{long.gibibytes:.2f} against {short.gibibytes:.2f} GiB"
-    yield Row("A study's memory at T = 100,000 over T = 1,000", long.gibibytes / short.gibibytes, most=1.25, detail=detail)
+    yield Row(
+        "A study's memory at T = 100,000 over T = 1,000", long.gibibytes / short.gibibytes, most=1.25, detail=detail
+    )
 
     million = process("-m", "hpregret", "simulate", "--runs", 10**6, "--json")
     yield Row("A million runs at T = 1,000", million.gibibytes, " GiB", most=4, detail=f"{million.seconds:.0f} s")

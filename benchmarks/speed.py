@@ -46,13 +46,13 @@ def chain_against_c() -> Iterator[Row]:
     y, family = np.random.default_rng(0).integers(4, size=4_000_000), hp.Markov(4, order=5, start=[0] * 5)
     for ours, theirs in zip(results_of(family, y), baselines.c_predict(4, 5, y), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-12)
-    ours, c = fastest(lambda: results_of(hp.Markov(4, order=5), y), lambda: baselines.c_predict(4, 5, y))
+    ours, c = fastest(lambda: results_of(hp.Markov(4, order=5), y), lambda: baselines.c_predict(4, 5, y), repeats=15)
     yield Row("`Markov(4, order=5)`, 4 million symbols, against C", c / ours, least=0.5, detail=_rates(len(y), ours, c))
 
 
 def tree_against_bayesml() -> Iterator[Row]:
     y = np.random.default_rng(0).integers(4, size=300_000)
-    (ours,) = fastest(lambda: results_of(hp.ContextTree(4, 10), y))
+    (ours,) = fastest(lambda: results_of(hp.ContextTree(4, 10), y), repeats=15)
     theirs = seconds(lambda: baselines.bayesml_forecasts(4, 10, y))
     name = "`ContextTree(4, 10)`, 300,000 symbols, against bayesml"
     yield Row(name, theirs / ours, least=120, detail=_rates(len(y), ours, theirs, "k"))
@@ -106,7 +106,9 @@ def model_against_refits() -> Iterator[Row]:
 def help_against_import() -> Iterator[Row]:
     commands = [Path(sysconfig.get_path("scripts"), "hpregret"), "--help"], [sys.executable, "-c", "import jax"]
     ours, theirs = fastest(*(lambda c=c: subprocess.run(c, check=True, capture_output=True) for c in commands))
-    yield Row("`hpregret --help` against `import jax`", theirs / ours, least=3, detail=f"{ours:.2f} against {theirs:.2f} s")
+    yield Row(
+        "`hpregret --help` against `import jax`", theirs / ours, least=3, detail=f"{ours:.2f} against {theirs:.2f} s"
+    )
 
 
 MEASUREMENTS = [

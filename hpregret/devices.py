@@ -35,6 +35,17 @@ def device(kind: str) -> Iterator[None]:
         yield
 
 
+def on_this_device(function: Callable) -> Callable:
+    """The function, for another thread to call: JAX's choice of device does not cross threads."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def call(*args: Any) -> Any:
+        with jax.default_device(chosen):
+            return function(*args)
+
+    return call
+
+
 def platform() -> str:
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)

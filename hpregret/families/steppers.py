@@ -82,20 +82,17 @@ class ChainCounts:
         return _table_cells(self.chain)
 
     def start(self, lanes: int) -> Any:
-        counts = jnp.zeros(lanes * self.cells, jnp.int32)
-        return counts, jnp.full(lanes, self.chain.start_code, jnp.int32), jnp.zeros((self.chain.states, lanes), "i4")
+        return jnp.zeros(lanes * self.cells, jnp.int32), jnp.full(lanes, self.chain.start_code, jnp.int32)
 
     def forecast(self, state: Any) -> jax.Array:
-        row = state[2]
+        row = _rows(self.chain, *state)
         return (row + self.concentration) / (over_states(row) + self.chain.states * self.concentration)
 
     def observe(self, state: Any, symbols: jax.Array) -> Any:
-        counts, codes, _ = state
+        counts, codes = state
         cells = _first_cells(self.chain, counts, codes) + symbols
         counts = counts.at[cells].add(1, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
-        codes = _next_codes(self.chain, codes, symbols)
-        # Reading the next row now, after the write, lets XLA update the table in place.
-        return counts, codes, _rows(self.chain, counts, codes)
+        return counts, _next_codes(self.chain, codes, symbols)
 
 
 @jax.tree_util.register_dataclass
@@ -128,12 +125,13 @@ def over_states(array: jax.Array) -> jax.Array:
 
 
 def draw_symbols(probabilities: jax.Array, keys: jax.Array, t: jax.Array) -> jax.Array:
-    if len(probabilities) <= 16:
-        totals = jnp.stack(list(accumulate(probabilities)))
-    else:
-        totals = jnp.cumsum(probabilities, axis=0)
     # Scaling by the last total keeps rounding from ever drawing a symbol of probability zero.
-    return over_states((totals <= uniforms(keys, t) * totals[-1]).astype(jnp.int32)).astype(jnp.int32)
+    if len(probabilities) > 16:
+        totals = jnp.cumsum(probabilities, axis=0)
+        return jnp.sum(totals <= uniforms(keys, t) * totals[-1], axis=0, dtype=jnp.int32)
+    *inner, last = accumulate(probabilities)
+    point = uniforms(keys, t) * last
+    return sum(((total <= point).astype(jnp.int32) for total in inner), jnp.zeros(len(keys), jnp.int32))
 
 
 @functools.partial(float64_jit, static_argnums=2)

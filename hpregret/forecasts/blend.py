@@ -38,7 +38,9 @@ class Part(NamedTuple):
         order = np.argsort(next(varied, self.leaves[0]).reshape(rounds, count, -1)[..., 0], axis=1)
         totals = np.cumsum(np.nan_to_num(np.take_along_axis(self.weights, order, axis=1)), axis=1)
         slices = (np.arange(KEPT_COMPONENTS) + 0.5) / KEPT_COMPONENTS
-        picks = np.stack([row[np.searchsorted(total, slices * total[-1])] for row, total in zip(order, totals, strict=True)])
+        picks = np.stack(
+            [row[np.searchsorted(total, slices * total[-1])] for row, total in zip(order, totals, strict=True)]
+        )
         weights = self.weights.sum(axis=1, keepdims=True) / KEPT_COMPONENTS
         leaves = tuple(leaf[np.arange(rounds)[:, None], picks] for leaf in self.leaves)
         return Part(self.kind, leaves, np.broadcast_to(weights, picks.shape))

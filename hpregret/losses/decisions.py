@@ -34,7 +34,7 @@ def _first_best_in_lanes(gains: Any) -> Any:
     return choices
 
 
-_first_best_compiled = float64_jit(lambda gains: _first_best_in_lanes(gains.T))
+_first_best_compiled = float64_jit(lambda gains: _first_best_in_lanes(gains.T).astype(jnp.int64))
 
 
 def _first_best(gains: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ def _first_best(gains: np.ndarray) -> np.ndarray:
     if len(gains) >= 2**14 and len(gains).bit_count() == 1:
         return np.asarray(_first_best_compiled(gains))
     best = gains.max(axis=1)
-    return np.where(best == best, (gains >= best[:, None] - _TIE).argmax(axis=1), MISSING).astype(np.int32)
+    return np.where(best == best, (gains >= best[:, None] - _TIE).argmax(axis=1), MISSING)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,6 +1,7 @@
 """The one driver behind `predict` and `Learner`: rounds in, a record of forecasts and losses out."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -87,23 +88,36 @@ class Stream:
         self._check(rounds)
         forecaster = self.forecaster
         try:
-            self.rounds.append(rounds.arrays())
-            if len(rounds) == 1:
-                self._play(forecaster, rounds)
-                return
-            with progress("Predicting", len(rounds)) as advance:
-                for start in range(0, len(rounds), forecaster.block):
-                    block = rounds[start : start + forecaster.block]
-                    self._play(forecaster, block)
-                    advance(len(block))
+            if before:
+                self.rounds.append(rounds.arrays())
+            else:
+                self.rounds = Tape(rounds.arrays())
+            if len(rounds) <= forecaster.block:
+                self._keep(forecaster.advance(rounds), rounds)
+            else:
+                self._feed_in_blocks(forecaster, rounds)
         except BaseException:
             self.rounds.length = self.record.length = before
             self._forecaster = None
             raise
 
-    def _play(self, forecaster: Forecaster, rounds: Rounds) -> None:
-        self.latest = forecaster.advance(rounds)
-        self.record.append(played(self.latest, self.loss, rounds.outcomes) | prefixed("forecast", self.latest.arrays()))
+    def _feed_in_blocks(self, forecaster: Forecaster, rounds: Rounds) -> None:
+        """A second thread scores and stores each block while the next one is forecast."""
+        keep, keeping = devices.on_this_device(self._keep), None
+        with progress("Predicting", len(rounds)) as advance, ThreadPoolExecutor(1) as keeper:
+            for start in range(0, len(rounds), forecaster.block):
+                block = rounds[start : start + forecaster.block]
+                forecast = forecaster.advance(block)
+                if keeping is not None:
+                    keeping.result()
+                keeping = keeper.submit(keep, forecast, block)
+                advance(len(block))
+        assert keeping is not None
+        keeping.result()
+
+    def _keep(self, forecast: Forecast, rounds: Rounds) -> None:
+        self.latest = forecast
+        self.record.append(played(forecast, self.loss, rounds.outcomes) | prefixed("forecast", forecast.arrays()))
 
     def _check(self, rounds: Rounds) -> None:
         """A live stream is checked again each time that it outgrows the length last checked."""
@@ -113,7 +127,7 @@ class Stream:
         size = total * getattr(self.encoder.space, "size", 1)
         check_size(size, MAX_RESULT_CELLS, "A forecast for each round", "Use fewer states or a shorter sequence.")
         room = 0 if self.horizon else live_capacity(total)
-        past = self.rounds.rows()
+        past = self.rounds.rows() if len(self) else None
         joined = {name: np.concatenate([past[name], new]) if past else new for name, new in rounds.arrays().items()}
         self.family.check(Rounds.from_arrays(joined), room)
         self._checked = room or total

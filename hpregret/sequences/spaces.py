@@ -123,7 +123,7 @@ class Alphabet:
             return np.fromiter((*self.labels, None), dtype=object)[codes]
         if has_gaps:
             return np.array([*self.labels, np.nan])[codes]
-        return codes.astype(np.int64) if self.is_range else np.array(self.labels)[codes]
+        return codes.astype(np.int64, copy=False) if self.is_range else np.array(self.labels)[codes]
 
     def __str__(self) -> str:
         return f"the states {brief(self.labels)}"

@@ -47,25 +47,27 @@ def _sharded(local: tuple[Any, ...], loss: Loss, space: Any) -> Any:
 def _totals(truth: Stepper, keys: jax.Array, learner: Stepper, loss: Loss, times: jax.Array) -> jax.Array:
     """Regret, TV, KL and the log ratio, summed up to each of the times."""
 
+    # Each step prepares the next round and carries it. Used in the same step, XLA would redo it for every total.
+    def prepared(truth_state: Any, learner_state: Any, t: jax.Array) -> Any:
+        p, q = truth.forecast(truth_state), learner.forecast(learner_state)
+        return truth_state, learner_state, p, q, jnp.where(p > 0, vector_log(p / q), 0), draw_symbols(p, keys, t)
+
     def step(t: jax.Array, carry: Any) -> Any:
-        truth_state, learner_state, p, (regret, tv, kl, log_ratio) = carry
-        q, symbols = learner.forecast(learner_state), draw_symbols(p, keys, t)
-        logs = jnp.where(p > 0, vector_log(p / q), 0)
+        (truth_state, learner_state, p, q, logs, symbols), (regret, tv, kl, log_ratio) = carry
         totals = (
             regret + (loss.of_lanes(q, symbols) - loss.of_lanes(p, symbols)),
             tv + over_states(abs(p - q)) / 2,
             kl + over_states(p * logs),
             log_ratio + over_states(jnp.where(jnp.arange(len(p), dtype=jnp.int32)[:, None] == symbols, logs, 0)),
         )
-        truth_state = truth.observe(truth_state, symbols)
-        return truth_state, learner.observe(learner_state, symbols), truth.forecast(truth_state), totals
+        return prepared(truth.observe(truth_state, symbols), learner.observe(learner_state, symbols), t + 1), totals
 
     def stretch(carry: Any, span: Any) -> Any:
         carry = lax.fori_loop(*span, step, carry)
         return carry, jnp.stack(carry[-1])
 
     lanes = len(keys)
-    start = truth.start(lanes), learner.start(lanes), truth.forecast(truth.start(lanes)), (jnp.zeros(lanes),) * 4
+    start = prepared(truth.start(lanes), learner.start(lanes), jnp.array(0)), (jnp.zeros(lanes),) * 4
     return lax.scan(stretch, start, (jnp.append(0, times[:-1]), times))[1]
 
 

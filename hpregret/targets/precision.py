@@ -46,9 +46,10 @@ def tracing(isolated: bool) -> Iterator[None]:
             jax.clear_caches()
 
 
-def compile_function(function: Callable, isolated: bool) -> Callable:
+def compile_function(function: Callable, isolated: bool, optimise: bool) -> Callable:
+    options = None if optimise else {"xla_backend_optimization_level": 0}
     if not isolated:
-        return devices.float64_jit(function)
+        return devices.float64_jit(function, compiler_options=options)
     executables: dict[Any, Callable] = {}
 
     def call(*arguments: Any) -> Any:
@@ -56,7 +57,7 @@ def compile_function(function: Callable, isolated: bool) -> Callable:
         key = devices.platform(), structure, *((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
         if key not in executables:
             with tracing(isolated):
-                executables[key] = jax.jit(function).lower(*arguments).compile()
+                executables[key] = jax.jit(function).lower(*arguments).compile(options)
         with jax.enable_x64(True):
             return executables[key](*arguments)
 

@@ -18,6 +18,7 @@ from hpregret.targets import precision, sites
 
 Parameters = dict[str, Any]
 
+_DRAWS_PER_CALL = 256
 _KEPT_PROGRAMS = 16
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
 
@@ -82,14 +83,15 @@ class Program(ABC):
             _programs.popitem(last=False)
         return _programs[key]
 
-    def compiled(self, function: Callable, *static: Hashable) -> Callable:
-        """`function(self, *static, *arrays)` as a compiled function of the arrays."""
+    def compiled(self, function: Callable, *static: Hashable, optimise: bool = True) -> Callable:
+        """`function(self, *static, *arrays)` as a compiled function of the arrays.
+
+        Without `optimise` it compiles in half the time, which suits a function that is seldom called.
+        """
         key = (function, *static)
         if key not in self._compiled:
             bound = functools.partial(function, self, *static)
-            functools.update_wrapper(bound, function, assigned=["__name__"], updated=[])
-            del bound.__wrapped__  # type: ignore[attr-defined]
-            self._compiled[key] = precision.compile_function(bound, self.isolated)
+            self._compiled[key] = precision.compile_function(bound, self.isolated, optimise)
         return self._compiled[key]
 
     def prior(self, point: jax.Array) -> Prior:
@@ -119,12 +121,13 @@ class Program(ABC):
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Forward draws from the prior, as unconstrained points."""
         # One batch size serves every request, since the samplers are slow to compile.
-        batches = [self.compiled(_draw)(seed) for seed in rng.integers(2**62, size=-(-count // _DRAWS_PER_CALL))]
+        draw = self.compiled(_draw, optimise=False)
+        batches = [draw(seed) for seed in rng.integers(2**62, size=-(-count // _DRAWS_PER_CALL))]
         # A draw that rounds onto the edge of its support maps to infinity.
         return np.nan_to_num(np.concatenate(batches)[:count], posinf=36.0, neginf=-700.0)
 
     def constrain(self, points: np.ndarray) -> Arrays:
-        return {name: np.array(values) for name, values in self.compiled(_constrain)(points).items()}
+        return {name: np.array(values) for name, values in self.compiled(_constrain, optimise=False)(points).items()}
 
 
 def weighted_sum(weights: jax.Array, terms: jax.Array) -> jax.Array:
@@ -137,9 +140,6 @@ def over_points(function: Callable, points: Any, rounds: int) -> Any:
     count = len(jax.tree.leaves(points)[0])
     batch = 1 << max(cells // rounds, 16).bit_length() - 1
     return jax.vmap(function)(points) if batch >= count else lax.map(function, points, batch_size=batch)
-
-
-_DRAWS_PER_CALL = 256
 
 
 def _draw(program: Program, seed: jax.Array) -> jax.Array:
