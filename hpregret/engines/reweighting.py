@@ -52,25 +52,20 @@ class Reweighting(Forecaster):
         with self.target.looking_at(rounds):
             self._take_in_side_terms(start)
             reading = self.target.read(self.particles, start, start + 1, alone=self.target.horizon is None)
-        return self.target.forecast([self.target.summarise(reading, np.exp(self.log_weights)[None])])
+        return self.target.forecast([self.target.summarise(reading, _normalised(self.log_weights[None])[0])])
 
     def _advance_to_refresh(self, start: int, alone: bool) -> Arrays:
         """One evaluation gives the weights before every later round, as far as the next refresh."""
         reading = self.target.read(self.particles, start, self.target.length, alone and self.target.horizon is None)
         increments = self.learning_rate * np.where(np.isnan(reading.log_likelihoods), -np.inf, reading.log_likelihoods)
         log_weights = np.cumsum(np.concatenate([self.log_weights[None], increments]), axis=0)
-        with np.errstate(invalid="ignore"):
-            peaks = log_weights.max(axis=1)
-            weights = np.exp(log_weights - peaks[:, None])
-            totals = weights.sum(axis=1)
-            weights /= totals[:, None]
+        weights, log_totals = _normalised(log_weights)
         sizes = 1 / np.einsum("tn,tn->t", weights[1:], weights[1:])
         due = np.flatnonzero(reading.learned & ~(sizes > self.threshold * self.count))
         count = due[0] + 1 if len(due) else len(increments)
         summary = self.target.summarise(reading, weights[:count])
 
         last = count - 1 if len(due) else count
-        log_totals = np.nan_to_num(peaks + np.log(totals), nan=-np.inf)
         self.log_weights = log_weights[last] - log_totals[last]
         self.log_evidence += log_totals[[count, last]]
         if len(due):
@@ -148,6 +143,15 @@ _SAVED = ("particles", "log_weights", "step_size", "log_evidence")
 class NoSupportError(ValueError):
     def __init__(self) -> None:
         super().__init__("The model's density is zero or NaN at every draw from its prior.")
+
+
+def _normalised(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's weights and its log total. A row with no weight at all gives NaN and -inf."""
+    peaks = log_weights.max(axis=1)
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(log_weights - peaks[:, None])
+    totals = weights.sum(axis=1)
+    return weights / totals[:, None], np.where(np.isneginf(peaks), peaks, peaks + np.log(totals))
 
 
 def effective_size(log_weights: np.ndarray) -> float:

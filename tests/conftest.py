@@ -1,0 +1,52 @@
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+from hpregret.cli import main
+
+matplotlib.use("Agg")
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def data():
+    """Real sequences, which are not part of the project."""
+    if not os.environ.get("HPREGRET_DATA"):
+        pytest.skip("HPREGRET_DATA does not name a folder of real sequences")
+    return Path(os.environ["HPREGRET_DATA"])
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one at each compilation."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run the command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return SimpleNamespace(out=out, err=err, text=" ".join(out.split()), json=lambda: json.loads(out))
+
+    return run

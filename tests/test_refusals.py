@@ -1,0 +1,144 @@
+"""Models that look ahead, or that would be misread."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.contrib.control_flow import scan
+
+import hpregret as hp
+from tests import oracles
+
+Y = oracles.autoregression(80)
+sample = numpyro.sample
+
+
+def weight():
+    return sample("weight", dist.Normal(0, 1))
+
+
+def lag(y):
+    return jnp.concatenate([jnp.zeros(1), y[:-1]])
+
+
+def with_feature(feature):
+    return lambda y, **covariates: sample("y", dist.Normal(weight() * feature(y, **covariates), 1), obs=y)
+
+
+def per_round_under_scan(y):
+    def step(level, outcome):
+        level = sample("level", dist.Normal(level, 1))
+        sample("y", dist.Normal(level, 1), obs=outcome)
+        return level, None
+
+    scan(step, 0.0, y)
+
+
+def two_sites(y):
+    mean = weight()
+    sample("first", dist.Normal(mean, 1), obs=y[0])
+    sample("rest", dist.Normal(mean, 1), obs=y[1:])
+
+
+def partly_in_a_factor(y):
+    mean = weight()
+    numpyro.factor("extra", dist.Normal(mean, 1).log_prob(y).sum())
+    sample("y", dist.Normal(mean, 1), obs=y)
+
+
+MODELS = {
+    "centred": (with_feature(lambda y: lag(y) - y.mean()), "looks ahead. At position 0"),
+    "rolled": (with_feature(lambda y: jnp.roll(y, 1)), "looks ahead. At position 0.*from position 79"),
+    "its own outcome": (with_feature(lambda y: y), "looks ahead"),
+    "trend by length": (with_feature(lambda y: jnp.linspace(0, 1, len(y))), "looks ahead.*series' length"),
+    "scaled prior": (
+        lambda y: sample("y", dist.Normal(sample("mean", dist.Normal(0, y.max())), 1), obs=y),
+        "looks ahead. The prior of 'mean' depends on the data",
+    ),
+    "bounded by the data": (
+        lambda y: sample("y", dist.Normal(sample("mean", dist.Uniform(-9, y.max() + 9)), 1), obs=y),
+        "prior of 'mean'",
+    ),
+    "untrue memory": (hp.Family(with_feature(lambda y: lag(lag(y))), memory=1), "memory is not true. At position 2"),
+    "index under memory": (hp.Family(with_feature(lambda y: jnp.arange(len(y))), memory=1), "memory is not true"),
+    "discrete latent": (
+        lambda y: sample("y", dist.Normal(sample("switch", dist.Bernoulli(0.5)), 1), obs=y),
+        "'switch' is a discrete latent",
+    ),
+    "latent per round": (
+        lambda y: sample("y", dist.Normal(sample("level", dist.Normal(jnp.zeros(len(y)), 1)), 1), obs=y),
+        "'level' is a latent variable per round",
+    ),
+    "latent under scan": (per_round_under_scan, "'level' is a latent variable per round"),
+    "vector": (lambda y: sample("y", dist.Normal(weight(), 1), obs=jnp.stack([y, y], 1)), "vector outcome"),
+    "joint": (lambda y: sample("y", dist.MultivariateNormal(weight(), jnp.eye(len(y))), obs=y), "vector outcome"),
+    "two sites": (two_sites, r"several observed sites, \['first', 'rest'\]"),
+    "second site reads y": (hp.Family(two_sites, observed="rest"), "observed site 'first' depends on the data"),
+    "factor": (lambda y: numpyro.factor("fit", -jnp.sum((y - weight()) ** 2)), r"inside numpyro.factor\('fit'\)"),
+    "partly in a factor": (partly_in_a_factor, "factor.* 'extra' depends on the data"),
+    "transformed": (lambda y: sample("y", dist.Normal(weight(), 1), obs=2 * y), "must observe the series itself"),
+    "masked": (lambda y: sample("y", dist.Normal(weight(), 1).mask(y > 0), obs=y), "masked"),
+    "param": (lambda y: sample("y", dist.Normal(numpyro.param("mean", 0.0), 1), obs=y), "numpyro.param"),
+    "improper": (
+        lambda y: sample("y", dist.Normal(sample("m", dist.ImproperUniform(dist.constraints.real, (), ())), 1), obs=y),
+        "proper prior",
+    ),
+    "unobserved": (lambda y: weight(), "no observed site"),
+    "numpy": (with_feature(lambda y: np.asarray(y)), "jax.numpy"),
+    "NaN density": (
+        with_feature(lambda y: jnp.where(jnp.arange(len(y)) == 30, jnp.nan, 1)),
+        "density is NaN at position 30",
+    ),
+    "missing argument": (lambda y, x: None, r"needs \['x'\]"),
+    "wrong argument": (lambda series: None, "no argument 'y'"),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_refused_by_name(name):
+    model, message = MODELS[name]
+    with pytest.raises(ValueError, match=message):
+        hp.predict(model, Y, engine=hp.SMC(particles=64))
+
+
+@pytest.mark.parametrize(("length", "peeks_at"), [(2000, 1234), (80, 79)])
+def test_a_single_round_that_peeks_at_a_symbol(length, peeks_at):
+    def model(y):
+        peek = jnp.where(jnp.arange(len(y)) == peeks_at, y, 0)
+        sample("y", dist.Bernoulli(logits=weight() * (lag(y) + peek)), obs=y)
+
+    with pytest.raises(ValueError, match=f"looks ahead. At position {peeks_at},"):
+        hp.predict(model, np.zeros(length, int))
+
+
+def test_covariates_may_not_be_read_ahead_or_be_nan():
+    with pytest.raises(ValueError, match="looks ahead"):
+        hp.predict(with_feature(lambda y, x: x - x.mean()), Y, covariates={"x": Y[::-1]})
+    with pytest.raises(ValueError, match="'x' is NaN or infinite at position 3"):
+        hp.predict(with_feature(lambda y, x: x), Y, covariates={"x": np.where(np.arange(80) == 3, np.nan, 1)})
+
+
+def test_every_way_in_checks_the_model():
+    model, run = MODELS["centred"][0], hp.predict(hp.Family(with_feature(lag)).at(weight=0.5), Y)
+    for call in (lambda: hp.Learner(model).forecast(), lambda: hp.simulate(model, 80, 2), lambda: hp.certify(run, assume=model)):
+        with pytest.raises(ValueError, match="looks ahead"):
+            call()
+
+
+def test_gaps_and_groups_need_a_memory():
+    with pytest.raises(ValueError, match="position 1 is missing.*memory=k"):
+        hp.predict(with_feature(lag), [0.1, None, 0.3])
+    with pytest.raises(ValueError, match="several groups.*memory=k"):
+        hp.predict(with_feature(lag), [0.1, 0.2], groups=[1, 2])
+
+
+def test_outcomes_and_parameters_must_be_in_their_supports():
+    def counts(y):
+        sample("y", dist.Poisson(sample("rate", dist.Gamma(1, 1))), obs=y)
+
+    for y in ([1, 2.5], [1, -1], [1, "many"]):
+        with pytest.raises(ValueError, match="at position 1, but the model's outcomes are whole numbers from 0"):
+            hp.predict(counts, y)
+    with pytest.raises(ValueError, match="rate takes a value in the support"):
+        hp.predict(hp.Family(counts).at(rate=-1), [1])
