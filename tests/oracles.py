@@ -52,7 +52,9 @@ def trees(states, depth, stop, context=()):
     if len(context) == depth:
         return [([context], 1.0)]
     below = itertools.product(*(trees(states, depth, stop, (symbol, *context)) for symbol in range(states)))
-    split = [([x for leaves, _ in parts for x in leaves], (1 - stop) * math.prod(p for _, p in parts)) for parts in below]
+    split = [
+        ([x for leaves, _ in parts for x in leaves], (1 - stop) * math.prod(p for _, p in parts)) for parts in below
+    ]
     return [([context], stop), *split]
 
 

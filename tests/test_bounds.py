@@ -82,7 +82,10 @@ def test_psi_is_its_definition(seed, rate):
     q, played, rates = rng.dirichlet([1] * 3, 6), rng.integers(3, size=6), np.array([rate])
 
     def definition(costs):
-        return sum(max(np.log(row @ np.exp(rate * (costs[b] - rival))) for rival in costs) for row, b in zip(q, played, strict=True))
+        return sum(
+            max(np.log(row @ np.exp(rate * (costs[b] - rival))) for rival in costs)
+            for row, b in zip(q, played, strict=True)
+        )
 
     costs = rng.random((3, 3))
     assert martingale.cost_psi(q, played, costs, rates) == pytest.approx(definition(costs), abs=1e-12)
@@ -97,7 +100,9 @@ def test_the_curved_losses_need_no_more_psi_than_they_claim(seed, miss):
     assert (np.exp(brier(q) - brier(rivals)) @ q).max() <= 1 + 1e-12
 
     def psi(action, rate):
-        return np.log(np.exp(rate * ((action - values) ** 2 - (np.linspace(0, 1, 201)[:, None] - values) ** 2)) @ q).max()
+        return np.log(
+            np.exp(rate * ((action - values) ** 2 - (np.linspace(0, 1, 201)[:, None] - values) ** 2)) @ q
+        ).max()
 
     action = np.clip(q @ values + miss, 0, 1)
     assert psi(q @ values, 2) <= 1e-12

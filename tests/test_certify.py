@@ -34,7 +34,9 @@ def test_hindsight_is_the_regret_against_the_best_rule(y, order, case):
     best = 0
     for symbols in map(np.array, oracles.by_context([y[t] for t in covered], [pasts[t] for t in covered]).values()):
         total = lambda action, symbols=symbols: cost(action, symbols).sum()  # noqa: E731
-        best += min(map(total, actions)) if actions else minimize_scalar(total, bounds=(0, 1), options={"xatol": 1e-10}).fun
+        best += (
+            min(map(total, actions)) if actions else minimize_scalar(total, bounds=(0, 1), options={"xatol": 1e-10}).fun
+        )
     certificate = hp.certify(run, assume=hp.Markov(2, order))
     assert (certificate.rounds, certificate.basis) == (len(covered), "hindsight")
     assert certificate.hindsight == pytest.approx((run.losses[covered].sum() - best) / len(covered), abs=1e-6)
@@ -56,12 +58,16 @@ def test_the_challengers_are_what_they_say(y):
 def test_the_running_maximum_likelihood():
     y, family = np.random.default_rng(0).integers(3, size=60).tolist(), hp.Markov(3, 2, start=[0, 0])
     fit = family.best_fit(hp.predict(family, y).rounds, np.ones(60, bool), None)
-    np.testing.assert_allclose(fit.running, [oracles.best_log_likelihood(y[:t], 2, [0, 0]) for t in range(1, 61)], atol=1e-9)
+    np.testing.assert_allclose(
+        fit.running, [oracles.best_log_likelihood(y[:t], 2, [0, 0]) for t in range(1, 61)], atol=1e-9
+    )
 
 
 def test_the_maximum_likelihood_of_alofi(data):
     run = hp.predict(hp.Markov(["0", "1-5", "6+"]), read_sequence(data / "alofi_rain.csv", column="rain").outcomes)
-    assert run.family.best_fit(run.rounds, run.family.covered(run.rounds), None).total == pytest.approx(-1040.41854731, 1e-10)
+    assert run.family.best_fit(run.rounds, run.family.covered(run.rounds), None).total == pytest.approx(
+        -1040.41854731, 1e-10
+    )
 
 
 def test_the_exact_chance_of_refuting_a_true_law_is_below_delta():
@@ -117,7 +123,9 @@ def test_an_assumption_may_list_the_states_in_another_order():
 def test_until_is_the_certificate_of_the_first_rounds():
     y = np.random.default_rng(1).integers(2, size=100)
     early, alone = hp.certify(hp.predict(hp.Markov(2), y), until=40), hp.certify(hp.predict(hp.Markov(2), y[:40]))
-    assert (early.bound, early.rounds, early.log_e_value) == pytest.approx((alone.bound, alone.rounds, alone.log_e_value))
+    assert (early.bound, early.rounds, early.log_e_value) == pytest.approx(
+        (alone.bound, alone.rounds, alone.log_e_value)
+    )
 
 
 def test_no_covered_round_gives_the_trivial_bound():

@@ -8,7 +8,9 @@ import pytest
 
 import hpregret as hp
 
-DAYS = pd.DataFrame({"date": pd.date_range("2020-01-01", periods=200), "y": np.random.default_rng(0).choice(list("abc"), 200)})
+DAYS = pd.DataFrame(
+    {"date": pd.date_range("2020-01-01", periods=200), "y": np.random.default_rng(0).choice(list("abc"), 200)}
+)
 
 
 @pytest.fixture
@@ -24,11 +26,16 @@ def feed(cli):
 
 def assert_same(ours, theirs):
     assert (ours["rounds"], ours["missing"]) == (theirs["rounds"], theirs["missing"])
-    assert (ours["next"], ours["log_evidence"]) == (pytest.approx(theirs["next"]), pytest.approx(theirs["log_evidence"]))
+    assert (ours["next"], ours["log_evidence"]) == (
+        pytest.approx(theirs["next"]),
+        pytest.approx(theirs["log_evidence"]),
+    )
 
 
 @pytest.mark.parametrize("columns", [["date", "y"], ["y"]])
-@pytest.mark.parametrize("second", [slice(100, 200), slice(0, 200), slice(50, 200)], ids=["new", "grown", "overlapping"])
+@pytest.mark.parametrize(
+    "second", [slice(100, 200), slice(0, 200), slice(50, 200)], ids=["new", "grown", "overlapping"]
+)
 def test_two_files_equal_one(feed, columns, second):
     feed(DAYS[columns][:100])
     whole = feed(DAYS[columns], state=False)

@@ -56,7 +56,10 @@ def test_values_from_the_r_package_bct(data, name, column, depth, evidence, post
 
 def test_bits_per_page_view(data):
     file = read_sequence(data / "msnbc323.txt")
-    runs = [hp.predict(family(file.states, 8), file.outcomes, groups=file.groups) for family in (hp.ContextTree, hp.universal)]
+    runs = [
+        hp.predict(family(file.states, 8), file.outcomes, groups=file.groups)
+        for family in (hp.ContextTree, hp.universal)
+    ]
     assert [-run.log_evidence / len(run) / math.log(2) for run in runs] == pytest.approx([2.896, 2.880], abs=5e-4)
 
 
@@ -92,5 +95,9 @@ def test_truths_are_drawn_from_the_prior_over_trees():
     for tree, prior in oracles.trees(2, 2, 0.4):
         expected[len(tree)] += prior
     np.testing.assert_allclose(np.bincount(leaves) / 600, expected, atol=0.06)
-    rows = next(law.parameters["rows"] for law in (family.draw(0, run) for run in range(600)) if len(np.unique(law.parameters["rows"], axis=0)) == 2)
+    rows = next(
+        law.parameters["rows"]
+        for law in (family.draw(0, run) for run in range(600))
+        if len(np.unique(law.parameters["rows"], axis=0)) == 2
+    )
     np.testing.assert_array_equal(rows[:2], rows[2:])

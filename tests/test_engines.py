@@ -85,7 +85,9 @@ def test_a_saved_learner_resumes_to_identical_results(name, exact, tmp_path):
 def test_arviz_summarises_the_posterior(name, exact):
     arviz = pytest.importorskip("arviz")
     y = exact.outcomes[:200]
-    counts = np.bincount(2 * np.convolve(np.append([0] * 3, y[:-1]), [1, 2, 4], "valid") + y, minlength=16).reshape(8, 2)
+    counts = np.bincount(2 * np.convolve(np.append([0] * 3, y[:-1]), [1, 2, 4], "valid") + y, minlength=16).reshape(
+        8, 2
+    )
     summary = arviz.summary(hp.predict(PAPER, y, engine=ENGINES[name]).to_arviz(), var_names=["rows"], kind="stats")
     expected = (counts + 1) / (counts.sum(axis=1, keepdims=True) + 2)
     np.testing.assert_allclose(summary["mean"].astype(float), expected.ravel(), atol=0.04)

@@ -10,12 +10,22 @@ import hpregret as hp
 from models import poisson_hidden_markov
 
 TRUTHS = {
-    "hierarchical_rows": {"shared": [0.2, 0.3, 0.5], "strength": 3, "rows": [[0.8, 0.1, 0.1], [0.1, 0.2, 0.7], [0.3, 0.3, 0.4]]},
+    "hierarchical_rows": {
+        "shared": [0.2, 0.3, 0.5],
+        "strength": 3,
+        "rows": [[0.8, 0.1, 0.1], [0.1, 0.2, 0.7], [0.3, 0.3, 0.4]],
+    },
     "covariate_transitions": {"intercept": -1, "persistence": 2, "slope": 1},
     "poisson_autoregression": {"level": 3, "memory": 0.5},
     "poisson_hidden_markov": {"rate_steps": [5, 15], "transitions": [[0.9, 0.1], [0.2, 0.8]]},
     "gaussian_autoregression": {"variance": 1, "intercept": 0.3, "weights": [0.5]},
-    "seasonal_smoothing": {"level_gain": 0.3, "season_gain": 0.2, "first_level": 1, "first_season": [1, 0, -1, 0], "noise": 0.4},
+    "seasonal_smoothing": {
+        "level_gain": 0.3,
+        "season_gain": 0.2,
+        "first_level": 1,
+        "first_season": [1, 0, -1, 0],
+        "noise": 0.4,
+    },
     "garch": {"usual_variance": 1, "shares": [0.1, 0.3, 0.6]},
 }
 

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp, rel_entr, softmax
 
 import hpregret as hp
-from hpregret.engines.gaussian_rules import Gaussian, sva_step, svb_step
+from hpregret.engines.gaussian_rules import Gaussian, scaled_svb_step, sva_step, svb_step
 from models import hinge_classifier, pinball_quantile
 
 SVA, SVB = hp.StreamingVB("sva"), hp.StreamingVB("svb", scaled_steps=True)
@@ -68,10 +68,25 @@ def test_each_closed_form_minimises_its_objective(mean_slope, scale_slope, scale
     anchor = Gaussian(0.4, scale)
 
     def objective(free):
-        return mean_slope * free[0] + scale_slope * np.exp(free[1]) + divergence(free[0], np.exp(free[1]), anchor) / rate
+        return (
+            mean_slope * free[0] + scale_slope * np.exp(free[1]) + divergence(free[0], np.exp(free[1]), anchor) / rate
+        )
 
-    found = minimize(objective, [0, 0], method="Nelder-Mead", options={"xatol": 1e-8, "fatol": 1e-14, "maxiter": 5000, "initial_simplex": [[0, 0], [1, 0], [0, 1]]}).x
-    assert step(anchor, Gaussian(mean_slope, scale_slope), rate) == pytest.approx((found[0], np.exp(found[1])), abs=1e-5)
+    found = minimize(
+        objective,
+        [0, 0],
+        method="Nelder-Mead",
+        options={"xatol": 1e-8, "fatol": 1e-14, "maxiter": 5000, "initial_simplex": [[0, 0], [1, 0], [0, 1]]},
+    ).x
+    assert step(anchor, Gaussian(mean_slope, scale_slope), rate) == pytest.approx(
+        (found[0], np.exp(found[1])), abs=1e-5
+    )
+
+
+@given(st.floats(-3, 3), st.floats(-3, 3), st.floats(0.1, 2))
+def test_scaled_steps_are_the_same_update(mean_slope, scale_slope, scale):
+    belief, gradient = Gaussian(0.4, scale), Gaussian(mean_slope, scale_slope)
+    assert scaled_svb_step(belief, gradient, 0.7) == pytest.approx(svb_step(belief, gradient, 0.7 / scale**2))
 
 
 @pytest.mark.parametrize("rule", ["svb", "sva"])

@@ -33,7 +33,11 @@ def trained():
 @pytest.mark.parametrize("family", FAMILIES, ids=repr)
 def test_round_by_round_in_bulk_and_resumed_all_agree(family, tmp_path):
     loss = Costs([[0, 1, 5], [1, 1, 0]], ["stay", "go"])
-    live, resumed, whole = hp.Learner(family, loss), hp.Learner(family, loss), hp.predict(family, Y, loss, groups=GROUPS)
+    live, resumed, whole = (
+        hp.Learner(family, loss),
+        hp.Learner(family, loss),
+        hp.predict(family, Y, loss, groups=GROUPS),
+    )
     for learner in (live, resumed):
         learner.extend(Y[:100], GROUPS[:100])
     for t in range(100, 200):
@@ -60,7 +64,11 @@ def test_a_run_does_not_change_as_the_learner_goes_on():
 
 def test_a_bad_outcome_leaves_the_learner_as_it_was():
     learner = trained()
-    for call in (lambda: learner.update("x", "new"), lambda: learner.extend("abx", [7, 8, 9]), lambda: learner.update([1])):
+    for call in (
+        lambda: learner.update("x", "new"),
+        lambda: learner.extend("abx", [7, 8, 9]),
+        lambda: learner.update([1]),
+    ):
         with pytest.raises(ValueError, match="position"):
             call()
     assert (len(learner), learner.run().groups) == (50, None)

@@ -12,7 +12,9 @@ from numpyro.infer import MCMC, NUTS
 import hpregret as hp
 from tests import oracles
 
-rows_of_data = st.lists(st.tuples(st.sampled_from([0, 1, 2, 0, 1, 2, None]), st.integers(0, 2)), min_size=1, max_size=60)
+rows_of_data = st.lists(
+    st.tuples(st.sampled_from([0, 1, 2, 0, 1, 2, None]), st.integers(0, 2)), min_size=1, max_size=60
+)
 
 
 @given(rows_of_data, st.sampled_from([0, 1, 2, 3, 20]), st.booleans(), st.booleans(), st.sampled_from([0.1, 0.5, 2.0]))
@@ -56,7 +58,10 @@ def test_redundancy_against_every_sequence(states, order, horizon, alpha):
         hp.Markov(states, order, alpha, [0] * order).redundancy(horizon),
     )
     assert claimed == pytest.approx(worst) if alpha >= 0.5 else claimed >= worst
-    assert hp.Markov(states, order, alpha).redundancy(horizon) >= worst_redundancy(states, order, alpha, None, horizon) - 1e-9
+    assert (
+        hp.Markov(states, order, alpha).redundancy(horizon)
+        >= worst_redundancy(states, order, alpha, None, horizon) - 1e-9
+    )
 
 
 def test_a_missing_value_is_no_symbol_and_is_not_crossed():
@@ -104,7 +109,9 @@ def test_labels_are_kept_apart_and_in_order():
     ],
 )
 def test_containers_agree(y):
-    np.testing.assert_array_equal(hp.predict(hp.Markov(2), y).log_scores, hp.predict(hp.Markov(2), [1, 0, None, 1]).log_scores)
+    np.testing.assert_array_equal(
+        hp.predict(hp.Markov(2), y).log_scores, hp.predict(hp.Markov(2), [1, 0, None, 1]).log_scores
+    )
 
 
 def test_a_million_symbols():

@@ -121,7 +121,11 @@ def test_covariates_may_not_be_read_ahead_or_be_nan():
 
 def test_every_way_in_checks_the_model():
     model, run = MODELS["centred"][0], hp.predict(hp.Family(with_feature(lag)).at(weight=0.5), Y)
-    for call in (lambda: hp.Learner(model).forecast(), lambda: hp.simulate(model, 80, 2), lambda: hp.certify(run, assume=model)):
+    for call in (
+        lambda: hp.Learner(model).forecast(),
+        lambda: hp.simulate(model, 80, 2),
+        lambda: hp.certify(run, assume=model),
+    ):
         with pytest.raises(ValueError, match="looks ahead"):
             call()
 

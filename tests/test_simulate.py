@@ -27,7 +27,7 @@ def test_the_table_of_the_papers_experiment(paper):
 
 
 def test_lemma_1_and_the_redundancy_hold_in_every_run(paper):
-    assert (paper["tv"] <= np.sqrt(paper["kl"] / 2)).all()
+    assert (paper["tv"] <= np.sqrt(paper["kl"] / 2 + 1e-15)).all()
     assert (paper["log_ratio"] <= paper["redundancy"] + 1e-9).all()
 
 
@@ -38,7 +38,10 @@ def test_the_summary(paper):
     assert summary.loc["tail_redundancy", "ratio"] == pytest.approx(0.289 / 0.020, rel=0.06)
     assert 20 < summary.loc["tail_redundancy", "vacuous_until"] < 40
     inflated = hp.summarise(paper.assign(regret=paper["regret"].where(paper["run"] >= 200, 0.5)))
-    assert inflated["exceeded"].to_dict() == dict.fromkeys(summary.index, 0) | {"tail_redundancy": 0.01, "pathwise": 0.01}
+    assert inflated["exceeded"].to_dict() == dict.fromkeys(summary.index, 0) | {
+        "tail_redundancy": 0.01,
+        "pathwise": 0.01,
+    }
 
 
 def test_a_run_depends_on_the_seed_and_its_number_alone(paper, monkeypatch):

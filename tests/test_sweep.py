@@ -1,5 +1,4 @@
 import os
-import resource
 import socket
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from hpregret.studies.sweep_folder import SweepFolder
 GRID = "order = [1, 3]\nhorizon = 200\nruns = 20_000\n"
 # The sweep dies in the middle of its n-th write: the bytes are in place, and the rename is still to come.
 DYING = """
-import os, signal, sys
+import os, resource, signal, sys
 from hpregret.cli import main
 left, sync = int(sys.argv[1]), os.fsync
 def fsync(descriptor):
@@ -26,7 +25,8 @@ def fsync(descriptor):
         os.kill(os.getpid(), signal.SIGKILL)
     sync(descriptor)
 os.fsync = fsync
-main(sys.argv[2:])
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
+main(sys.argv[3:])
 """
 
 
@@ -47,11 +47,22 @@ def left_alone(grid):
 def start(grid, tmp_path):
     started = []
 
-    def start(*options, devices=1, dies_at=0, **more):
-        command = [sys.executable, "-c", DYING, str(dies_at), "sweep", grid, "--out", tmp_path, *map(str, options)]
+    def start(*options, devices=1, dies_at=0, largest_file=10**9):
+        command = [
+            sys.executable,
+            "-c",
+            DYING,
+            str(dies_at),
+            str(largest_file),
+            "sweep",
+            grid,
+            "--out",
+            tmp_path,
+            *map(str, options),
+        ]
         environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
         pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen(command, env=environment, **pipes, **more))
+        started.append(subprocess.Popen(command, env=environment, **pipes))
         return started[-1]
 
     yield start
@@ -113,8 +124,7 @@ def test_two_processes_one_of_which_is_killed(start, left_alone, tmp_path, grid,
 def test_a_full_disk_harms_no_finished_study(start, left_alone, tmp_path, grid):
     kept, lost = hp.sweep(grid, tmp_path)
     lost.unlink()
-    limit = 20_000_000
-    process = start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
+    process = start(largest_file=20_000_000)
     message = process.communicate(timeout=120)[1]
     assert process.returncode == 1
     assert "Error: File too large" in message

@@ -52,7 +52,11 @@ def by_running_sums(y):
 
 
 @pytest.mark.parametrize(
-    "family", [*map(hp.Family, [vectorised, under_plate, as_one_event, under_scan, by_running_sums]), hp.Family(under_scan, memory=1)]
+    "family",
+    [
+        *map(hp.Family, [vectorised, under_plate, as_one_event, under_scan, by_running_sums]),
+        hp.Family(under_scan, memory=1),
+    ],
 )
 def test_every_style_gives_the_same_conditionals(family):
     run = hp.predict(family.at(slope=0.5), Y)
@@ -200,6 +204,22 @@ def test_an_array_already_used_in_float32():
         _ = run.next
 
 
+def test_the_users_code_survives_a_scalar_array_and_a_refusal():
+    scalar, pair = np.array(1 / 3), np.array([0.1, 0.2])
+
+    def model(y):
+        numpyro.sample("y", dist.Normal(scalar * y[:-1], 1), obs=y[1:])
+
+    def broken(y):
+        return y[0] * pair + jnp.ones(3)
+
+    run = hp.predict(hp.Family(model).at(), Y)
+    np.testing.assert_allclose(run.mean[1:], Y[:-1] / 3, rtol=1e-14)
+    with pytest.raises(ValueError, match="The model raised"):
+        hp.predict(broken, Y)
+    assert jax.jit(lambda x: x * scalar * pair)(3.0).tolist() == pytest.approx([0.1, 0.2])
+
+
 def test_a_changed_global_is_not_served_from_the_cache():
     settings = {"scale": 1.0}
 
@@ -218,4 +238,4 @@ def test_an_outcome_that_no_particle_allows():
     assert run.log_scores[30] == -np.inf
     assert run.next.mean == pytest.approx(1.55, abs=0.05)
     with pytest.raises(ValueError, match="position 1 has probability zero"):
-        hp.predict(model, [0.5, -1.0])
+        hp.predict(model, [0.5, 1e9])

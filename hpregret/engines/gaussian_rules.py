@@ -99,10 +99,16 @@ def shrinkage(x: np.ndarray) -> np.ndarray:
     return np.exp(-np.arcsinh(x))
 
 
-def svb_step(belief: Gaussian, gradient: Gaussian, rate: Any) -> Gaussian:
+def svb_step(belief: Gaussian, gradient: Gaussian, rate: float) -> Gaussian:
     """The minimiser of the linearised loss plus KL(q‖belief)/rate."""
     mean, scale = belief
     return Gaussian(mean - rate * scale**2 * gradient.mean, scale * shrinkage(rate * scale * gradient.factor / 2))
+
+
+def scaled_svb_step(belief: Gaussian, gradient: Gaussian, rate: float) -> Gaussian:
+    """`svb_step` at η = rate/σ², in a form that survives σ shrinking to zero."""
+    half_step = rate * gradient.factor / 2
+    return Gaussian(belief.mean - rate * gradient.mean, np.hypot(belief.factor, half_step) - half_step)
 
 
 def sva_step(prior: Gaussian, gradient_sum: Gaussian, rate: float) -> Gaussian:

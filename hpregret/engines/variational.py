@@ -10,7 +10,7 @@ from jax import lax
 
 from hpregret import checks
 from hpregret.engines.contract import DRAWS, Engine, Forecaster, Posterior, Source, check_dimension
-from hpregret.engines.gaussian_rules import Gaussian, nearest, standard_nodes, sva_step, svb_step
+from hpregret.engines.gaussian_rules import Gaussian, nearest, scaled_svb_step, standard_nodes, sva_step, svb_step
 from hpregret.engines.health import Health
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.targets.program import Program
@@ -120,10 +120,10 @@ class Belief(Forecaster):
             if self.engine.rule == "sva":
                 belief = sva_step(self.prior, Gaussian(*self.gradient_sum), rate or self.updates**-0.5)
             else:
-                schedule = self.belief.factor**-2 if self.engine.scaled_steps else 1
-                belief = svb_step(self.belief, Gaussian(*gradient), (rate or 1.0) * schedule)
+                step = scaled_svb_step if self.engine.scaled_steps else svb_step
+                belief = step(self.belief, Gaussian(*gradient), rate or 1.0)
             self.overshoots += bool((abs(belief.mean - self.belief.mean) > _OVERSHOOT * self.prior.factor).any())
-        if not (np.isfinite(belief).all() and belief.factor.all()):
+        if not np.isfinite(belief).all():
             raise self._lost(position)
         self.belief = belief
 

@@ -55,7 +55,7 @@ class HiddenMarkov(ModelFamily):
         def step(belief: Any, inputs: Any) -> Any:
             symbol, is_seen, opens_group = inputs
             belief = jnp.where(opens_group, initial, belief)
-            joint = belief * jnp.where(is_seen, emissions[:, symbol], 1)
+            joint = belief * jnp.where(is_seen, jnp.take(emissions, symbol, axis=1), 1)
             total = over_states(joint)
             # A law may give an outcome no chance at all; its filter then carries on as over a gap.
             filtered = jnp.where(total > 0, joint / jnp.where(total > 0, total, 1), belief)

@@ -70,7 +70,8 @@ def guarantee_for(evidence: Evidence, best: np.ndarray, best_loss: float) -> Gua
         conditions = "a convex loss, and steps η = c/σ²"
         return Guarantee("SVB", "the best fixed parameter", conditions, best_loss, total - best_loss, bound)
     loss, divergence = _best_gaussian(evidence, forecaster)
-    bound = any_loss.sva_bound(divergence, evidence.rate, prior.factor, squares)
+    # A linear loss attains this bound, so it is rounded up.
+    bound = any_loss.sva_bound(divergence, evidence.rate, prior.factor, squares) * (1 + _ROUNDING)
     comparator = "the Gaussian q with the least expected loss plus KL(q‖prior)/η"
     return Guarantee("SVA", comparator, "a convex loss, and a constant rate", loss, total - loss, bound)
 

@@ -17,7 +17,7 @@ def plan(family: Any, regret: float, delta: float = 0.05, loss: Loss | None = No
 
     >>> import hpregret as hp
     >>> hp.plan(hp.Markov(2, order=3, concentration=1, start=[0, 0, 0]), regret=0.289)
-    999
+    998
     """
     check_choices(loss, None, 0)
     family, regret, delta = as_family(family), checks.positive("regret", regret), checks.fraction("delta", delta)

@@ -51,7 +51,7 @@ class LossProgram(Program):
     def __init__(self, prior: Callable, loss: Callable, structure: Any, isolated: bool) -> None:
         self._prior, self._loss, self._structure = prior, loss, structure
         with explained("prior"), precision.tracing(isolated):
-            jax.eval_shape(lambda: Program.__init__(self, sites.drawn(prior), isolated))
+            precision.dry_run(lambda _: Program.__init__(self, sites.drawn(prior), isolated), ())
         if not self.dimension:
             raise ValueError("prior takes a NumPyro function that samples at least one parameter.")
         self.readout_size = self.dimension
@@ -59,17 +59,18 @@ class LossProgram(Program):
     @classmethod
     def build(cls, prior: Callable, loss: Callable, data: Arrays, structure: Any) -> "LossProgram":
         def both(data: Arrays) -> Any:
-            parameters = {name: site["value"] for name, site in sites.latents(sites.drawn(prior)).items()}
+            latents = sites.latents(sites.drawn(prior))
+            sum(map(sites.log_density, latents.values()))
+            parameters = {name: site["value"] for name, site in latents.items()}
             return loss(parameters, jax.tree.unflatten(structure, [data[str(n)][0] for n in range(len(data))]))
 
-        example = {name: array[:2].copy() for name, array in data.items()}
-        try:
-            isolated = precision.captures_arrays(both, jax.tree.map(np.copy, example))
-        except Exception:
-            isolated = True
+        example = {name: np.array(array[:2]) for name, array in data.items()}
+        isolated = precision.captures_arrays(both, [example])
         program = cls(prior, loss, structure, isolated)
-        with explained("loss"):
-            code = precision.fingerprint(program.terms, np.zeros(program.dimension), example, isolated=isolated)
+        point = np.zeros(program.dimension)
+        with explained("loss"), precision.tracing(isolated):
+            precision.dry_run(lambda inputs: program.terms(*inputs), (point, example))
+        code = precision.fingerprint(program.terms, point, example, isolated=isolated)
         return program.shared((code, structure, *program.shapes))
 
     def run_prior(self) -> None:

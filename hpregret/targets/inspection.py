@@ -61,10 +61,7 @@ def _captures_arrays(model: Model, examples: list[Arrays]) -> bool:
             if site["type"] == "sample":
                 sites.log_density(site)
 
-    for example in examples:
-        with contextlib.suppress(Exception):
-            return precision.captures_arrays(run, jax.tree.map(np.copy, example))
-    return True
+    return precision.captures_arrays(run, examples)
 
 
 def _typed_program(

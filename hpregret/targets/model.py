@@ -50,7 +50,7 @@ class ModelProgram(Program):
             Program.__init__(self, trace, isolated)
             self._inspect_outcomes(trace[self.observed], len(data["y"]))
 
-        jax.eval_shape(inspect, example)
+        precision.dry_run(inspect, example)
         self.window = None if memory is None else max(memory, self.skip) + 1
 
     def _inspect_outcomes(self, site: dict[str, Any], rounds: int) -> None:
@@ -86,14 +86,17 @@ class ModelProgram(Program):
         return {name: np.resize(array, (length, *array.shape[1:])) for name, array in self.example.items()}
 
     def shapes_at(self, length: int) -> dict[str, Any]:
-        def values(data: Arrays) -> dict[str, Any]:
+        shapes = {}
+
+        def inspect(data: Arrays) -> None:
             trace = sites.drawn(self._applied(data))
             # A plate of fixed size fails only here, when the density is taken.
             sites.log_density(trace[str(self.observed)])
-            return {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}
+            shapes.update({name: jnp.shape(site["value"]) for name, site in trace.items() if site["type"] == "sample"})
 
         with precision.tracing(self.isolated):
-            return {name: value.shape for name, value in jax.eval_shape(values, self.example_of(length)).items()}
+            precision.dry_run(inspect, self.example_of(length))
+        return shapes
 
     def fits(self, length: int) -> bool:
         """A model that closes over arrays as long as the series accepts no other length."""

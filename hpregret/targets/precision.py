@@ -6,8 +6,10 @@ clearings of the caches, and only the executable is kept.
 """
 
 import contextlib
+import gc
 import hashlib
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -16,34 +18,76 @@ import numpy as np
 from hpregret import devices
 
 
-def captures_arrays(function: Callable, *arguments: Any) -> bool:
-    """Whether the function holds NumPy arrays. Traced in the caller's own precision, so it harms nothing."""
-    return _holds_arrays(jax.make_jaxpr(function)(*arguments))
+def dry_run(function: Callable[[Any], object], data: Any) -> Any:
+    """Trace a function that may fail, and return its jaxpr.
+
+    The error is raised after the trace has ended, since JAX never lets go of the arrays in a failed one.
+    """
+    errors: list[Exception] = []
+
+    def guarded(data: Any) -> None:
+        try:
+            function(data)
+        except Exception as error:
+            errors.append(error)
+
+    jaxpr = jax.make_jaxpr(guarded)(jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, _typed(array)), data))
+    if errors:
+        raise errors.pop()
+    return jaxpr
 
 
-def _holds_arrays(node: Any) -> bool:
-    if isinstance(node, tuple | list):
-        return any(map(_holds_arrays, node))
-    if isinstance(node, np.ndarray):
-        return node.ndim > 0
-    if not hasattr(node, "eqns"):
-        return False
-    return _holds_arrays(list(getattr(node, "consts", ()))) or any(
-        _holds_arrays([*step.params.values(), *(getattr(variable, "val", None) for variable in step.invars)])
-        for step in node.eqns
-    )
+def _typed(array: np.ndarray) -> np.dtype:
+    return jax.dtypes.canonicalize_dtype(array.dtype)
+
+
+def captures_arrays(function: Callable[[Any], object], examples: Iterable[Any]) -> bool:
+    """Whether the function holds NumPy arrays, by the first example that it accepts; True if it accepts none.
+
+    It is traced twice, in the caller's own precision. An array that it makes afresh is not in both traces.
+    """
+    for example in examples:
+        with contextlib.suppress(Exception):
+            first, second = (list(_constants(dry_run(function, example))) for _ in range(2))
+            return not {id(array) for array in first}.isdisjoint(map(id, second))
+    return True
+
+
+def _constants(node: Any, is_cached: bool = False) -> Iterator[np.ndarray]:
+    # JAX's own scalar literals recur too, and are harmless: those inside a jit, and inlined ones such as 0.
+    if isinstance(node, np.ndarray) and (node.ndim or not (is_cached or node == np.trunc(node))):
+        yield node
+    for item in node if isinstance(node, tuple | list) else ():
+        yield from _constants(item, is_cached)
+    if hasattr(node, "eqns"):
+        yield from _constants(list(getattr(node, "consts", ())), is_cached)
+        for step in node.eqns:
+            yield from _constants([getattr(variable, "val", None) for variable in step.invars], is_cached)
+            yield from _constants(list(step.params.values()), is_cached or step.primitive.name == "jit")
 
 
 @contextlib.contextmanager
 def tracing(isolated: bool) -> Iterator[None]:
     if isolated:
-        jax.clear_caches()
+        _forget_traces()
     try:
         with jax.enable_x64(True):
             yield
+    except BaseException as error:
+        # A notebook keeps its last exception, whose frames would hold the arrays too.
+        cause: BaseException | None = error
+        while isolated and cause is not None:
+            cause.add_note("".join(traceback.format_tb(cause.__traceback__)[-3:]))
+            cause = cause.with_traceback(None).__context__
+        raise
     finally:
         if isolated:
-            jax.clear_caches()
+            _forget_traces()
+
+
+def _forget_traces() -> None:
+    jax.clear_caches()
+    gc.collect()
 
 
 def compile_function(function: Callable, isolated: bool, optimise: bool) -> Callable:
