@@ -45,12 +45,18 @@ class Tally:
         return [self.claim, f"{self.delta:g}", self.case, f"{self.failures:,} of {self.trials:,}", interval, looseness]
 
 
+def small_engines() -> warnings.catch_warnings:
+    """The engines are kept small on purpose: a guarantee must hold however badly they do."""
+    return warnings.catch_warnings(action="ignore", category=hp.EngineWarning)
+
+
 def _ratio(bound: float, realised: float) -> float:
     return bound / realised if realised > 0 else np.nan
 
 
 def try_envelopes(case: str, family: Any, **settings: Any) -> Iterator[Tally]:
-    study = hp.simulate(family, times=[settings["horizon"]], **settings)
+    with small_engines():
+        study = hp.simulate(family, times=[settings["horizon"]], **settings)
     regret = study["regret"].values[:, -1]
     for name, envelope in envelopes_of(study, 0.5).items():
         if name.startswith("expected"):
@@ -74,9 +80,7 @@ def try_certificates(
     """`make(trial)` gives the true law, the learner's run, the oracle's run, and the family to assume."""
     regrets, certificates = [], []
     for trial in range(trials):
-        with warnings.catch_warnings():
-            # The engines are kept small on purpose: a certificate must hold however badly they do.
-            warnings.simplefilter("ignore", hp.EngineWarning)
+        with small_engines():
             law, run, oracle, assume = make(trial)
         regrets.append(realised_regret(run, oracle, law))
         certificates.append([hp.certify(run, delta, assume) for delta in DELTAS])

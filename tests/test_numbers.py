@@ -92,7 +92,7 @@ def test_the_default_rule_survives_an_informative_count():
         numpyro.sample("y", dist.Poisson(jnp.exp(numpyro.sample("log_rate", dist.Normal(0, 10)))), obs=y)
 
     assert hp.predict(model, [30, 28, 33], engine=hp.StreamingVB()).next.mean == pytest.approx(30.3, abs=0.5)
-    with pytest.raises(ValueError, match="broke down|NaN"):
+    with pytest.raises(ValueError, match=r"broke down|NaN"):
         hp.predict(model, [30, 28, 33], engine=hp.StreamingVB("svb"))
 
 

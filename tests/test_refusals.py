@@ -131,9 +131,9 @@ def test_every_way_in_checks_the_model():
 
 
 def test_gaps_and_groups_need_a_memory():
-    with pytest.raises(ValueError, match="position 1 is missing.*memory=k"):
+    with pytest.raises(ValueError, match=r"position 1 is missing.*memory=k"):
         hp.predict(with_feature(lag), [0.1, None, 0.3])
-    with pytest.raises(ValueError, match="several groups.*memory=k"):
+    with pytest.raises(ValueError, match=r"several groups.*memory=k"):
         hp.predict(with_feature(lag), [0.1, 0.2], groups=[1, 2])
 
 

@@ -1,6 +1,6 @@
 """The report of `hpregret simulate`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ _DELTAS = (0.1, 0.01, 0.001, 0.0001)
 _RUNS_IN_TAIL = 10
 
 
-def by_time(study: Any, times: Sequence[int]) -> pd.DataFrame:
+def by_time(study: Any, times: Iterable[int]) -> pd.DataFrame:
     """The mean and the 1 − δ quantile of regret, V_T, D and the envelopes, with a row for each time."""
     rows = {}
     for time in times:
@@ -91,7 +91,7 @@ def _envelopes(study: Any, level: str) -> str:
         rows.append(
             [name, figure(row["envelope"]), bounded, figure(row["realised"]), figure(row["ratio"]), exceeded, vacuous]
         )
-    note = "A vacuous envelope exceeds the largest possible regret. pathwise differs by run; its median is shown."
+    note = "A vacuous envelope exceeds the largest possible regret. pathwise differs by run; its own quantile is shown."
     return section(f"The envelopes at T = {study.attrs['horizon']:,}", table(rows, "<><>>><"), paragraph(note))
 
 

@@ -81,7 +81,7 @@ class _Particles(Reweighting):
             self.log_weights = np.full(self.count, -np.log(self.count))
             increments, record = self._move(lambda points, power=power: density(points, power), rng)
         copies = np.unique(self.particles.sum(axis=1), return_counts=True)[1]
-        return record | {"ess": self.count**2 / (copies @ copies), "stages": stages}
+        return record | {"ess": self.count**2 / float(copies @ copies), "stages": stages}
 
     def _bearable_step(self, increments: np.ndarray, remaining: float) -> float:
         """How much of an outcome the weights can take in and keep half of their effective size."""

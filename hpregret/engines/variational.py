@@ -71,7 +71,7 @@ class Belief(Forecaster):
 
     def flips_at(self, position: int) -> np.ndarray:
         """Signs for the nodes' coordinates. They keep the moments, and stop errors from adding up over rounds."""
-        return np.random.default_rng([self.seed, position + 1]).integers(2, size=self.nodes.shape[1]) * 2.0 - 1
+        return np.random.default_rng([self.seed, position + 1]).choice([-1.0, 1.0], (self.nodes.shape[1],))
 
     def advance(self, rounds: Any) -> Any:
         start = self.target.length

@@ -2,10 +2,10 @@
 
 from hpregret.families.base import BaseFamily, Law
 from hpregret.families.context_tree import ContextTree
-from hpregret.families.counterexample import counterexample
 from hpregret.families.hidden_markov import HiddenMarkov
 from hpregret.families.markov import Markov
 from hpregret.families.mixture import Mixture, universal
+from hpregret.families.theorem_5 import counterexample
 from hpregret.families.user import Family, as_family
 
 __all__ = [

@@ -70,7 +70,7 @@ def most_probable_tree(
             yield context, np.zeros(states) if node is None else levels[depth].counts[[node]].toarray()[0]
             return
         found = np.flatnonzero(levels[depth + 1].parents == node)
-        children = dict(zip(levels[depth + 1].digits[found] - 1, found, strict=True))
+        children = dict(zip(levels[depth + 1].digits[found] - 1, found.tolist(), strict=True))
         for symbol in range(states):
             yield from leaves((symbol, *context), children.get(symbol))
 

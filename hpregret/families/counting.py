@@ -8,6 +8,7 @@ import numpy as np
 
 from hpregret import devices
 from hpregret.engines.contract import DRAWS, Forecaster, Posterior
+from hpregret.families.steppers import over_states
 from hpregret.forecasts import Table
 from hpregret.sequences.arrays import Arrays, grown, next_size, padded, prefixed, under
 from hpregret.sequences.contexts import Chain, Level, Nodes
@@ -59,7 +60,7 @@ def dirichlet_forecasts(counts: jax.Array, rows: jax.Array, outcomes: jax.Array,
     """(n_cz + α) / (n_c + Sα) for each round, and the table after them all."""
     states = counts.shape[1]
     counts, before = running_sum(counts, rows, jax.nn.one_hot(outcomes, states, dtype=counts.dtype))
-    totals = sum(before[:, state] for state in range(states)) if states <= 16 else before.sum(axis=1)
+    totals = over_states(before.T)
     return counts, (before + concentration) / (totals[:, None] + states * concentration)
 
 
@@ -81,8 +82,8 @@ class ChainForecaster(Forecaster):
         group = self.last_group = int(rounds.groups[-1])
         if len(rounds) > 1:
             size = min(next_size(len(rounds), 256, 8), max(self.block, len(rounds)))
-            probabilities = self._advance_block(rounds, padded(rounds.outcomes, size, MISSING))
-            return Table(self.space, np.asarray(probabilities)[: len(rounds)])
+            block = self._advance_block(rounds, padded(rounds.outcomes, size, MISSING))
+            return Table(self.space, np.asarray(block)[: len(rounds)])
         outcome = int(rounds.outcomes[0])
         probabilities = self._advance_one(self._path(group), outcome)
         self.nodes.push(group, outcome)

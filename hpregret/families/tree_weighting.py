@@ -47,7 +47,7 @@ class TreeForecaster(ChainForecaster):
         deepest = self._excerpt(levels.pop(), len(outcomes))
         counts, below = chain_block(deepest.load(self.counts), deepest.rows, outcomes, self.concentration)
         # Results are stored at the end, so that the host prepares each level while the device does the last.
-        updates = [(deepest, self.counts, counts)]
+        updates: list[tuple] = [(deepest, self.counts, counts)]
         for level in reversed(levels):
             excerpt = self._excerpt(level, len(outcomes))
             tables = excerpt.load(self.counts), excerpt.load(self.odds)

@@ -1,6 +1,6 @@
 """Forecasts of counts and real values: weighted mixtures of the model's own distributions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -60,8 +60,8 @@ class Blend(Forecast):
     def made(self) -> np.ndarray:
         return np.all([~np.isnan(part.weights[:, 0]) for part in self.parts], axis=0)
 
-    def _average(self, quantity: object, points: np.ndarray) -> np.ndarray:
-        total = sum(part.kind.average(quantity, part.leaves, part.weights, points) for part in self.parts)
+    def _average(self, quantity: Callable, points: np.ndarray) -> np.ndarray:
+        total = np.sum([part.kind.average(quantity, part.leaves, part.weights, points) for part in self.parts], axis=0)
         return np.where(self.made[:, None], total, np.nan)
 
     def _log_densities(self, points: np.ndarray) -> np.ndarray:

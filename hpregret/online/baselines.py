@@ -29,7 +29,7 @@ def baseline_losses(run: Run) -> dict[str, np.ndarray]:
         return {"always the overall frequencies": -np.log(counts[values] / len(values))}
     commonest = np.full(len(values), counts.argmax())
     return {
-        "repeat the last value": _when_sure(loss, _previous(values, groups, counts.argmax()).astype(int), values),
+        "repeat the last value": _when_sure(loss, _previous(values, groups, int(counts.argmax())).astype(int), values),
         "always the commonest": _when_sure(loss, commonest, values),
     }
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from hpregret import checks
 from hpregret.display import Displayed
 from hpregret.families import BaseFamily, as_family
+from hpregret.families.base import Fit
 from hpregret.families.chains import context_numbers
 from hpregret.online.refutation import challenge
 from hpregret.online.run import Run
@@ -81,14 +82,15 @@ def certify(
     if not count:
         return dataclasses.replace(trivial, reason="no round is covered")
 
-    fit = family.best_fit(rounds, covered, run.forecaster)
+    fit = _best_fit(run, family, rounds, covered)
     if fit.problem:
         return dataclasses.replace(trivial, reason=fit.problem)
+    details: dict[str, Any] = {}
     if family.chain is None:
         kept = {name: values[covered] for name, values in run.record.items()}
         forecasts = run.forecasts.with_arrays(under("forecast", kept))
         excess = fit.total - float(kept["log_scores"].sum())
-        regret, details = run.loss.regret_bound(under("decision", kept), forecasts, excess, delta), {}
+        regret = run.loss.regret_bound(under("decision", kept), forecasts, excess, delta)
     else:
         # The oracle plays one action in each context, so it does no better than the best such rule.
         cells = context_numbers(family.chain, rounds)[covered], run.rounds.outcomes[covered]
@@ -106,6 +108,15 @@ def certify(
     return dataclasses.replace(
         certificate, bound=None, refuted=True, log_e_value=verdict.log_e_value, reason=verdict.cause
     )
+
+
+def _best_fit(run: Run, family: BaseFamily, rounds: Rounds, covered: np.ndarray) -> Fit:
+    """A numerical search is slow, so the run keeps its result for other values of δ."""
+    key = "fit", family, int(covered.sum())
+    fit = run.cache.get(key) or family.best_fit(rounds, covered, run.forecaster)
+    if fit.running is None:
+        run.cache[key] = fit
+    return fit
 
 
 def _assumed(run: Run, assume: Any) -> tuple[BaseFamily, Rounds]:

@@ -4,6 +4,7 @@ Only the observed symbols' scores are needed, so nothing here keeps a row for ea
 """
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, logit, softmax
 
 from hpregret.families.chains import context_numbers
@@ -21,13 +22,14 @@ def universal_scores(states: int, depth: int, rounds: Rounds) -> np.ndarray:
     seen, alphas = rounds.observed, np.array(UNIVERSAL_CONCENTRATIONS)
     symbols, below = rounds.outcomes[seen], None
     for numbers in reversed(list(Chain(states, depth, None).numbers(rounds))):
-        contexts = pair_numbers(numbers[seen], 0, 1)
+        contexts = pd.factorize(numbers[seen])[0]
         in_cell, in_context = earlier_visits(pair_numbers(contexts, symbols, states)), earlier_visits(contexts)
         own = (in_cell[:, None] + alphas) / (in_context[:, None] + states * alphas)
         if below is None:
             below = own
         else:
             below = below + expit(logit(UNIVERSAL_STOP) + earlier_sums(contexts, np.log(own / below))) * (own - below)
+    assert below is not None
     totals = np.cumsum(np.concatenate([np.zeros((1, len(alphas))), np.log(below[:-1])]), axis=0)
     return _spread(np.log((softmax(totals, axis=1) * below).sum(axis=1)), seen)
 
@@ -35,7 +37,7 @@ def universal_scores(states: int, depth: int, rounds: Rounds) -> np.ndarray:
 def drift_scores(states: int, order: int, rounds: Rounds) -> np.ndarray:
     """Log scores of chains whose counts fade at each visit, a column for each discount. They catch drift."""
     seen = rounds.observed
-    contexts = pair_numbers(context_numbers(Chain(states, order, None), rounds)[seen], 0, 1)
+    contexts = pd.factorize(context_numbers(Chain(states, order, None), rounds)[seen])[0]
     cells, visits = pair_numbers(contexts, rounds.outcomes[seen], states), earlier_visits(contexts)
     # A cell's count has faded once for each visit to its context since its own symbol last came.
     since = visits - earlier_sums(cells, visits + 1, keep=np.zeros_like(visits))

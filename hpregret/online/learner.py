@@ -84,7 +84,7 @@ class Learner(Displayed):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the learner to one file, whole or not at all. It holds the data, and no code."""
-        settings = {"family": self.family, "loss": self.loss, "engine": self.engine, "seed": self.seed}
+        settings: dict[str, Any] = {"family": self.family, "loss": self.loss, "engine": self.engine, "seed": self.seed}
         arrays = prefixed("attachments", self.attachments)
         if self._stream:
             stream = self._stream

@@ -22,7 +22,7 @@ from hpregret.sequences.spaces import plain
 FORMAT = "hpregret learner"
 FORMAT_VERSION = 1
 
-_CLASSES = {
+_CLASSES: dict[str, Any] = {
     name: kind
     for package in (engines, families, losses)
     for name, kind in vars(package).items()

@@ -50,7 +50,7 @@ class Run(Displayed):
     family: BaseFamily | None = None
     forecaster: Forecaster | None = None
     look_ahead: Callable[[Any, Any], Upcoming] | None = None
-    # Challengers' scores, which several certificates of one run share.
+    # Challengers' scores and likeliest fits, which several certificates of one run share.
     cache: dict[Any, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:

@@ -1,5 +1,6 @@
 """Looking inside a run: calibration, the most probable tree, and the engine's health."""
 
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ def tree(run: Run | Tree, ax: Axes | None = None) -> Axes:
             rows.setdefault(path[:depth], []).append(row)
     box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": BLUE}
     for node, below in rows.items():
-        height, parent = np.mean(below), np.mean(rows[node[:-1]])
+        height, parent = fmean(below), fmean(rows[node[:-1]])
         if node:
             ax.plot([len(node) - 1, len(node) - 1, len(node)], [parent, height, height], color="0.5", linewidth=1)
         ax.text(

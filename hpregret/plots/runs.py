@@ -54,8 +54,7 @@ def _shaded_rows(ax: Axes, time: np.ndarray, probabilities: np.ndarray, outcomes
     row_of = np.full(len(states) + 1, float(len(kept)))
     row_of[kept], row_of[-1] = np.arange(len(kept)), np.nan
     mesh = ax.pcolormesh(time, np.arange(len(rows)), rows, cmap="Blues", vmin=0, vmax=1, shading="nearest")
-    dot = {"markersize": 3.5, "markerfacecolor": "white", "markeredgecolor": "black", "markeredgewidth": 0.7}
-    ax.plot(time, row_of[outcomes], "o", label="outcome", **dot)
+    ax.plot(time, row_of[outcomes], "ko", markersize=3.5, markerfacecolor="white", markeredgewidth=0.7, label="outcome")
     ax.set_yticks(np.arange(len(rows)), labels)
     ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.02, 0.8)), label="forecast probability")
 

@@ -34,9 +34,9 @@ def envelopes(study: "xr.Dataset", ax: Axes | None = None) -> Axes:
     levels = sorted({1 - delta, *([0.99] if runs >= 1000 else []), 0.75}, reverse=True)
     quantiles = np.array([np.quantile(column, levels) for column in regret.T]).T
     for level, path in zip(levels, quantiles, strict=True):
-        style = {"color": "0.25", "linewidth": 1.6} if level == 1 - delta else {"color": "0.6", "linewidth": 0.9}
-        dashes = "-" if level >= 1 - delta else (0, (6, 1.5, 1, 1.5))
-        ax.plot(time, path, linestyle=dashes, label=f"realised {100 * level:.10g}% quantile", **style)
+        grey, width = ("0.25", 1.6) if level == 1 - delta else ("0.6", 0.9)
+        label = f"realised {100 * level:.10g}% quantile"
+        ax.plot(time, path, "-" if level >= 1 - delta else "-.", color=grey, linewidth=width, label=label)
     ax.plot(time, regret.mean(axis=0), color="black", linewidth=2.8, label="realised mean")
 
     ax.set_xscale("log")

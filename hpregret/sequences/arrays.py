@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]
+# NumPy arrays on the host, and tracers in compiled code.
+Arrays = dict[str, Any]
 
 
 def padded(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:

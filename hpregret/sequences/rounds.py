@@ -83,7 +83,7 @@ class Encoder:
     def encode(self, y: Any, groups: Any, covariates: Arrays, first: int = 0) -> Rounds:
         outcomes = self.space.encode(y)
         rounds = Rounds(outcomes, self._group_numbers(groups, len(outcomes)), self._conformed(covariates))
-        self.check_covariates(rounds, first, needed=rounds.observed if covariates else None)
+        self.check_covariates(rounds, first, needed=rounds.observed)
         return rounds
 
     def encode_one(self, outcome: Any, group: Any, covariates: Any, position: int) -> Rounds:
@@ -143,7 +143,7 @@ class Encoder:
         return {name: values.astype(self.example[name].dtype, copy=False) for name, values in covariates.items()}
 
     @staticmethod
-    def check_covariates(rounds: Rounds, first: int, needed: np.ndarray | None) -> None:
+    def check_covariates(rounds: Rounds, first: int, needed: np.ndarray) -> None:
         for name, values in rounds.covariates.items():
             wrong = ~np.isfinite(values.reshape(len(values), -1)).all(axis=1) & needed
             if wrong.any():

@@ -1,5 +1,7 @@
 """The one sequential primitive: the sum of x over earlier rounds in the same context."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -33,8 +35,8 @@ def sequential(
         table = lax.dynamic_update_index_in_dim(table, after, row, 0, allow_negative_indices=False)
         return (table, read(table, next_row)), before
 
-    (table, _), before = lax.scan(step, (table, read(table, rows[0])), (rows, jnp.roll(rows, -1), x, keep))
-    return table, before
+    scanned: Any = lax.scan(step, (table, read(table, rows[0])), (rows, jnp.roll(rows, -1), x, keep))
+    return scanned[0][0], scanned[1]
 
 
 def parallel(

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -43,7 +43,8 @@ def as_dataset(study: Study, results: np.ndarray) -> "xr.Dataset":
     means[1], errors[1] = np.maximum(means[1], 0) * study.times, errors[1] * study.times
     for name, mean, error in zip(("mean_tv", "divergence"), means, errors, strict=True):
         variables |= {name: ("time", mean), f"{name}_error": ("time", error)}
-    envelopes = envelopes_at(study.delta, study.loss.range, study.times, *means, redundancy := _redundancy(study))
+    redundancy = _redundancy(study)
+    envelopes = envelopes_at(study.delta, study.loss.range, study.times, means[0], means[1], redundancy)
     variables["envelope"] = ("bound", "time"), np.reshape(list(envelopes.values()), (len(envelopes), len(study.times)))
     if redundancy is not None:
         variables["redundancy"] = "time", redundancy
@@ -75,7 +76,7 @@ def envelopes_at(
 ) -> dict[str, np.ndarray]:
     if math.isinf(loss_range):
         return {}
-    tail = {"horizon": times, "delta": delta, "loss_range": loss_range}
+    tail: dict[str, Any] = {"horizon": times, "delta": delta, "loss_range": loss_range}
     envelopes = {
         "expected_tv": bounds.expected_tv(tv=tv, loss_range=loss_range),
         "expected_kl": bounds.expected_kl(divergence=divergence, horizon=times, loss_range=loss_range),

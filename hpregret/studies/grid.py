@@ -32,7 +32,7 @@ KEYS: dict[str, Any] = {
     "delta": float,
     "seed": int,
 }
-_DEFAULTS = {"model": "markov", "horizon": 1000, "runs": 4000, "delta": 0.05, "seed": 0}
+_DEFAULTS: dict[str, Any] = {"model": "markov", "horizon": 1000, "runs": 4000, "delta": 0.05, "seed": 0}
 _MODEL_KEYS = ("order", "concentration", "hidden", "memory")
 
 
@@ -56,7 +56,7 @@ def study_from(settings: dict[str, Any], folder: Path = Path()) -> Study:
             model, shared | ({"order": settings["truth_order"]} if "truth_order" in settings else {}), states
         )
     loss = settings.get("loss")
-    loss = recipes.loss_named(str(folder / loss) if recipes.cost_file(loss) and "." in loss else loss, states)
+    loss = recipes.loss_named(str(folder / loss) if loss and "." in loss and recipes.cost_file(loss) else loss, states)
     engine = recipes.engine_named(settings.get("engine"))
     return Study(
         family, settings["horizon"], settings["runs"], truth, loss, engine, settings["delta"], settings["seed"]

@@ -63,7 +63,7 @@ def _totals(truth: Stepper, keys: jax.Array, learner: Stepper, loss: Loss, times
         return prepared(truth.observe(truth_state, symbols), learner.observe(learner_state, symbols), t + 1), totals
 
     def stretch(carry: Any, span: Any) -> Any:
-        carry = lax.fori_loop(*span, step, carry)
+        carry = lax.fori_loop(span[0], span[1], step, carry)
         return carry, jnp.stack(carry[-1])
 
     lanes = len(keys)
@@ -78,5 +78,5 @@ def vector_log(x: jax.Array) -> jax.Array:
     mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
     # The mantissa is within a factor √2 of 1, where 2·artanh(s) reaches rounding error in ten terms.
     s = (mantissa - 1) / (mantissa + 1)
-    series = functools.reduce(lambda total, power: total * (s * s) + 2 / power, range(19, 0, -2), 0.0)
+    series = functools.reduce(lambda total, power: total * (s * s) + 2 / power, range(19, 0, -2), jnp.zeros(()))
     return jnp.where(x < jnp.inf, exponent.astype(jnp.int32).astype(jnp.float64) * math.log(2) + s * series, x)

@@ -36,6 +36,7 @@ class Study:
     seed: int
     times: Any = None
     covariates: Any = None
+    _has_warned: bool = False
 
     def __post_init__(self) -> None:
         check_choices(self.loss, self.engine, self.seed)
@@ -129,8 +130,9 @@ class Study:
             within = (start < self.times) & (self.times <= start + len(block))
             totals[:, within], so_far = running[:, self.times[within] - start - 1], running[:, -1:]
             advance(len(block))
-        for warning in learner.health().warnings:
-            warnings.warn(f"Run {run}: {warning}", EngineWarning, stacklevel=2)
+        if not self._has_warned and (problems := learner.health().warnings):
+            self._has_warned = True
+            warnings.warn(f"In run {run}, and perhaps later ones: {' '.join(problems)}", EngineWarning, stacklevel=2)
         return totals
 
 

@@ -26,7 +26,8 @@ def summarise(study: "xr.Dataset", time: int | None = None, delta: float | None 
     `realised` is what the envelope bounds: the mean regret for `expected_*`, and otherwise the 1 − δ quantile.
     `ratio` is the envelope over that. `exceeded` is the share of runs above the envelope; for `expected_*`, which
     do not bound single runs, it is 1 if the mean is above it and 0 if not. An envelope is `vacuous` where it is
-    at least the loss's range, last at the time `vacuous_until`. `pathwise` differs by run; its median is shown.
+    at least the loss's range, last at the time `vacuous_until`. `pathwise` differs by run, and is shown
+    at its own 1 − δ quantile.
     """
     times, loss_range = study["time"].values, study.attrs["loss_range"]
     delta = study.attrs["delta"] if delta is None else checks.fraction("delta", delta)
@@ -37,8 +38,8 @@ def summarise(study: "xr.Dataset", time: int | None = None, delta: float | None 
 
     rows, envelopes = {}, envelopes_of(study, delta)
     if envelopes:
-        medians = np.array([np.median(column) for column in tv.T])
-        envelopes["pathwise"] = bounds.pathwise(tv=medians, horizon=times, delta=delta, loss_range=loss_range)
+        high_tv = np.array([np.quantile(column, 1 - delta) for column in tv.T])
+        envelopes["pathwise"] = bounds.pathwise(tv=high_tv, horizon=times, delta=delta, loss_range=loss_range)
     for name, envelope in envelopes.items():
         limit = envelope[now]
         if name == "pathwise":

@@ -1,5 +1,6 @@
 """Catching a model that looks ahead, by changing the future and watching the past."""
 
+import math
 from typing import Any
 
 import jax
@@ -57,7 +58,7 @@ def _futures(program: ModelProgram, seen: Arrays, every: Arrays, length: int, rn
             high = np.where(high > low, high, low + 1)
             random = rng.uniform(low, high, shape)
         else:
-            random = rng.integers(low.astype(int), high.astype(int), shape, endpoint=True)
+            random = rng.integers(low.astype(int), high.astype(int), shape, endpoint=True).astype(float)
         futures[name] = np.stack(np.broadcast_arrays(random, low, high)).astype(seen[name].dtype)
     return futures
 
@@ -107,7 +108,7 @@ def _audit(
             return changes(altered, data["y"], cut)
 
         batch = max(2**14 // length, 1)
-        every_cut = jnp.resize(jnp.append(-1, cuts), -(-(len(cuts) + 1) // batch) * batch)
+        every_cut = jnp.resize(jnp.append(-1, cuts), (math.ceil((len(cuts) + 1) / batch) * batch,))
         report = {
             "cuts": lax.map(lambda cut: jax.vmap(after_cut, (None, 0))(cut, futures), every_cut, batch_size=batch),
             "lengths": [changes(other, other["y"], length) for other in resized],

@@ -12,7 +12,7 @@ from hpregret.sequences.arrays import Arrays
 from hpregret.targets.program import Program, weighted_sum
 from hpregret.targets.target import Target
 
-_CANDIDATES = 256
+_CANDIDATES = 64
 _STARTS_OF_EACH_KIND = 4
 _RESTARTS = 6
 _SETTLED_NATS = 1e-2

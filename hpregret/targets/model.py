@@ -178,7 +178,7 @@ def one_round(arrays: Any, position: jax.Array) -> Any:
     return jax.tree.map(lambda array: array[0] if len(array) == 1 else array[position], arrays)
 
 
-def _without(broken: np.ndarray, weights: np.ndarray, first: int) -> np.ndarray:
+def _without(broken: Any, weights: np.ndarray, first: int) -> np.ndarray:
     if not broken.any():
         return weights
     lost = (weights * broken).sum(axis=1)

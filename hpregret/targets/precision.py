@@ -29,12 +29,20 @@ def dry_run(function: Callable[[Any], object], data: Any) -> Any:
         try:
             function(data)
         except Exception as error:
-            errors.append(error)
+            errors.append(_without_frames(error))
 
     jaxpr = jax.make_jaxpr(guarded)(jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, _typed(array)), data))
     if errors:
+        del jaxpr
         raise errors.pop()
     return jaxpr
+
+
+def _without_frames(error: Exception) -> Exception:
+    """A notebook keeps its last exception, whose frames would hold the arrays too. They stay as text."""
+    error.add_note("".join(traceback.format_tb(error.__traceback__)))
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
 
 
 def _typed(array: np.ndarray) -> np.dtype:
@@ -73,13 +81,6 @@ def tracing(isolated: bool) -> Iterator[None]:
     try:
         with jax.enable_x64(True):
             yield
-    except BaseException as error:
-        # A notebook keeps its last exception, whose frames would hold the arrays too.
-        cause: BaseException | None = error
-        while isolated and cause is not None:
-            cause.add_note("".join(traceback.format_tb(cause.__traceback__)[-3:]))
-            cause = cause.with_traceback(None).__context__
-        raise
     finally:
         if isolated:
             _forget_traces()
@@ -91,7 +92,7 @@ def _forget_traces() -> None:
 
 
 def compile_function(function: Callable, isolated: bool, optimise: bool) -> Callable:
-    options = None if optimise else {"xla_backend_optimization_level": 0}
+    options: Any = None if optimise else {"xla_backend_optimization_level": 0}
     if not isolated:
         return devices.float64_jit(function, compiler_options=options)
     executables: dict[Any, Callable] = {}
