@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from jupyter_client.manager import start_new_kernel
 from matplotlib.figure import Figure
 
 import hpregret as hp
@@ -89,3 +90,21 @@ def test_progress_in_a_notebook(monkeypatch):
 def test_a_script_gets_no_progress(monkeypatch, capsys):
     work(monkeypatch)
     assert capsys.readouterr().err == ""
+
+
+def test_a_kernel_shows_progress_and_survives_an_interruption():
+    manager, client = start_new_kernel()
+
+    def interrupt_at_the_bar(message):
+        if message["msg_type"] == "display_data" and "<progress" in message["content"]["data"]["text/html"]:
+            manager.interrupt_kernel()
+
+    try:
+        long = "import hpregret as hp, jax; hp.simulate(hp.Markov(2), horizon=10_000, runs=500_000, times=[10_000])"
+        reply = client.execute_interactive(long, output_hook=interrupt_at_the_bar, timeout=120)
+        assert reply["content"]["ename"] == "KeyboardInterrupt"
+        check = "assert hp.predict(hp.Markov(2, 0), [1, 1]).next.action == 1 and jax.numpy.ones(1).dtype == 'float32'"
+        assert client.execute_interactive(check, timeout=120)["content"]["status"] == "ok"
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)

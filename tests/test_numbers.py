@@ -26,9 +26,10 @@ def fixed(law):
         (lambda: dist.Normal(3, 2), stats.norm(3, 2)),
         (lambda: dist.StudentT(4, 3, 2), stats.t(4, 3, 2)),
         (lambda: dist.LogNormal(1, 0.5), stats.lognorm(0.5, scale=np.e)),
+        (lambda: dist.TransformedDistribution(dist.Normal(), dist.transforms.AffineTransform(3, -2)), stats.norm(3, 2)),
+        (lambda: dist.Binomial(jnp.full(1, 2000), 0.002), stats.binom(2000, 0.002)),
         (lambda: dist.Poisson(3.5), stats.poisson(3.5)),
         (lambda: dist.NegativeBinomial2(4.0, 2.0), stats.nbinom(2, 1 / 3)),
-        (lambda: dist.Binomial(2000, 0.002), stats.binom(2000, 0.002)),
     ],
 )
 def test_a_known_distribution(ours, theirs):
@@ -42,6 +43,11 @@ def test_a_known_distribution(ours, theirs):
     miss = abs(run.actions - theirs.expect(lambda x: np.clip(x, 0.5, 6)))
     assert (miss <= np.minimum(run.decision["errors"] + 1e-6, 1e-3)).all()
     np.testing.assert_allclose(run.losses, (run.actions - [1, 4, 6]) ** 2)
+
+
+def test_a_parameter_that_is_broadcast_against_a_covariate():
+    family = hp.Family(lambda y, n: numpyro.sample("y", dist.Binomial(n, 0.25), obs=y))
+    np.testing.assert_allclose(hp.predict(family.at(), [1, 2], covariates={"n": [4, 12]}).mean, [1, 3])
 
 
 def test_edges_are_closed_on_the_right():

@@ -76,7 +76,7 @@ class HiddenMarkov(ModelFamily):
     def space(self) -> Alphabet:
         return Alphabet(self.states)
 
-    @cached_property
+    @property
     def program(self) -> ModelProgram:
         coded = HiddenMarkov(self.space.size, self.hidden, self.concentration)
         return trusted_model(coded, False, groups=int, seen=bool)

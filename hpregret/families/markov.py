@@ -1,7 +1,6 @@
 """Markov chains of a fixed order, the paper's (23)."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
@@ -88,7 +87,7 @@ class Markov(ChainFamily, ParametricFamily):
         check_dimension(code_count(self.space.size, self.order) * (self.space.size - 1))
         return Target(self._program, ChainLayout(self.chain), self.space, horizon)
 
-    @cached_property
+    @property
     def _program(self) -> ModelProgram:
         return trusted_model(Markov(self.space.size, self.order, self.concentration), True, contexts=int)
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from hpregret.engines import SMC, Forecaster
+from hpregret.engines import SMC, Engine, Forecaster
 from hpregret.families.base import Fit, ParametricFamily
 from hpregret.families.fixed import FixedModel
 from hpregret.sequences.arrays import Arrays
@@ -27,6 +27,11 @@ class ModelFamily(ParametricFamily):
 
     def target(self, horizon: int | None) -> Target:
         return Target(self.program, self.layout(), self.space, horizon)
+
+    def forecaster(self, engine: Engine | None, seed: int, horizon: int | None) -> Forecaster:
+        if not self.program.shapes:
+            return self.law_forecaster({}, horizon)
+        return super().forecaster(engine, seed, horizon)
 
     def law_forecaster(self, parameters: Arrays, horizon: int | None) -> Forecaster:
         return FixedModel(self.target(horizon), parameters)

@@ -75,7 +75,7 @@ class Blend(Forecast):
         if self.means is None:
             try:
                 self.means = self._average(components.mean, np.zeros((len(self), 1)))[:, 0]
-            except ValueError:
+            except components.MissingQuantityError:
                 self.means = np.full(len(self), np.nan)
         return self.means
 

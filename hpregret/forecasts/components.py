@@ -19,6 +19,10 @@ _ROWS_PER_CALL = 32
 _LARGEST_SUMMED_COUNT = 100_000
 
 
+class MissingQuantityError(ValueError):
+    pass
+
+
 class Kind:
     """Rebuilds a scalar distribution from its parameter arrays ("leaves")."""
 
@@ -56,7 +60,7 @@ class Kind:
         try:
             return np.concatenate([chunk(start) for start in range(0, rounds, size)])[:rounds]
         except NotImplementedError:
-            raise ValueError(
+            raise MissingQuantityError(
                 f"NumPyro's {self.family.__name__} distribution has no {quantity.__name__}, which this needs."
             ) from None
 
@@ -92,9 +96,18 @@ def cdf(law: dist.Distribution, point: jax.Array) -> jax.Array:
     low = getattr(law.support, "lower_bound", -jnp.inf)
     high = getattr(law.support, "upper_bound", jnp.inf)
     if not law.support.is_discrete:
-        return jnp.where(point <= low, 0.0, jnp.where(point >= high, 1.0, law.cdf(point)))
+        return jnp.where(point <= low, 0.0, jnp.where(point >= high, 1.0, _real_cdf(law, point)))
     count = jnp.floor(jnp.clip(point, low, high))
     return jnp.where(point < low, 0.0, jnp.where(point >= high, 1.0, _count_cdf(law, count, low)))
+
+
+def _real_cdf(law: dist.Distribution, point: jax.Array) -> jax.Array:
+    if type(law) is not dist.TransformedDistribution:
+        return law.cdf(point)
+    inverse = dist.transforms.ComposeTransform(law.transforms).inv
+    origin, slope = jax.jvp(inverse, (point,), (jnp.ones_like(point),))
+    below = cdf(law.base_dist, origin)
+    return jnp.where(slope < 0, 1 - below, below)
 
 
 def _count_cdf(law: dist.Distribution, count: jax.Array, low: Any) -> jax.Array:

@@ -63,7 +63,8 @@ class ModelProgram(Program):
         else:
             leaves, structure = jax.tree.flatten(sites.without_time(law, scored))
             self.kind = components.Kind(structure, type(law), self.space.whole)
-            self._timed = [jnp.shape(leaf)[:1] == (scored,) for leaf in leaves]
+            # A leaf has a row for each round, one row for all of them, or no such axis.
+            self._rows = [{(scored,): "each", (1,): "one"}.get(jnp.shape(leaf)[:1], "none") for leaf in leaves]
             self.readout_size = 1 + len(leaves)
 
     @property
@@ -133,8 +134,9 @@ class ModelProgram(Program):
             # NumPyro masks values outside the support only while validation is on.
             log_likelihoods = jnp.where(law.support(scored) | jnp.isnan(log_likelihoods), log_likelihoods, -jnp.inf)
             readout = {"broken": whole_length(jnp.isnan(log_prob(jnp.full(scored.shape, self.usual_values[0]))))}
-            for number, (leaf, timed) in enumerate(zip(jax.tree.leaves(law), self._timed, strict=True)):
-                readout[f"leaf/{number}"] = whole_length(leaf) if timed else jnp.asarray(leaf)[None]
+            for number, (leaf, rows) in enumerate(zip(jax.tree.leaves(law), self._rows, strict=True)):
+                leaf = jnp.asarray(leaf)[None] if rows == "none" else jnp.asarray(leaf)
+                readout[f"leaf/{number}"] = whole_length(leaf) if rows == "each" else leaf
         return whole_length(log_likelihoods), readout
 
     def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, dict[str, jax.Array]]:
@@ -146,7 +148,7 @@ class ModelProgram(Program):
         return jax.vmap(lambda window: one_round(series(window), window["position"]))(data)
 
     def leaves(self, readout: dict[str, Any]) -> tuple[Any, ...]:
-        return tuple(readout[f"leaf/{number}"] for number in range(len(self._timed)))
+        return tuple(readout[f"leaf/{number}"] for number in range(len(self._rows)))
 
     def summarise(self, readout: Arrays, log_likelihoods: np.ndarray, weights: np.ndarray, first: int) -> Arrays:
         if isinstance(self.space, Alphabet):
