@@ -93,18 +93,20 @@ class _Chains(Reweighting):
 
     def health(self) -> Health:
         health = Health("NUTS", self.refreshes())
-        if health.r_hat is None or health.ess is None:
+        refits = health.refreshes
+        if refits.empty:
             return health
         problems = {
-            f"R-hat reached {health.r_hat:.3f}": health.r_hat > _WORST_R_HAT,
-            f"the effective sample size fell to {health.ess:.0f}": health.ess
-            < _LEAST_ESS_PER_CHAIN * self.engine.chains,
-            f"{health.divergences} transitions diverged": health.refreshes["divergences"].max()
-            > _MOST_DIVERGENT * self.count,
+            f"R-hat reached {health.r_hat:.3f}": refits["r_hat"] > _WORST_R_HAT,
+            f"ESS fell to {health.ess:.0f}": refits["ess"] < _LEAST_ESS_PER_CHAIN * self.engine.chains,
+            f"{health.divergences} transitions diverged": refits["divergences"] > _MOST_DIVERGENT * self.count,
         }
-        if found := [problem for problem, present in problems.items() if present]:
-            remedy = "Raise warmup, draws or target_acceptance, or reparametrise the model."
-            health.warnings = (f"NUTS may not have converged in every refit: {'; '.join(found)}. {remedy}",)
+        if len(bad := refits["position"][np.any(list(problems.values()), axis=0)]):
+            found = "; ".join(problem for problem, present in problems.items() if present.any())
+            health.warnings = (
+                f"NUTS may not have converged in {len(bad)} of {len(refits)} refits, the last at position "
+                f"{bad.max()}: {found}. Raise warmup, draws or target_acceptance, or reparametrise the model.",
+            )
         return health
 
 

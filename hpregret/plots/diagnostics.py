@@ -24,7 +24,7 @@ def calibration(run: Run, ax: Axes | None = None, *, bins: int = 10) -> Axes:
         shares = np.histogram(values, edges)[0] / len(values)
         low, high = np.array(binom.interval(0.95, len(values), 1 / bins)) / len(values)
         ax.axhspan(low, high, color=SHADE, zorder=0, label="95% range if calibrated")
-        ax.stairs(shares, edges, color=BLUE, linewidth=2, label="these forecasts")
+        ax.stairs(shares, edges, baseline=None, color=BLUE, linewidth=2, label="these forecasts")
         ax.set(xlim=(0, 1), ylim=(0, None))
     else:
         ax = prepared(ax, "Calibration", "forecast probability", "how often it came")
@@ -58,9 +58,7 @@ def tree(run: Run | Tree, ax: Axes | None = None) -> Axes:
         height, parent = fmean(below), fmean(rows[node[:-1]])
         if node:
             ax.plot([len(node) - 1, len(node) - 1, len(node)], [parent, height, height], color="0.5", linewidth=1)
-        ax.text(
-            len(node), height, text(node[-1]) if node else "now", ha="center", va="center", bbox=box, size="x-small"
-        )
+        ax.text(len(node), height, text(node[-1]) if node else "now", ha="center", va="center", bbox=box, size="small")
     deepest = max(map(len, paths))
     for row, leaf in enumerate(busiest):
         best = int(found.probabilities[leaf].argmax())
@@ -68,7 +66,7 @@ def tree(run: Run | Tree, ax: Axes | None = None) -> Axes:
             f"next {text(found.states[best])}: {found.probabilities[leaf, best]:.0%} ({found.visits[leaf]:,} visits)"
         )
         ax.plot([len(paths[row]), deepest + 0.5], [row, row], ":", color="0.8", linewidth=0.8)
-        ax.text(deepest + 0.55, row, forecast if found.visits[leaf] else "never seen", va="center", size="x-small")
+        ax.text(deepest + 0.55, row, forecast if found.visits[leaf] else "never seen", va="center", size="small")
     ax.set(xlim=(-0.4, 1.4 * deepest + 1.4), ylim=(len(paths) - 0.4, -0.6), xticks=range(deepest + 1), yticks=[])
     ax.spines["left"].set_visible(False)
     return ax
@@ -83,8 +81,10 @@ def health(run: Any, ax: Axes | None = None) -> Axes:
         return ax
     rounds = np.maximum(refreshes["position"] + 1, 1)
     ax.vlines(rounds, refreshes["ess_before"], refreshes["ess"], color=SKY, linewidth=0.8)
-    ax.plot(rounds, refreshes["ess"], "^", color=BLUE, label="after the refresh")
-    ax.plot(rounds, refreshes["ess_before"], "v", color=ORANGE, markerfacecolor="white", label="before it")
+    ax.plot(rounds, refreshes["ess"], "^", color=BLUE, label="of the draws, after a refresh")
+    ax.plot(
+        rounds, refreshes["ess_before"], "v", color=ORANGE, markerfacecolor="white", label="of the weights, before it"
+    )
     if report.r_hat is not None:
         ax.plot([], [], " ", label=f"worst R-hat {report.r_hat:.3f}")
         diverged = refreshes["divergences"] > 0

@@ -28,7 +28,8 @@ def envelopes(study: "xr.Dataset", ax: Axes | None = None) -> Axes:
     time, regret = study["time"].values, study["regret"].values
     for name, (colour, marker, dashes) in _ENVELOPES.items():
         if name in study["bound"]:
-            path = study["envelope"].sel(bound=name).values
+            # Rounding error in place of a zero would stretch the log axis by many decades.
+            path = study["envelope"].sel(bound=name).where(lambda values: values > 1e-7).values
             ax.plot(time, path, color=colour, marker=marker, linestyle=dashes, markevery=0.12, markersize=5, label=name)
 
     levels = sorted({1 - delta, *([0.99] if runs >= 1000 else []), 0.75}, reverse=True)

@@ -89,8 +89,8 @@ def observed_name(trace: Trace, chosen: str | None) -> str:
     if chosen is not None:
         raise ModelError(f"observed takes the name of an observed site, one of {names}, not {chosen!r}.")
     raise ModelError(
-        f"The model has several observed sites, {names[:6]}{' and more' if names[6:] else ''}, and one must observe the whole series. "
-        "If the others are fixed side data, name the series' site with hp.Family(model, observed=...)."
+        f"The model has several observed sites, {names[:6]}{' and more' if names[6:] else ''}. One site must observe "
+        "the whole series. If the others are fixed side data, name that one with hp.Family(model, observed=...)."
     )
 
 
