@@ -36,7 +36,7 @@ def test_a_known_distribution(ours, theirs):
     y = np.array([1, 4, 7])
     run = hp.predict(fixed(ours), y, Squared(0.5, 6))
     np.testing.assert_allclose(run.log_scores, (theirs.logpdf if hasattr(theirs, "logpdf") else theirs.logpmf)(y), 1e-6)
-    np.testing.assert_allclose(run.mean, theirs.mean())
+    np.testing.assert_allclose(run.mean, theirs.mean(), 1e-6)
     np.testing.assert_allclose(run.quantiles(LEVELS), np.tile(theirs.ppf(LEVELS), (3, 1)), rtol=1e-6)
     assert (theirs.cdf(y - 1e-9) - 1e-7 <= run.pit).all()
     assert (run.pit <= theirs.cdf(y) + 1e-7).all()

@@ -4,9 +4,9 @@ import xarray as xr
 
 import hpregret as hp
 from benchmarks.measuring import PAPER
+from hpregret.arithmetic import vector_log
 from hpregret.devices import float64_jit
 from hpregret.losses import Brier, Costs, Log, Squared
-from hpregret.studies.lanes import vector_log
 from hpregret.studies.study import VARIABLES, Study
 from models import covariate_transitions
 

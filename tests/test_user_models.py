@@ -162,6 +162,21 @@ def test_a_learner_with_a_function_resumes_only_with_that_function(tmp_path):
         hp.Learner.load(path)
 
 
+def test_a_learner_takes_its_covariates_types_from_the_model():
+    def scaled(y, **covariates):
+        numpyro.sample("y", dist.Normal(covariates["x"], 1), obs=y)
+
+    def indexed(y, x=None):
+        numpyro.sample("y", dist.Normal(jnp.array([0, 0.5])[x], 1), obs=y)
+
+    for model, later in [(scaled, 0.5), (indexed, 1)]:
+        learner = hp.Learner(model)
+        learner.update(0.1, covariates={"x": 0})
+        assert learner.forecast(covariates={"x": later}).mean == 0.5
+    with pytest.raises(ValueError, match="'x' takes int64"):
+        learner.update(0.1, covariates={"x": 0.5})
+
+
 def test_a_learner_of_real_values_keeps_its_forecasts(tmp_path):
     learner = hp.Learner(vectorised, hp.losses.Squared(-3, 3), SMALL)
     for outcome in Y[:12]:

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from hpregret import devices
+from hpregret.arithmetic import over_states
 from hpregret.engines.contract import DRAWS, Forecaster, Posterior
-from hpregret.families.steppers import over_states
 from hpregret.forecasts import Table
 from hpregret.sequences.arrays import Arrays, grown, next_size, padded, prefixed, under
 from hpregret.sequences.contexts import Chain, Level, Nodes
@@ -81,7 +81,9 @@ class ChainForecaster(Forecaster):
     def advance(self, rounds: Rounds) -> Table:
         group = self.last_group = int(rounds.groups[-1])
         if len(rounds) > 1:
-            size = min(next_size(len(rounds), 256, 8), max(self.block, len(rounds)))
+            # Few sizes are compiled, but where padding would cost much they lie closer together.
+            size = next_size(len(rounds), 256, 8 if len(rounds) * self.space.size <= 2**16 else 2)
+            size = min(size, max(self.block, len(rounds)))
             block = self._advance_block(rounds, padded(rounds.outcomes, size, MISSING))
             return Table(self.space, np.asarray(block)[: len(rounds)])
         outcome = int(rounds.outcomes[0])

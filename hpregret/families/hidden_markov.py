@@ -11,10 +11,11 @@ import numpyro.distributions as dist
 from jax import lax
 
 from hpregret import checks
+from hpregret.arithmetic import over_states
 from hpregret.families.base import Law, check_names
 from hpregret.families.modelled import ModelFamily
 from hpregret.families.randomness import dirichlet_rows
-from hpregret.families.steppers import HiddenFilter, Stepper, over_states
+from hpregret.families.steppers import HiddenFilter, Stepper
 from hpregret.limits import MAX_STATES
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.spaces import Alphabet

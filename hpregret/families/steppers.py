@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from hpregret.arithmetic import over_states
 from hpregret.devices import float64_jit
 from hpregret.families.randomness import run_keys, uniforms
 from hpregret.sequences.arrays import next_size
@@ -117,11 +118,6 @@ class HiddenFilter:
         joint = state * jnp.sum(self.emissions * seen, axis=1)
         total = over_states(joint)
         return over_states(jnp.where(total > 0, joint / total, state)[:, None] * self.transitions)
-
-
-def over_states(array: jax.Array) -> jax.Array:
-    """Sum the first axis. A short one is unrolled, which fuses with its neighbours where a reduction does not."""
-    return functools.reduce(jnp.add, array) if len(array) <= 16 else array.sum(axis=0)
 
 
 def draw_symbols(probabilities: jax.Array, keys: jax.Array, t: jax.Array) -> jax.Array:

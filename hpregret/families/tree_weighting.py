@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from hpregret import devices
+from hpregret.arithmetic import vector_log
 from hpregret.engines.contract import DRAWS, Posterior
 from hpregret.families.counting import ChainForecaster, chain_block, dirichlet_forecasts
 from hpregret.sequences.arrays import Arrays, grown
@@ -24,7 +25,7 @@ def _tree_level(counts: Any, odds: Any, rows: Any, outcomes: Any, below: Any, co
     counts, own = dirichlet_forecasts(counts, rows, outcomes, concentration)
     cells = jnp.arange(len(rows)) * own.shape[1] + jnp.maximum(outcomes, 0)
     ratio = (own / below).ravel().at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    odds, before = running_sum(odds, rows, jnp.where(outcomes >= 0, jnp.log(ratio), 0))
+    odds, before = running_sum(odds, rows, jnp.where(outcomes >= 0, vector_log(ratio), 0))
     stop = jax.nn.sigmoid(prior + before)[:, None]
     return counts, odds, stop * own + (1 - stop) * below
 

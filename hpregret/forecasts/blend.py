@@ -72,11 +72,17 @@ class Blend(Forecast):
         return self._log_densities(outcomes[:, None])[:, 0]
 
     def mean(self) -> np.ndarray:
+        if all(part.kind.has_mean(part.leaves) for part in self.parts):
+            return self._stated_means()
+        points, masses = self._quadrature()
+        return (masses * points).sum(axis=1)
+
+    def _stated_means(self) -> np.ndarray:
+        """NaN where NumPyro's distribution states no mean."""
         if self.means is None:
-            try:
-                self.means = self._average(components.mean, np.zeros((len(self), 1)))[:, 0]
-            except components.MissingQuantityError:
-                self.means = np.full(len(self), np.nan)
+            stated = all(part.kind.has_mean(part.leaves) for part in self.parts)
+            origin = np.zeros((len(self), 1))
+            self.means = (self._average(components.mean, origin) if stated else origin + np.nan)[:, 0]
         return self.means
 
     def cdf(self, points: np.ndarray) -> np.ndarray:
@@ -92,7 +98,7 @@ class Blend(Forecast):
 
         rows = np.arange(len(self))
         # A vague forecast's mean can lie far beyond its quantiles, so it is only a guess at the scale.
-        guess = np.clip(np.nan_to_num(self.mean()), -1e4, 1e4)
+        guess = np.clip(np.nan_to_num(self._stated_means()), -1e4, 1e4)
         bracket = elementwise.bracket_root(excess, guess - 1, guess + 1, args=(rows,), factor=4, maxiter=200)
         tolerances = {"xatol": 0.25, "xrtol": 1e-15} if self.space.whole else {"xrtol": 1e-10, "xatol": 1e-300}
         root = elementwise.find_root(excess, bracket.bracket, args=(rows,), tolerances=tolerances)
@@ -128,21 +134,22 @@ class Blend(Forecast):
         below, up_to = np.where(np.isnan(outcomes), np.nan, self.cdf(points).T)
         return below, up_to
 
-    def distances_to(self, other: Self) -> tuple[np.ndarray, np.ndarray]:
-        """By quadrature between this forecast's extreme quantiles."""
+    def _quadrature(self) -> tuple[np.ndarray, np.ndarray]:
+        """Points between each round's extreme quantiles, and their masses."""
         if self.space.whole:
             low, high = self.quantiles(np.array([1e-9, 1 - 1e-9])).T[..., None]
-            stride = np.ceil((high - low + 1) / _QUADRATURE_CELLS)
-            points = low + stride * np.arange(_QUADRATURE_CELLS)
-            log_p = self._log_densities(points)
-            masses = np.exp(log_p)
+            points = low + np.ceil((high - low + 1) / _QUADRATURE_CELLS) * np.arange(_QUADRATURE_CELLS)
+            masses = np.exp(self._log_densities(points))
         else:
             scores = np.linspace(-5.5, 5.5, 45)
             points = self.quantiles(ndtr(scores))
-            log_p, masses = self._log_densities(points), np.broadcast_to(np.exp(-(scores**2) / 2), points.shape)
+            masses = np.broadcast_to(np.exp(-(scores**2) / 2), points.shape)
+        return points, masses / masses.sum(axis=1, keepdims=True)
+
+    def distances_to(self, other: Self) -> tuple[np.ndarray, np.ndarray]:
+        points, masses = self._quadrature()
         with np.errstate(invalid="ignore", over="ignore"):
-            log_ratio = np.where(masses > 0, log_p - other._log_densities(points), 0)
-            masses = masses / masses.sum(axis=1, keepdims=True)
+            log_ratio = np.where(masses > 0, self._log_densities(points) - other._log_densities(points), 0)
             tv = (masses * np.maximum(-np.expm1(-log_ratio), 0)).sum(axis=1)
             return tv, np.maximum((masses * log_ratio).sum(axis=1), 0)
 
@@ -156,7 +163,7 @@ class Blend(Forecast):
         return cls(forecasts[0].space, parts)
 
     def arrays(self) -> Arrays:
-        arrays = {"mean": self.mean()}
+        arrays = {"mean": self._stated_means()}
         for index, part in enumerate(part.thinned() for part in self.parts):
             arrays[f"{index}/weights"] = part.weights
             arrays |= {f"{index}/{number}": leaf for number, leaf in enumerate(part.leaves)}

@@ -19,15 +19,12 @@ _ROWS_PER_CALL = 32
 _LARGEST_SUMMED_COUNT = 100_000
 
 
-class MissingQuantityError(ValueError):
-    pass
-
-
 class Kind:
     """Rebuilds a scalar distribution from its parameter arrays ("leaves")."""
 
-    def __init__(self, structure: Any, family: type, whole: bool) -> None:
-        self.structure, self.family, self.whole = structure, family, whole
+    def __init__(self, structure: Any, family: type) -> None:
+        self.structure, self.family = structure, family
+        self._has_mean: bool | None = None
 
     def __deepcopy__(self, memo: dict) -> "Kind":
         return self
@@ -35,9 +32,16 @@ class Kind:
     def build(self, leaves: Sequence[Any]) -> dist.Distribution:
         return jax.tree.unflatten(self.structure, leaves)
 
-    def each(self, quantity: Callable, leaves: Sequence[np.ndarray], points: np.ndarray) -> np.ndarray:
-        """`quantity(distribution, point)` for every component, of shape (rounds, components, points)."""
-        return self._in_chunks(quantity, None, leaves, None, points)
+    def has_mean(self, leaves: Sequence[np.ndarray]) -> bool:
+        if self._has_mean is None:
+            shapes = [jax.ShapeDtypeStruct(leaf.shape[2:], leaf.dtype) for leaf in leaves]
+            try:
+                with jax.enable_x64(True):
+                    jax.eval_shape(lambda leaves: self.build(leaves).mean, shapes)
+                self._has_mean = True
+            except NotImplementedError:
+                self._has_mean = False
+        return self._has_mean
 
     def average(
         self, quantity: Callable, leaves: Sequence[np.ndarray], weights: np.ndarray, points: np.ndarray
@@ -47,9 +51,7 @@ class Kind:
     def log_average(self, leaves: Sequence[np.ndarray], weights: np.ndarray, points: np.ndarray) -> np.ndarray:
         return self._in_chunks(log_density, _log_weighted_sum, leaves, weights, points)
 
-    def _in_chunks(
-        self, quantity: Callable, combine: Callable | None, leaves: Sequence[np.ndarray], *rest: Any
-    ) -> np.ndarray:
+    def _in_chunks(self, quantity: Callable, combine: Callable, leaves: Sequence[np.ndarray], *rest: Any) -> np.ndarray:
         rounds = len(rest[-1])
         size = 1 if rounds == 1 else _ROWS_PER_CALL
 
@@ -60,18 +62,18 @@ class Kind:
         try:
             return np.concatenate([chunk(start) for start in range(0, rounds, size)])[:rounds]
         except NotImplementedError:
-            raise MissingQuantityError(
+            raise ValueError(
                 f"NumPyro's {self.family.__name__} distribution has no {quantity.__name__}, which this needs."
             ) from None
 
 
 @functools.partial(float64_jit, static_argnums=(0, 1, 2))
-def _evaluate(kind: Kind, quantity: Callable, combine: Callable | None, leaves: list, weights: Any, points: Any) -> Any:
+def _evaluate(kind: Kind, quantity: Callable, combine: Callable, leaves: list, weights: Any, points: Any) -> Any:
     def one(leaves: list, point: jax.Array) -> jax.Array:
         return jnp.reshape(quantity(kind.build(leaves), point), ())
 
     values = jax.vmap(jax.vmap(jax.vmap(one, (None, 0)), (0, None)))(leaves, points)
-    return values if combine is None else combine(values, weights[..., None])
+    return combine(values, weights[..., None])
 
 
 def _weighted_sum(values: jax.Array, weights: jax.Array) -> jax.Array:

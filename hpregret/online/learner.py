@@ -18,6 +18,7 @@ from hpregret.online.upcoming import Upcoming
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.rounds import encode_covariates, one_row
 from hpregret.sequences.spaces import as_column
+from hpregret.targets.sites import ModelError
 
 
 class Learner(Displayed):
@@ -37,7 +38,7 @@ class Learner(Displayed):
         self.family, self.loss, self.engine, self.seed = as_family(family), loss, engine, int(seed)
         self.attachments: Arrays = {}
         self._stream: Stream | None = None
-        if not self.family.covariates:
+        if self.family.chain is not None:
             _ = self._stream_for({}).forecaster
 
     def __len__(self) -> int:
@@ -50,7 +51,12 @@ class Learner(Displayed):
     def _stream_for(self, covariates: Arrays) -> Stream:
         """A user's model is bound to the covariates that its first round brings."""
         if self._stream is None or (covariates and not len(self._stream)):
-            family = bound_family(self.family, covariates, None)
+            try:
+                # A first value of 0 does not promise integers for ever, so they stay so only if the model insists.
+                floats = {name: x.astype(float) if x.dtype.kind == "i" else x for name, x in covariates.items()}
+                family, covariates = bound_family(self.family, floats, None), floats
+            except ModelError:
+                family = bound_family(self.family, covariates, None)
             self._stream = Stream(family, self.loss, self.engine, self.seed, covariates)
         return self._stream
 

@@ -136,10 +136,7 @@ class Encoder:
                 )
             kept = self.example[name].dtype
             if kept.kind != "f" and not (np.isfinite(values).all() and (values.astype(kept) == values).all()):
-                raise ValueError(
-                    f"Covariate {name!r} began as {kept.name}, and this value is not. "
-                    "Give it as a float from the first round on."
-                )
+                raise ValueError(f"Covariate {name!r} takes {kept.name} values, as in the first round.")
         return {name: values.astype(self.example[name].dtype, copy=False) for name, values in covariates.items()}
 
     @staticmethod

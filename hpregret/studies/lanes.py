@@ -1,7 +1,6 @@
 """The fast path of a study: runs side by side in vector lanes, and a block of lanes on each device."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,8 @@ from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
 from hpregret import devices
-from hpregret.families.steppers import Stepper, draw_symbols, over_states
+from hpregret.arithmetic import over_states, vector_log
+from hpregret.families.steppers import Stepper, draw_symbols
 from hpregret.losses import Loss
 from hpregret.sequences.arrays import next_size
 
@@ -69,14 +69,3 @@ def _totals(truth: Stepper, keys: jax.Array, learner: Stepper, loss: Loss, times
     lanes = len(keys)
     start = prepared(truth.start(lanes), learner.start(lanes), jnp.array(0)), (jnp.zeros(lanes),) * 4
     return lax.scan(stretch, start, (jnp.append(0, times[:-1]), times))[1]
-
-
-def vector_log(x: jax.Array) -> jax.Array:
-    """log x for x > 0, in plain arithmetic. XLA's own float64 log is a scalar call on CPUs, and 5 times slower."""
-    bits = lax.bitcast_convert_type(x, jnp.int64)
-    exponent = (bits - np.float64(math.sqrt(0.5)).view(np.int64)) >> 52
-    mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
-    # The mantissa is within a factor √2 of 1, where 2·artanh(s) reaches rounding error in ten terms.
-    s = (mantissa - 1) / (mantissa + 1)
-    series = functools.reduce(lambda total, power: total * (s * s) + 2 / power, range(19, 0, -2), jnp.zeros(()))
-    return jnp.where(x < jnp.inf, exponent.astype(jnp.int32).astype(jnp.float64) * math.log(2) + s * series, x)

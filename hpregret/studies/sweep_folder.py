@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from hpregret import devices
 from hpregret.files.netcdf import write_netcdf
@@ -32,14 +31,16 @@ class SweepFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder. The system drops the lock when its process dies, however that happens."""
+        import fcntl  # Not on Windows, where the rest of the package still works.
+
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{self.path} is a file. A sweep takes a folder for its results.")
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise ValueError(f"Another sweep is running in {self.path}. Wait for it, or use another folder.") from None
-        with lock:
+        with (self.path / ".lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ValueError(f"Another sweep is running in {self.path}. Wait, or use another folder.") from None
             for abandoned in self.path.glob(".*.partial"):
                 abandoned.unlink()
             yield

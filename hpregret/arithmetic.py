@@ -1,0 +1,25 @@
+"""Two operations written so that XLA vectorises them on a CPU."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+
+def over_states(array: jax.Array) -> jax.Array:
+    """Sum the first axis. A short one is unrolled, which fuses with its neighbours where a reduction does not."""
+    return functools.reduce(jnp.add, array) if len(array) <= 16 else array.sum(axis=0)
+
+
+def vector_log(x: jax.Array) -> jax.Array:
+    """log x for x > 0, in plain arithmetic. XLA's own float64 log is a scalar call on CPUs, and 5 times slower."""
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    exponent = (bits - np.float64(math.sqrt(0.5)).view(np.int64)) >> 52
+    mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
+    # The mantissa is within a factor √2 of 1, where 2·artanh(s) reaches rounding error in ten terms.
+    s = (mantissa - 1) / (mantissa + 1)
+    series = functools.reduce(lambda total, power: total * (s * s) + 2 / power, range(19, 0, -2), jnp.zeros(()))
+    return jnp.where(x < jnp.inf, exponent.astype(jnp.int32).astype(jnp.float64) * math.log(2) + s * series, x)
