@@ -121,10 +121,11 @@ def test_two_processes_one_of_which_is_killed(start, left_alone, tmp_path, grid,
     assert_same(tmp_path, left_alone)
 
 
-def test_a_full_disk_harms_no_finished_study(start, left_alone, tmp_path, grid):
+@pytest.mark.parametrize("room", [1_000_000, 20_000_000], ids=["in a chunk", "in a study"])
+def test_a_full_disk_harms_no_finished_study(start, left_alone, tmp_path, grid, room):
     kept, lost = hp.sweep(grid, tmp_path)
     lost.unlink()
-    process = start(largest_file=20_000_000)
+    process = start(largest_file=room)
     message = process.communicate(timeout=120)[1]
     assert process.returncode == 1
     assert "Error: File too large" in message

@@ -11,10 +11,7 @@ from hpregret.online import Certificate
 
 _SHOWN_STATES = 8
 _BAR_WIDTH = 30
-_CAUSES = {
-    "longer memory": "a model with longer memory explains them far better",
-    "change over time": "a model that allows change over time explains them far better",
-}
+_CAUSES = ("longer memory", "change over time")
 
 
 def report(findings: Findings) -> str:
@@ -52,9 +49,9 @@ def _performance(findings: Findings) -> str:
     measure = {ZeroOne: "Mistakes", Log: "Log loss"}.get(type(run.loss), "Mean loss")
     rows = [[rule, figure(loss)] for rule, loss in ({"these forecasts": run.mean_loss} | findings.baselines).items()]
     bits = -run.log_evidence / max(scored, 1) / math.log(2)
-    per_round = f", or {figure(bits)} bits {_each(unit)}" if run.states else ""
+    per_round = f", or {figure(bits)} bits per {unit}" if run.states else ""
     score = f"Log score: {run.log_evidence:,.1f}{per_round}. To choose between models, prefer the higher log score."
-    return section(f"{measure} {_each(unit)}, over {counted(scored, unit)}", table(rows, "<<"), paragraph(score))
+    return section(f"{measure} per {unit}, over {counted(scored, unit)}", table(rows, "<<"), paragraph(score))
 
 
 def _each(unit: str) -> str:
@@ -121,8 +118,11 @@ def _martingale_reading(findings: Findings, certificate: Certificate) -> str:
 def _conditional(assumption: str, claim: str, certificate: Certificate) -> str:
     level = f"at level {certificate.delta:g}"
     if certificate.refuted:
-        cause = _CAUSES.get(certificate.reason or "", "these forecasts explain them far better")
-        return f"A bound would assume that {assumption}. The data refute this {level}: {cause}. So there is none."
+        likelier = f" A model with {certificate.reason} fits them far better." if certificate.reason in _CAUSES else ""
+        return (
+            f"A bound would have to assume that {assumption}. The data refute this {level}, so there is none. "
+            f"The usual causes are longer memory, or change over time.{likelier}"
+        )
     verdict = "This assumption is untested."
     if certificate.refuted is not None:
         verdict = f"The data do not refute this assumption {level}, which does not prove it."

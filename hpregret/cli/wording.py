@@ -52,7 +52,7 @@ def model_name(family: Any) -> str:
     if isinstance(family, HiddenMarkov):
         return f"a hidden Markov model with {counted(family.hidden, 'hidden state')}"
     if isinstance(family, Family):
-        return f"your model {getattr(family.model, '__name__', '')}"
+        return f"your function {getattr(family.model, '__name__', 'model')}()"
     if family.chain is not None and family == universal(family.space.labels, family.chain.order):
         return f"universal, a mixture of context trees up to depth {family.chain.order}"
     return repr(family)

@@ -11,6 +11,7 @@ from hpregret.sequences.spaces import Alphabet
 
 # One depth serves all the usual orders, so a report computes the deep challenger once.
 _LEAST_DEPTH = 10
+_OWN = "the run itself"
 
 
 class Verdict(NamedTuple):
@@ -33,7 +34,11 @@ def challenge(run: Run, challenger: Run | None, order: int, covered: np.ndarray,
     # Data that no law in the family allows refute it, whatever the challengers made of them.
     log_e_values = np.where(np.isneginf(best), np.inf, np.where(np.isnan(log_e_values), -np.inf, log_e_values))
     moment = int(np.argmax(log_e_values))
-    return Verdict(float(log_e_values[moment]), rivals[int(np.argmax(totals[:, moment]))][0])
+    # The run may lead, but a challenger that also beats the family says more about why.
+    beaten = np.broadcast_to(best, log_e_values.shape)[moment]
+    standings = zip((name for name, _ in rivals), totals[:, moment], strict=True)
+    cause = max(standings, key=lambda rival: (rival[0] != _OWN and rival[1] > beaten, rival[1]))[0]
+    return Verdict(float(log_e_values[moment]), cause)
 
 
 def _rivals(run: Run, challenger: Run | None, order: int) -> list[tuple[str, np.ndarray]]:
@@ -44,6 +49,6 @@ def _rivals(run: Run, challenger: Run | None, order: int) -> list[tuple[str, np.
         depth = max(order + 2, _LEAST_DEPTH)
         if ("universal", depth) not in run.cache:
             run.cache["universal", depth] = challengers.universal_scores(run.space.size, depth, run.rounds)
-        rivals += [("longer memory", run.cache["universal", depth]), ("the run itself", run.log_scores)]
+        rivals += [("longer memory", run.cache["universal", depth]), (_OWN, run.log_scores)]
         rivals += [("change over time", s) for s in challengers.drift_scores(run.space.size, order, run.rounds).T]
     return rivals

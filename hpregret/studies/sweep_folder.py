@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -62,8 +63,10 @@ class SweepFolder:
     def write_chunk(self, entry: Entry, runs: range, results: np.ndarray) -> None:
         folder = self._work / entry.name / self._stamp
         folder.mkdir(parents=True, exist_ok=True)
-        with whole_file(folder / f"{runs.start}-{runs.stop}.npy") as partial, partial.open("wb") as file:
-            np.save(file, results)
+        with whole_file(folder / f"{runs.start}-{runs.stop}.npy") as partial:
+            # NumPy's own writer would report a full disk without its cause.
+            np.save(buffer := io.BytesIO(), results)
+            partial.write_bytes(buffer.getbuffer())
 
     def finish(self, entry: Entry) -> None:
         study = entry.study
