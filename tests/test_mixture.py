@@ -50,6 +50,7 @@ def test_the_engine_asked_for_runs_in_each_member():
         ([], None, "at least one"),
         ([hp.Markov(2), hp.Markov(3)], None, "same states"),
         ([hp.Markov("ab"), hp.Markov("ba")], None, "same order"),
+        ([hp.Markov(2), hp.Markov([1, 0])], None, "same order"),
         ([hp.Markov(2)], [1, 1], "weights takes"),
         ([hp.Markov(2), hp.Markov(2)], [1, 0], "weights takes"),
     ],

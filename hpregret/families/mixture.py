@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 
 from hpregret import checks
-from hpregret.engines import Engine, Forecaster, Health
-from hpregret.engines.contract import DRAWS, Posterior
+from hpregret.engines import Engine, Forecaster
 from hpregret.families.base import BaseFamily, Fit, Law
 from hpregret.families.chains import ChainFamily
 from hpregret.families.context_tree import ContextTree
+from hpregret.families.mixing import MixtureForecaster
 from hpregret.families.randomness import run_generator, run_seed
 from hpregret.families.user import as_family
-from hpregret.forecasts import Forecast
-from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Numbers, Space
-from hpregret.targets.program import Program
 
 UNIVERSAL_STOP = 0.5
 UNIVERSAL_CONCENTRATIONS = (1 / 2, 1 / 8, 1 / 32, 1 / 128)
@@ -128,69 +126,7 @@ def _common_space(spaces: list[Space]) -> Space:
     numbers = [space for space in spaces if isinstance(space, Numbers)]
     if not alphabets and len({space.whole for space in numbers}) == 1:
         return Numbers(numbers[0].whole, min(space.low for space in numbers), max(space.high for space in numbers))
-    labelled = {space for space in alphabets if not space.is_range}
-    if numbers or len(labelled) > 1 or len({space.size for space in alphabets}) > 1:
+    labelled = min(alphabets, key=lambda space: space.is_range, default=None)
+    if numbers or labelled is None or not all(map(labelled.agrees_with, alphabets)):
         raise ValueError("members takes families of the same outcomes: the same states in the same order.")
-    return labelled.pop() if labelled else alphabets[0]
-
-
-class MixtureForecaster(Forecaster):
-    def __init__(self, space: Space, members: list[Forecaster], log_weights: np.ndarray) -> None:
-        self.space, self.members = space, members
-        self.log_prior = self.log_weights = log_weights
-        self.block = min(member.block for member in members)
-
-    def advance(self, rounds: Rounds) -> Forecast:
-        forecasts = [member.advance(rounds) for member in self.members]
-        scores = np.stack([forecast.log_density(rounds.outcomes) for forecast in forecasts])
-        # A round that some member leaves unscored counts for none of them.
-        scores[:, np.isnan(scores).any(axis=0)] = 0
-        log_weights = np.cumsum(np.concatenate([self.log_weights[:, None], scores], axis=1), axis=1)
-        peak = log_weights[:, -1].max()
-        self.log_weights = log_weights[:, -1] - (peak if np.isfinite(peak) else 0)
-        return self._mix(forecasts, log_weights[:, :-1])
-
-    def peek(self, rounds: Rounds) -> Forecast:
-        return self._mix([member.peek(rounds) for member in self.members], self.log_weights[:, None])
-
-    def _mix(self, forecasts: list[Forecast], log_weights: np.ndarray) -> Forecast:
-        mixed = type(forecasts[0]).mix(forecasts, self._normalised(log_weights).T)
-        mixed.space = self.space
-        return mixed
-
-    def _normalised(self, log_weights: np.ndarray) -> np.ndarray:
-        """Once the data has ruled out every member, the prior weights stand in."""
-        log_weights = np.where(np.isfinite(log_weights.max(axis=0)), log_weights, self.log_prior[:, None])
-        weights = np.exp(log_weights - log_weights.max(axis=0))
-        return weights / weights.sum(axis=0)
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self._normalised(self.log_weights[:, None])[:, 0]
-
-    def health(self) -> Health:
-        return Health.of_members([member.health() for member in self.members])
-
-    def points(self, program: Program) -> np.ndarray | None:
-        return next((points for m in self.members if (points := m.points(program)) is not None), None)
-
-    def posterior(self, rng: np.random.Generator) -> Posterior:
-        """Which member is true, and each member's own posterior given that it is."""
-        draws, count = {"member": rng.choice(len(self.members), DRAWS, p=self.weights)}, math.prod(DRAWS)
-        for number, member in enumerate(self.members):
-            for name, values in member.posterior(rng).draws.items():
-                pooled = values.reshape(-1, *values.shape[2:])
-                picks = np.arange(count) * len(pooled) // count
-                draws[f"member_{number}_{name}"] = pooled[picks].reshape(*DRAWS, *pooled.shape[1:])
-        return Posterior(draws, {})
-
-    def state(self) -> Arrays:
-        state = {"log_weights": self.log_weights}
-        for number, member in enumerate(self.members):
-            state |= prefixed(str(number), member.state())
-        return state
-
-    def restore(self, state: Arrays) -> None:
-        self.log_weights = state["log_weights"]
-        for number, member in enumerate(self.members):
-            member.restore(under(str(number), state))
+    return labelled

@@ -128,7 +128,7 @@ def _assumed(run: Run, assume: Any) -> tuple[BaseFamily, Rounds]:
     family, rounds, ours = as_family(assume, "assume").bind(run.rounds.covariates, len(run)), run.rounds, run.space
     theirs = family.space
     if isinstance(ours, Alphabet) and isinstance(theirs, Alphabet) and set(ours.labels) == set(theirs.labels):
-        recoded = np.append(theirs.encode(ours.labels), -1).astype(np.int32)[rounds.outcomes]
+        recoded = theirs.encode([*ours.labels, None])[rounds.outcomes]
         rounds = dataclasses.replace(rounds, outcomes=recoded)
     elif isinstance(ours, Numbers) and isinstance(theirs, Numbers) and ours.whole == theirs.whole:
         theirs.encode(rounds.outcomes)

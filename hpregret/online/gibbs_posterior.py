@@ -96,14 +96,15 @@ class GibbsFit(Displayed):
 
 @dataclass
 class _Source:
-    program: LossProgram
+    """Offers an engine the one target, as a family would."""
+
+    only: Target
 
     def exact(self, horizon: int | None) -> Forecaster:
         raise ValueError("engine takes SMC, NUTS or StreamingVB here: a Gibbs posterior has no closed form.")
 
     def target(self, horizon: int | None) -> Target:
-        self.made = Target(self.program, RowLayout(), None, horizon)
-        return self.made
+        return self.only
 
 
 def gibbs(
@@ -127,25 +128,26 @@ def gibbs(
     checks.instance("loss", loss, Callable, "a function loss(parameters, row)")  # type: ignore[arg-type]
     limits, rate = _limits(loss_range), _given_rate(learning_rate, engine)
     rows, structure = encode_rows(data)
-    horizon, source = len(rows["0"]), _Source(LossProgram.build(prior, loss, rows, structure))
+    horizon, program = len(rows["0"]), LossProgram.build(prior, loss, rows, structure)
     if rate is None:
         if limits is None:
             raise ValueError("gibbs needs a learning_rate, or a loss_range from which the theory gives one.")
-        rate = gibbs_rate(limits[1] - limits[0], horizon, source.program.dimension)
+        rate = gibbs_rate(limits[1] - limits[0], horizon, program.dimension)
     engine = engine or SMC()
     if hasattr(engine, "learning_rate"):
         engine = dataclasses.replace(engine, learning_rate=rate)  # type: ignore[type-var]
 
-    forecaster, record = engine.start(source, seed, horizon), Tape(room=horizon)
+    target = Target(program, RowLayout(), None, horizon)
+    forecaster, record = engine.start(_Source(target), seed, horizon), Tape(room=horizon)
     with progress("Learning", horizon) as advance:
         for start in range(0, horizon, forecaster.block):
             record.append(forecaster.advance({name: x[start : start + forecaster.block] for name, x in rows.items()}))
             advance(record.length - start)
     warn_of_health(forecaster)
     means = under("means", record.rows())
-    losses = source.program.losses_of(means, rows)
+    losses = program.losses_of(means, rows)
     check_not_nan(losses)
-    evidence = Evidence(forecaster, source.made, rows, record.rows() | {"played": losses}, rate, limits)
+    evidence = Evidence(forecaster, target, rows, record.rows() | {"played": losses}, rate, limits)
     return GibbsFit(means, losses, rate, evidence)
 
 

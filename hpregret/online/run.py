@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from hpregret.display import Displayed
 from hpregret.engines import Forecaster, Health
-from hpregret.families import BaseFamily, ContextTree
+from hpregret.families import BaseFamily, ContextTree, Mixture
 from hpregret.families.best_tree import Tree
+from hpregret.families.mixing import MixtureForecaster
 from hpregret.forecasts import Forecast, Table
 from hpregret.losses import Loss
 from hpregret.online import exports
@@ -142,9 +143,9 @@ class Run(Displayed):
     def most_probable_tree(self) -> Tree:
         """For a `ContextTree`; for a mixture of them, the tree of the member with the most weight."""
         family, forecaster = self.family, self.forecaster
-        while hasattr(forecaster, "members"):
-            best = int(np.argmax(forecaster.weights))  # type: ignore[union-attr]
-            family, forecaster = family.members[best], forecaster.members[best]  # type: ignore[union-attr]
+        while isinstance(family, Mixture) and isinstance(forecaster, MixtureForecaster):
+            best = int(np.argmax(forecaster.weights))
+            family, forecaster = family.members[best], forecaster.members[best]
         if not isinstance(family, ContextTree):
             raise ValueError("Only a run of hp.ContextTree or hp.universal has a most probable tree.")
         return family.tree_of(self.rounds)

@@ -86,6 +86,12 @@ class Alphabet:
     def is_range(self) -> bool:
         return self.labels == tuple(range(self.size))
 
+    def agrees_with(self, other: "Alphabet") -> bool:
+        """Whether a code means the same in both. Bare codes 0..S-1 go with any labels but their own, reordered."""
+        if set(self.labels) == set(other.labels):
+            return self == other
+        return self.size == other.size and (self.is_range or other.is_range)
+
     @property
     def is_numeric(self) -> bool:
         return all(isinstance(label, Real) for label in self.labels)

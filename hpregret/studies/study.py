@@ -67,7 +67,7 @@ class Study:
     def _check_outcomes(self) -> None:
         ours, theirs = self.family.space, self.truth.space
         if isinstance(ours, Alphabet) and isinstance(theirs, Alphabet):
-            same = ours == theirs or (ours.size == theirs.size and (ours.is_range or theirs.is_range))
+            same = ours.agrees_with(theirs)
         else:
             same = getattr(ours, "whole", None) == getattr(theirs, "whole", None)
         if not same:

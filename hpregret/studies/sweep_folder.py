@@ -45,6 +45,8 @@ class SweepFolder:
             for abandoned in self.path.glob(".*.partial"):
                 abandoned.unlink()
             yield
+            with contextlib.suppress(OSError):
+                self._work.rmdir()
 
     def result(self, entry: Entry) -> Path:
         return self.path / f"{entry.name}.nc"
@@ -82,8 +84,6 @@ class SweepFolder:
 
     def tidy(self, entry: Entry) -> None:
         shutil.rmtree(self._work / entry.name, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            self._work.rmdir()
 
 
 def load_sweep(folder: str | os.PathLike[str]) -> dict[str, "xr.Dataset"]:
