@@ -15,10 +15,10 @@ DAYS = pd.DataFrame(
 
 @pytest.fixture
 def feed(cli):
-    def feed(table, *options, state=True, status=0):
+    def feed(table, *options, state=True, status=0, order=("--order", 2)):
         table.to_csv("rows.csv", index=False)
         saved = ["--state", "state"] if state else []
-        result = cli("predict", "rows.csv", "--column", "y", "--order", 2, "--json", *saved, *options, status=status)
+        result = cli("predict", "rows.csv", "--column", "y", *order, "--json", *saved, *options, status=status)
         return result.err if status else result.json()
 
     return feed
@@ -72,6 +72,21 @@ def test_a_changed_past_or_changed_settings_are_refused(feed):
     assert "was saved with the loss" in feed(DAYS[100:], "--loss", "brier", status=2)
     assert "'z'" in feed(DAYS[100:].assign(y="z"), status=2)
     assert Path("state").read_bytes() == before
+
+
+def test_the_edges_are_remembered(feed):
+    rain = DAYS.assign(y=np.arange(200) % 7 / 2)
+    feed(rain[:100], "--edges", 1)
+    assert "saved with the edges [1.0]" in feed(rain[100:], "--edges", 2, status=2)
+    assert_same(feed(rain[100:]), feed(rain, "--edges", 1, state=False))
+
+
+def test_a_users_model_resumes_with_its_labels(feed):
+    model = "--model", f"{Path(__file__).parents[1]}/models/hierarchical_rows.py:model", "--memory", 1
+    feed(DAYS[:20], *model, order=())
+    assert "holds no code" in feed(DAYS[:30], order=(), status=2)
+    resumed = feed(DAYS[:30], *model, order=())
+    assert (resumed["rounds"], resumed["states"]) == (30, ["a", "b", "c"])
 
 
 def test_a_damaged_state_is_left_alone(feed):

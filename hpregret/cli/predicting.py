@@ -1,6 +1,7 @@
 """`hpregret predict` and `hpregret score`: from a file to a run, its certificates and its report."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -37,17 +38,12 @@ def predict_file(given: SimpleNamespace) -> None:
 
     own_model = recipe.family(None) if recipe.file else None
     saved = Learner.load(given.state, own_model) if given.state and given.state.exists() else None
-    known = saved.family if saved else own_model
-    space = None if known is None else _space_of(known)
-    sequence, bins = _read(given, space, sorted(known.covariates) if known else [])
-    if sequence.states is not None and (space is None or sequence.states != _spelled(space)):
-        space = Alphabet(sequence.states)
-        own_model = None
-    family = known if saved else own_model or recipe.family(sequence.states)
-    loss = recipes.loss_named(given.loss, sequence.states or (bins and bin_labels(bins)), bins)
+    edges = resuming.agreed_edges(None if given.edges is None else files.parse_edges(given.edges), saved)
+    family, space, sequence = _family_and_data(given, recipe, saved.family if saved else own_model, edges)
     if isinstance(space, Alphabet):
-        outcomes = sequence.outcomes.cat.rename_categories(list(space.labels))
-        sequence = dataclasses.replace(sequence, outcomes=outcomes)
+        loss = recipes.loss_named(given.loss, sequence.states)
+    else:
+        loss = recipes.loss_named(given.loss, edges and bin_labels(edges), edges)
     sequence, upcoming = _split_off_next_round(sequence)
 
     notes = [sequence.description]
@@ -55,6 +51,7 @@ def predict_file(given: SimpleNamespace) -> None:
         run = predict(family, sequence.outcomes, loss, engine, sequence.groups, sequence.covariates, given.seed)
     else:
         learner = saved or Learner(family, loss, engine, given.seed)
+        learner.attachments["edges"] = np.array(edges or ())
         if saved:
             _check_same_settings(given, saved, recipe, space, loss, engine)
         run, note = resuming.continue_with(learner, sequence, given.overlap, given.time and not given.consecutive)
@@ -97,23 +94,27 @@ def _spelled(space: Space) -> tuple[str, ...]:
     return tuple(map(str, getattr(space, "labels", ())))
 
 
-def _read(given: SimpleNamespace, space: Space | None, covariates: list[str]) -> tuple[SequenceFile, Any]:
-    """The file, in the states of the model if it has its own. With numbers, edges cut costs and not outcomes."""
+def _family_and_data(
+    given: SimpleNamespace, recipe: ModelRecipe, known: BaseFamily | None, edges: Sequence[float] | None
+) -> tuple[BaseFamily, Space, SequenceFile]:
+    """The file gives a built-in model its states. A `known` model, saved or the user's own, may bring them."""
     states = None if given.states is None else files.parse_states(given.states)
-    edges = None if given.edges is None else files.parse_edges(given.edges)
     where = {name: getattr(given, name) for name in ("format", "column", "group", "time", "consecutive")}
-    read = partial(files.read_sequence, given.file, covariates=covariates, **where)
-    if space is not None and not isinstance(space, Alphabet):
-        if edges is not None and recipes.cost_file(given.loss) is None:
-            raise ValueError("This model predicts numbers, so --edges serves only to cut them for a cost file.")
-        return read(numeric=True, states=states), edges
-    if space is not None and not space.is_range and states is None:
-        states = _spelled(space)
-    sequence = read(states=states, edges=edges)
-    if space is not None and states is None and set(sequence.states or ()) <= set(_spelled(space)):
-        outcomes = sequence.outcomes.cat.set_categories(_spelled(space))
-        sequence = dataclasses.replace(sequence, outcomes=outcomes, states=_spelled(space))
-    return sequence, None
+    read = partial(files.read_sequence, given.file, covariates=sorted(known.covariates) if known else [], **where)
+    if known is not None:
+        space = _space_of(known)
+        if not isinstance(space, Alphabet):
+            if given.edges is not None and recipes.cost_file(given.loss) is None:
+                raise ValueError("This model predicts numbers, so --edges serves only to cut them for a cost file.")
+            return known, space, read(numeric=True, states=states)
+        spelled = _spelled(space)
+        sequence = read(states=states or (None if space.is_range else spelled), edges=edges)
+        if states == spelled or (states is None and set(sequence.states or ()) <= set(spelled)):
+            outcomes = sequence.outcomes.cat.set_categories(spelled).cat.rename_categories(list(space.labels))
+            return known, space, dataclasses.replace(sequence, outcomes=outcomes, states=spelled)
+    else:
+        sequence = read(states=states, edges=edges)
+    return recipe.family(sequence.states), Alphabet.of(sequence.states), sequence
 
 
 def _split_off_next_round(sequence: SequenceFile) -> tuple[SequenceFile, dict[str, Any] | None]:

@@ -14,6 +14,16 @@ from hpregret.online import Learner, Run
 _CONVINCING_NATS = 20.0
 
 
+def agreed_edges(edges: tuple[float, ...] | None, saved: Learner | None) -> tuple[float, ...] | None:
+    """Other edges would give the saved labels another meaning."""
+    if saved is None or "edges" not in saved.attachments:
+        return edges
+    before = tuple(saved.attachments["edges"].tolist())
+    if edges not in (None, before):
+        raise ValueError(f"The learner was saved with the edges {list(before)}. Leave --edges out.")
+    return before or None
+
+
 def continue_with(learner: Learner, sequence: SequenceFile, overlap: str | None, has_gaps: Any) -> tuple[Run, str]:
     """Feed the learner, and return its whole run with a sentence on what was done."""
     before, kept, total = len(learner), learner.attachments, len(sequence.outcomes)

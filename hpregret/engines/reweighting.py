@@ -62,7 +62,7 @@ class Reweighting(Forecaster):
         weights, log_totals = _normalised(log_weights)
         sizes = 1 / np.einsum("tn,tn->t", weights[1:], weights[1:])
         due = np.flatnonzero(reading.learned & ~(sizes > self.threshold * self.count))
-        count = due[0] + 1 if len(due) else len(increments)
+        count = int(due[0]) + 1 if len(due) else len(increments)
         summary = self.target.summarise(reading, weights[:count])
 
         last = count - 1 if len(due) else count

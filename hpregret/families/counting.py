@@ -122,7 +122,7 @@ class ChainForecaster(Forecaster):
     def posterior(self, rng: np.random.Generator) -> Posterior:
         """The row that the next round uses, and every row if the table is small."""
         chain, node = self.nodes.chain, self._path(self.last_group)[-1]
-        draws = {"next": rng.dirichlet(self.counts[node] + self.concentration, DRAWS)}
+        draws: Arrays = {"next": rng.dirichlet(self.counts[node] + self.concentration, DRAWS)}
         if chain.states ** (chain.order + 1) <= _LARGEST_DRAWN_TABLE:
             counts = self.counts[self.nodes.size - chain.states**chain.order : self.nodes.size]
             draws["rows"] = np.stack([rng.dirichlet(row + self.concentration, DRAWS) for row in counts], axis=2)

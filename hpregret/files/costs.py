@@ -25,7 +25,7 @@ def read_costs(path: str | os.PathLike[str], states: Sequence[str]) -> tuple[np.
     columns = outcomes.label_columns(labels, "costs")
     costs = np.column_stack([read_numbers(cells) for cells in columns])
     if np.isnan(costs).any():
-        row, column = np.argwhere(np.isnan(costs))[0]
+        row, column = map(int, np.argwhere(np.isnan(costs))[0])
         raise ValueError(f"The cost of {labels[column]!r} is missing at {names.place(row)}. Give a number.")
 
     actions = tuple(clean_label(names.texts[code]) for code in names.codes)

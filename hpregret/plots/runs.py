@@ -76,7 +76,7 @@ def certificate(run: Run, ax: Axes | None = None, *, delta: float = 0.05, assume
     ax = prepared(ax, f"The certificate over time, δ = {delta:g}", "rounds so far", "regret a round")
     times = np.geomspace(min(10, len(run)), len(run), checks.whole_number("points", points, 1))
     times = np.unique(times.round().astype(int))
-    found = [certify(run, delta, assume, until=time) for time in times.tolist()]
+    found = [certify(run, delta, assume, until=int(time)) for time in times]
     bounds = np.array([each.bound for each in found], dtype=float)
     ax.plot(times, bounds, "o-", color=BLUE, markersize=4, label="bound against the oracle")
     if found[-1].hindsight is not None:

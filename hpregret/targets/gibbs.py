@@ -25,7 +25,7 @@ def encode_rows(data: Any) -> tuple[Arrays, Any]:
     else:
         parts = list(data) if isinstance(data, tuple) else [data]
         structure = jax.tree.structure((0,) * len(parts) if isinstance(data, tuple) else 0)
-    arrays = {}
+    arrays: Arrays = {}
     for number, part in enumerate(parts):
         try:
             array = np.asarray(part)

@@ -64,7 +64,7 @@ class ModelProgram(Program):
             leaves, structure = jax.tree.flatten(sites.without_time(law, scored))
             self.kind = components.Kind(structure, type(law))
             # A leaf has a row for each round, one row for all of them, or no such axis.
-            self._rows = [{(scored,): "each", (1,): "one"}.get(jnp.shape(leaf)[:1], "none") for leaf in leaves]
+            self._rows = [{scored: "each", 1: "one"}.get((*jnp.shape(leaf), 0)[0], "none") for leaf in leaves]
             self.readout_size = 1 + len(leaves)
 
     @property
