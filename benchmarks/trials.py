@@ -1,6 +1,7 @@
 """Simulated truths on which a guarantee is tried, and the tally of how it fared."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -90,7 +91,8 @@ def try_certificates(
         if not is_sure or delta == DELTAS[0]:
             failures = int(np.sum(np.array(regrets) > bounds + 1e-9))
             level = 0 if is_sure else delta
-            looseness = _ratio(np.nanmean(bounds), np.mean(regrets) if is_sure else np.quantile(regrets, 1 - delta))
+            typical = np.nanmean if is_sure else functools.partial(np.nanquantile, q=1 - delta)
+            looseness = _ratio(typical(bounds), typical(regrets))
             yield Tally(claim, case, level, failures, trials, looseness)
         if found[0].refuted is not None:
             yield Tally("Refutation of a true assumption", case, delta, sum(c.refuted is True for c in found), trials)
