@@ -22,7 +22,7 @@ def _growth(name: str, small: Callable, large: Callable, most: float, repeats: i
 def time_with_order() -> Iterator[Row]:
     y = np.random.default_rng(0).integers(4, size=4_000_000)
     low, high = (lambda order=order: results_of(hp.Markov(4, order), y) for order in (2, 8))
-    yield _growth("Time at order 8 over order 2, 4 million symbols", low, high, most=2, repeats=5)
+    yield _growth("Time at order 8 over order 2, 4 million symbols", low, high, most=2, repeats=15)
 
 
 def time_with_length() -> Iterator[Row]:
