@@ -73,12 +73,8 @@ class Markov(ChainFamily, ParametricFamily):
     @property
     def _shapes(self) -> dict[str, tuple[int, int]]:
         size = self.space.size
-        check_size(self._cells, MAX_TABLE_CELLS, "This chain's full table", "Use a lower order or fewer states.")
+        check_size(self.chain.cells, MAX_TABLE_CELLS, "This chain's full table", "Use a lower order or fewer states.")
         return {"rows": (size**self.order, size), "openings": (self.chain.openings, size)}
-
-    @property
-    def _cells(self) -> int:
-        return code_count(self.space.size, self.order) * self.space.size
 
     def exact(self, horizon: int | None) -> Forecaster:
         return ChainForecaster(self.space, self.chain, self.concentration)
@@ -115,7 +111,7 @@ class Markov(ChainFamily, ParametricFamily):
         return Law(self, {site: rows[0] for site, rows in self._draws(seed, range(run, run + 1)).items()})
 
     def learner_stepper(self) -> Stepper | None:
-        return ChainCounts(self.concentration, self.chain) if self._cells <= _LARGEST_STEPPED_TABLE else None
+        return ChainCounts(self.concentration, self.chain) if self.chain.cells <= _LARGEST_STEPPED_TABLE else None
 
     def truth_stepper(self, seed: int, runs: range) -> Stepper:
         return self.law_stepper(self._draws(seed, runs))

@@ -14,7 +14,7 @@ from hpregret.arithmetic import over_states
 from hpregret.devices import float64_jit
 from hpregret.families.randomness import run_keys, uniforms
 from hpregret.sequences.arrays import next_size
-from hpregret.sequences.contexts import Chain, code_count
+from hpregret.sequences.contexts import Chain
 
 
 class Stepper(Protocol):
@@ -30,10 +30,6 @@ class Stepper(Protocol):
     def observe(self, state: Any, symbols: jax.Array) -> Any: ...
 
 
-def _table_cells(chain: Chain) -> int:
-    return code_count(chain.states, chain.order) * chain.states
-
-
 def _next_codes(chain: Chain, codes: jax.Array, symbols: jax.Array) -> jax.Array:
     known = lax.rem((codes - chain.openings) * chain.states + symbols, jnp.int32(chain.states**chain.order))
     if chain.start is not None or chain.order == 0:
@@ -43,7 +39,7 @@ def _next_codes(chain: Chain, codes: jax.Array, symbols: jax.Array) -> jax.Array
 
 def _first_cells(chain: Chain, tables: jax.Array, codes: jax.Array) -> jax.Array:
     """Where each run's current row begins, in one flat table for each run or a single one for all."""
-    own = jnp.arange(len(codes), dtype=jnp.int32) * _table_cells(chain) if len(tables) > _table_cells(chain) else 0
+    own = jnp.arange(len(codes), dtype=jnp.int32) * chain.cells if len(tables) > chain.cells else 0
     return own + codes * chain.states
 
 
@@ -60,7 +56,7 @@ class ChainLaw:
 
     @property
     def cells(self) -> int:
-        return _table_cells(self.chain)
+        return self.chain.cells
 
     def start(self, lanes: int) -> jax.Array:
         return jnp.full(lanes, self.chain.start_code, jnp.int32)
@@ -80,7 +76,7 @@ class ChainCounts:
 
     @property
     def cells(self) -> int:
-        return _table_cells(self.chain)
+        return self.chain.cells
 
     def start(self, lanes: int) -> Any:
         return jnp.zeros(lanes * self.cells, jnp.int32), jnp.full(lanes, self.chain.start_code, jnp.int32)

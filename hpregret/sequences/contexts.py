@@ -42,6 +42,11 @@ class Chain:
         return code_count(self.states, self.order - 1)
 
     @property
+    def cells(self) -> int:
+        """The size of a table with a row for every context."""
+        return code_count(self.states, self.order) * self.states
+
+    @property
     def start_code(self) -> int:
         return sum((symbol + 1) * self.states**lag for lag, symbol in enumerate(reversed(self.start or ())))
 
