@@ -1,6 +1,7 @@
 import datetime
 import json
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import hpregret as hp
 from hpregret.families.counting import ChainForecaster
+from hpregret.files.locking import locked
 from hpregret.losses import Costs
 from hpregret.online import learner_file
 
@@ -160,3 +162,32 @@ def test_format_1_still_opens(name):
     assert "".join(learner.run().outcomes) == "aababbaaab" * 2 + "b"
     tolerance = 1e-12 if name == "universal" else 0.1
     np.testing.assert_allclose(learner.forecast().probabilities, whole.next.probabilities, atol=tolerance)
+
+
+def test_a_save_does_not_lose_another_writers_rounds(tmp_path):
+    path, first = tmp_path / "state", trained()
+    first.save(path)
+    second, third = hp.Learner.load(path), hp.Learner.load(path)
+    second.extend("ab")
+    second.save(path)
+    second.save(path)
+    for late in (first, third):
+        late.update("c")
+        with pytest.raises(ValueError, match="has changed since"):
+            late.save(path)
+    assert (len(hp.Learner.load(path)), list(tmp_path.iterdir())) == (52, [path])
+
+
+def test_writers_that_hold_the_lock_take_turns(tmp_path):
+    path = tmp_path / "state"
+    trained().save(path)
+
+    def add_one(_):
+        with locked(path):
+            learner = hp.Learner.load(path)
+            learner.update("a")
+            learner.save(path)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add_one, range(12)))
+    assert len(hp.Learner.load(path)) == 62

@@ -81,3 +81,18 @@ def test_baselines_stay_within_groups():
 def test_bad_losses_and_forecasts(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_each_actions_expected_loss():
+    coin = hp.Markov("ab", 0).at(rows=[[0.75, 0.25]])
+    assert hp.predict(coin, "a").next.expected_losses == {"a": 0.25, "b": 0.75}
+    costs = hp.losses.Costs([[0, 8], [1, 1]], ["stay", "go"])
+    assert hp.predict(coin, "a", costs).next.expected_losses == {"stay": 2, "go": 1}
+    assert hp.predict(coin, "a", hp.losses.Brier()).next.expected_losses is None
+
+
+def test_one_column_of_probabilities_is_the_chance_of_the_second_state():
+    run = hp.score([0.25, np.nan, 0.5], "abb", states="ab")
+    np.testing.assert_array_equal(run.probabilities, [[0.75, 0.25], [np.nan, np.nan], [0.5, 0.5]])
+    with pytest.raises(ValueError, match="3 states"):
+        hp.score([0.25, 0.5], "ab", states="abc")

@@ -46,6 +46,10 @@ class Loss(Settings, ABC):
     def actions_of(self, decision: Arrays, forecast: Any) -> np.ndarray | None:
         """The decision as the user sees it."""
 
+    def expected_losses(self, forecast: Any) -> dict[Any, np.ndarray] | None:
+        """Each action's expected loss in each round, where the actions are a finite list."""
+        return None
+
     @abstractmethod
     def incurred(self, decision: Arrays, forecast: Any, outcomes: np.ndarray, log_scores: np.ndarray) -> np.ndarray:
         """Each round's loss. It is NaN wherever the log score is."""

@@ -59,6 +59,9 @@ class ZeroOne(Loss):
     def actions_of(self, decision: Arrays, forecast: Forecast) -> np.ndarray:
         return self.space.decode(decision["choices"])
 
+    def expected_losses(self, forecast: Table) -> dict[Any, np.ndarray]:
+        return dict(zip(self.space.labels, 1 - forecast.probabilities.T, strict=True))
+
     def incurred(self, decision: Arrays, forecast: Any, outcomes: np.ndarray, log_scores: np.ndarray) -> np.ndarray:
         losses = (decision["choices"] != outcomes).astype(np.float64)
         losses[np.isnan(log_scores)] = np.nan
@@ -137,15 +140,25 @@ class Costs(Loss):
     def range(self) -> float:
         return float(np.ptp(self._costs))
 
-    def decide(self, forecast: Any) -> Arrays:
+    @property
+    def _actions(self) -> Alphabet:
+        return Alphabet(self.actions or tuple(range(len(self.matrix))))
+
+    def _column_chances(self, forecast: Any) -> np.ndarray:
         if self.edges is None:
-            return {"choices": _first_best(forecast.probabilities @ self._gains.T)}
+            return forecast.probabilities
         below = np.maximum.accumulate(forecast.cdf(np.tile(self.edges, (len(forecast), 1))), axis=1)
-        cells = np.diff(below, axis=1, prepend=0, append=1)
-        return {"choices": _first_best(cells @ self._gains.T), "cells": cells}
+        return np.diff(below, axis=1, prepend=0, append=1)
+
+    def decide(self, forecast: Any) -> Arrays:
+        cells = self._column_chances(forecast)
+        return {"choices": _first_best(cells @ self._gains.T)} | ({} if self.edges is None else {"cells": cells})
 
     def actions_of(self, decision: Arrays, forecast: Forecast) -> np.ndarray:
-        return Alphabet(self.actions or tuple(range(len(self.matrix)))).decode(decision["choices"])
+        return self._actions.decode(decision["choices"])
+
+    def expected_losses(self, forecast: Any) -> dict[Any, np.ndarray]:
+        return dict(zip(self._actions.labels, self._costs @ self._column_chances(forecast).T, strict=True))
 
     def incurred(self, decision: Arrays, forecast: Any, outcomes: np.ndarray, log_scores: np.ndarray) -> np.ndarray:
         is_symbol = isinstance(self.space, Alphabet)

@@ -10,6 +10,7 @@ import numpy as np
 from hpregret.display import Displayed
 from hpregret.engines import Engine
 from hpregret.families import as_family
+from hpregret.files.locking import locked
 from hpregret.losses import Loss
 from hpregret.online import learner_file
 from hpregret.online.run import Run
@@ -38,6 +39,8 @@ class Learner(Displayed):
         self.family, self.loss, self.engine, self.seed = as_family(family), loss, engine, int(seed)
         self.attachments: Arrays = {}
         self._stream: Stream | None = None
+        # What each file held when this learner last read or wrote it.
+        self._revisions: dict[str, bytes | None] = {}
         if self.family.chain is not None:
             _ = self._stream_for({}).forecaster
 
@@ -89,7 +92,10 @@ class Learner(Displayed):
         return copy.deepcopy(self._stream).run()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the learner to one file, whole or not at all. It holds the data, and no code."""
+        """Write the learner to the file `path`, whole or not at all. It holds the data, and no code.
+
+        If another writer has changed the file since this learner loaded or saved it, nothing is written.
+        """
         settings: dict[str, Any] = {"family": self.family, "loss": self.loss, "engine": self.engine, "seed": self.seed}
         arrays = prefixed("attachments", self.attachments)
         if self._stream:
@@ -97,14 +103,24 @@ class Learner(Displayed):
             settings["groups"] = tuple(stream.encoder.groups)
             arrays |= prefixed("rounds", stream.rounds.rows()) | prefixed("record", stream.record.rows())
             arrays |= prefixed("forecaster", stream.forecaster.state()) | {"signature": stream.family.signature()}
-        learner_file.write(path, settings, arrays)
+        with locked(path):
+            now, real = learner_file.revision(path), os.path.realpath(path)
+            if now not in (None, self._revisions.get(real, now)):
+                raise ValueError(
+                    f"{path} has changed since this learner last read or wrote it, and saving would lose what was "
+                    "added. Load it again and repeat your updates, or save to another file."
+                )
+            learner_file.write(path, settings, arrays)
+            self._revisions[real] = learner_file.revision(path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], family: Any = None) -> "Learner":
         """Resume a saved learner. If its family holds a function of yours, pass that family again."""
+        # Taken first, so that a write in between can only make a later save too careful.
+        revision = learner_file.revision(path)
         settings, arrays = learner_file.read(path, family)
         learner = cls(settings["family"], settings["loss"], settings["engine"], settings["seed"])
-        learner.attachments = under("attachments", arrays)
+        learner.attachments, learner._revisions = under("attachments", arrays), {os.path.realpath(path): revision}
         if "groups" in settings:
             stream = learner._stream_for(under("rounds/covariates", arrays))
             now, saved = stream.family.signature(), arrays["signature"]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import hashlib
 import json
 import os
 import zipfile
@@ -36,6 +37,15 @@ def write(path: str | os.PathLike[str], settings: dict[str, Any], arrays: Arrays
     text = json.dumps(manifest | {"arrays": sorted(arrays)})
     with whole_file(path) as partial, partial.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, manifest=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def revision(path: str | os.PathLike[str]) -> bytes | None:
+    """A digest of the file, or None if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError:
+        return None
 
 
 def read(path: str | os.PathLike[str], family: Any) -> tuple[dict[str, Any], Arrays]:

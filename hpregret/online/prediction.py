@@ -54,6 +54,7 @@ def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = No
 
     `probabilities` is (T, S), in the order of `states`. A DataFrame's columns are matched to the states by
     label, and are the states if none are given. Rows are rescaled to sum to 1; a row of NaN is no forecast.
+    With two states it can be (T,), the chance of the second.
     """
     check_choices(loss, None, 0)
     column = _outcome_column(y)
@@ -67,7 +68,7 @@ def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = No
     table = _normalised(probabilities, len(column))
     space = Alphabet.of(table.shape[1] if states is None else states)
     if space.size != table.shape[1]:
-        raise ValueError(f"probabilities has {table.shape[1]} columns, and there are {space.size} states.")
+        raise ValueError(f"probabilities gives {table.shape[1]} chances a round, and there are {space.size} states.")
     encoder, forecasts, loss = Encoder(space, {}), Table(space, table), bound_loss(loss, space)
     rounds = _with_outcomes(encoder.encode(column, groups, {}))
     index = y.index if isinstance(y, pd.Series) else pd.RangeIndex(len(column))
@@ -94,6 +95,8 @@ def _normalised(probabilities: Any, length: int) -> np.ndarray:
         table = np.array(probabilities, dtype=np.float64, order="C")
     except (TypeError, ValueError):
         raise ValueError(f"{takes}.") from None
+    if table.shape == (length,):
+        table = np.column_stack([1 - table, table])
     if table.ndim != 2 or len(table) != length or not table.size:
         raise ValueError(f"{takes}, not one of shape {table.shape}.")
     totals = table.sum(axis=1)

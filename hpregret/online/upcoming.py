@@ -42,6 +42,12 @@ class Upcoming(Displayed):
         return None if actions is None else plain(actions[0])
 
     @property
+    def expected_losses(self) -> dict[Any, float] | None:
+        """What each action would lose on average, under `ZeroOne` and `Costs`. None under the other losses."""
+        losses = self.loss.expected_losses(self.forecast)
+        return None if losses is None else {action: float(loss[0]) for action, loss in losses.items()}
+
+    @property
     def mean(self) -> float:
         return float(self.forecast.mean()[0])
 
