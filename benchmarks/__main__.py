@@ -6,12 +6,12 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-SUITES = ("speed", "scaling", "engines", "files", "any_loss", "validity")
+SUITES = ("speed", "scaling", "engines", "files", "any_loss", "validity", "searches")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; default: all but validity")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; default: not the last two")
     parser.add_argument("--only", default="", metavar="WORD", help="run the measurements whose function name has this")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -21,7 +21,7 @@ def main() -> int:
 
     print(f"Python {sys.version.split()[0]}, JAX {version('jax')}, {device_name()}, {os.cpu_count()} cores")
     passed = True
-    for name in arguments.suites or SUITES[:-1]:
+    for name in arguments.suites or SUITES[:-2]:
         suite = import_module(f"benchmarks.{name}")
         print(f"\n## {name}\n\n| {' | '.join(suite.COLUMNS)} |\n|{'---|' * len(suite.COLUMNS)}", flush=True)
         for measure in (measure for measure in suite.MEASUREMENTS if arguments.only in measure.__name__):

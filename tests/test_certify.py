@@ -57,7 +57,7 @@ def test_the_challengers_are_what_they_say(y):
 
 def test_the_running_maximum_likelihood():
     y, family = np.random.default_rng(0).integers(3, size=60).tolist(), hp.Markov(3, 2, start=[0, 0])
-    fit = family.best_fit(hp.predict(family, y).rounds, np.ones(60, bool), None)
+    fit = family.best_fit(hp.predict(family, y).rounds, np.ones(60, bool), [])
     np.testing.assert_allclose(
         fit.running, [oracles.best_log_likelihood(y[:t], 2, [0, 0]) for t in range(1, 61)], atol=1e-9
     )
@@ -65,7 +65,7 @@ def test_the_running_maximum_likelihood():
 
 def test_the_maximum_likelihood_of_alofi(data):
     run = hp.predict(hp.Markov(["0", "1-5", "6+"]), read_sequence(data / "alofi_rain.csv", column="rain").outcomes)
-    assert run.family.best_fit(run.rounds, run.family.covered(run.rounds), None).total == pytest.approx(
+    assert run.family.best_fit(run.rounds, run.family.covered(run.rounds), []).total == pytest.approx(
         -1040.41854731, 1e-10
     )
 

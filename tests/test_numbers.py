@@ -102,10 +102,10 @@ def test_the_default_rule_survives_an_informative_count():
         hp.predict(model, [30, 28, 33], engine=hp.StreamingVB("svb"))
 
 
-def test_an_unbounded_likelihood_gives_the_trivial_bound_and_the_reason():
+def test_an_unbounded_likelihood_gives_the_bound_that_is_always_true_and_the_reason():
     run = hp.predict(gaussian_autoregression.model, 0.5 ** np.arange(12), Squared(0, 1))
     certificate = hp.certify(run)
-    assert certificate.bound == 1
+    assert certificate.bound == pytest.approx(run.mean_loss)
     assert "unbounded" in certificate.reason
 
 

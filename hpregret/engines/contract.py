@@ -1,6 +1,7 @@
 """The contract between families, engines and the drivers that run them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ from hpregret.display import Settings
 from hpregret.engines.health import Health
 from hpregret.limits import MAX_PARAMETERS, check_size
 from hpregret.sequences.arrays import Arrays
+from hpregret.targets.derived import derived_draws
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
 
@@ -17,10 +19,15 @@ DRAWS = (4, 250)
 
 
 class Posterior(NamedTuple):
-    """Draws and sampler statistics, with leading axes (chain, draw)."""
+    """Draws, sampler statistics and each learned round's log-likelihood, with leading axes (chain, draw)."""
 
     draws: Arrays
     statistics: Arrays
+    log_likelihood: Mapping[str, np.ndarray] = {}
+
+    def completed(self, target: Target) -> "Posterior":
+        sites, log_likelihood = derived_draws(target, self.draws)
+        return Posterior(self.draws | sites, self.statistics, log_likelihood)
 
 
 class Forecaster(ABC):
@@ -28,6 +35,8 @@ class Forecaster(ABC):
 
     # How many rounds `advance` likes at once.
     block: int
+    # Whether this is the family's own mixture, with no approximation. Only then does its redundancy hold.
+    is_exact = False
 
     @abstractmethod
     def advance(self, rounds: Any) -> Any:
@@ -48,11 +57,11 @@ class Forecaster(ABC):
     def restore(self, state: Arrays) -> None: ...
 
     def health(self) -> Health:
-        return Health("Exact")
+        return Health("Exact" if self.is_exact else type(self).__name__)
 
-    def points(self, program: Program) -> np.ndarray | None:
-        """Likely unconstrained parameters of this program, if the forecaster has any."""
-        return None
+    def points(self, program: Program) -> list[np.ndarray]:
+        """Sets of likely parameters, as unconstrained points of this program, if the forecaster has any."""
+        return []
 
 
 class Source(Protocol):

@@ -8,4 +8,6 @@ class Exact(Engine):
     """The family's closed form: the mixture (22) itself, with no approximation."""
 
     def start(self, source: Source, seed: int, horizon: int | None) -> Forecaster:
-        return source.exact(horizon)
+        forecaster = source.exact(horizon)
+        forecaster.is_exact = True
+        return forecaster

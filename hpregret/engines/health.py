@@ -10,7 +10,7 @@ from hpregret.display import Displayed
 
 
 class EngineWarning(UserWarning):
-    """The forecasts may be far from the exact mixture's. Certificates hold all the same."""
+    """The forecasts may be far from the exact mixture's. A certificate allows for that, and is looser."""
 
 
 @dataclass(repr=False, eq=False)

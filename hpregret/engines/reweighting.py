@@ -115,16 +115,15 @@ class Reweighting(Forecaster):
         fresh = copy.deepcopy(self)
         # The latest round is in the weights already, so it adds nothing.
         fresh.refresh(fresh._history(fresh.target.length), np.zeros(self.count), rng)
-        return fresh.draws()
+        return fresh.draws().completed(self.target)
 
     @abstractmethod
     def draws(self) -> Posterior:
         """The particles just after a refresh."""
 
-    def points(self, program: Program) -> np.ndarray | None:
-        if program is not self.target.program:
-            return None
-        return self.particles[resample(self.log_weights, self.count, np.random.default_rng(0))]
+    def points(self, program: Program) -> list[np.ndarray]:
+        likely = self.particles[resample(self.log_weights, 256, np.random.default_rng(0))]
+        return program.points_like(self.target.program, likely)
 
     def state(self) -> Arrays:
         own = {name: np.asarray(getattr(self, name)) for name in _SAVED}

@@ -137,10 +137,11 @@ class Belief(Forecaster):
     def posterior(self, rng: np.random.Generator) -> Posterior:
         points = self.belief.at(rng.standard_normal((np.prod(DRAWS), len(self.belief.mean))))
         parameters = self.target.program.constrain(points)
-        return Posterior({name: x.reshape(*DRAWS, *x.shape[1:]) for name, x in parameters.items()}, {})
+        draws = {name: x.reshape(*DRAWS, *x.shape[1:]) for name, x in parameters.items()}
+        return Posterior(draws, {}).completed(self.target)
 
-    def points(self, program: Program) -> np.ndarray | None:
-        return self.belief.at(self.nodes) if program is self.target.program else None
+    def points(self, program: Program) -> list[np.ndarray]:
+        return program.points_like(self.target.program, self.belief.at(self.nodes))
 
     def health(self) -> Health:
         warning = (

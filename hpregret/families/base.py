@@ -1,6 +1,7 @@
 """What the drivers can ask of a family, and `Law`, a family with its parameters fixed."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -25,6 +26,7 @@ class Fit(NamedTuple):
     running: np.ndarray | None = None
     # Why `total` cannot be trusted, if it cannot.
     problem: str | None = None
+    is_searched: bool = False
 
     @classmethod
     def from_increments(cls, increments: np.ndarray) -> "Fit":
@@ -95,7 +97,8 @@ class BaseFamily(Settings, ABC):
         return rounds.observed if self.chain is None else rounds.observed & self.chain.known(rounds)
 
     @abstractmethod
-    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Forecaster | None) -> Fit: ...
+    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
+        """`hints` are forecasters that have seen these rounds, and may know where the likelihood is high."""
 
     def redundancy(self, horizon: int) -> float:
         """R_T: the most that log P_θ − log Q can be, over all θ and all unbroken sequences of this length."""
@@ -125,8 +128,12 @@ class ParametricFamily(BaseFamily):
 
     def at(self, **parameters: Any) -> "Law":
         """One law P_θ. It can be used wherever a family can."""
-        takes = "an array of numbers"
+        takes, parameters = "an array of numbers", self.in_order(parameters)
         return Law(self, self.checked({name: checks.finite_array(name, x, takes) for name, x in parameters.items()}))
+
+    def in_order(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """With the rows and columns of any DataFrame where their labels say."""
+        return parameters
 
     @abstractmethod
     def checked(self, parameters: Arrays) -> Arrays: ...
@@ -192,7 +199,7 @@ class Law(BaseFamily):
     def covered(self, rounds: Rounds) -> np.ndarray:
         return self.family.covered(rounds)
 
-    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Forecaster | None) -> Fit:
+    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         forecaster = self.forecaster(None, 0, len(rounds))
         blocks = (rounds[start : start + forecaster.block] for start in range(0, len(rounds), forecaster.block))
         scores = np.concatenate([forecaster.advance(block).log_density(block.outcomes) for block in blocks])

@@ -1,6 +1,7 @@
 """What `Markov` and `ContextTree` share: contexts, a concentration, and the best chain in hindsight."""
 
 from collections import deque
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -50,7 +51,7 @@ class ChainFamily(BaseFamily):
     def contains(self, truth: BaseFamily) -> bool:
         return truth.chain is not None and self.chain.contains(truth.chain)
 
-    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Forecaster | None) -> Fit:
+    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         """Σ n_cz log(n_cz / n_c), which changes in one cell and one total at each round."""
         contexts = context_numbers(self.chain, rounds)[covered]
         cells = pair_numbers(contexts, rounds.outcomes[covered], self.chain.states)

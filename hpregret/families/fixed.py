@@ -11,11 +11,16 @@ from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet
+from hpregret.targets.program import Program
 from hpregret.targets.target import Target
 
 
 class _Fixed(Forecaster):
     parameters: Arrays
+    is_exact = True
+
+    def points(self, program: Program) -> list[np.ndarray]:
+        return program.points_at({name: values[None] for name, values in self.parameters.items()})
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         return Posterior({name: values[None, None] for name, values in self.parameters.items()}, {})
@@ -52,6 +57,9 @@ class FixedModel(_Fixed):
     def peek(self, rounds: Rounds) -> Any:
         with self.target.looking_at(rounds):
             return self._forecast_from(self.target.length - 1)
+
+    def posterior(self, rng: np.random.Generator) -> Posterior:
+        return super().posterior(rng).completed(self.target)
 
     def _forecast_from(self, start: int) -> Any:
         summaries = []

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from jax import lax
 
 from hpregret import checks
@@ -17,6 +18,7 @@ from hpregret.families.modelled import ModelFamily
 from hpregret.families.randomness import dirichlet_rows
 from hpregret.families.steppers import HiddenFilter, Stepper
 from hpregret.limits import MAX_STATES
+from hpregret.sequences.alignment import by_label, is_default
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.spaces import Alphabet
 from hpregret.targets.inspection import trusted_model
@@ -84,6 +86,13 @@ class HiddenMarkov(ModelFamily):
 
     def layout(self) -> Layout:
         return FilterLayout()
+
+    def in_order(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """The hidden states take their labels from the first of the parameters that has any."""
+        indexes = (x.index for x in parameters.values() if isinstance(x, pd.Series | pd.DataFrame))
+        hidden = next((index.tolist() for index in indexes if not is_default(index)), None)
+        axes = {"initial": [hidden], "transitions": [hidden, hidden], "emissions": [hidden, self.states]}
+        return {name: by_label(values, name, *axes.get(name, ())) for name, values in parameters.items()}
 
     def checked(self, parameters: Arrays) -> Arrays:
         check_names(parameters, tuple(self._shapes))

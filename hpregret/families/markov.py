@@ -1,5 +1,6 @@
 """Markov chains of a fixed order, the paper's (23)."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 
 from hpregret import checks
 from hpregret.bounds.redundancy import chain_redundancy
@@ -19,6 +21,7 @@ from hpregret.families.fixed import FixedChain
 from hpregret.families.randomness import dirichlet_rows
 from hpregret.families.steppers import ChainCounts, ChainLaw, Stepper
 from hpregret.limits import MAX_TABLE_CELLS, check_size
+from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import code_count
 from hpregret.targets.inspection import trusted_model
@@ -89,6 +92,16 @@ class Markov(ChainFamily, ParametricFamily):
 
     def redundancy(self, horizon: int) -> float:
         return chain_redundancy(self.chain, self.concentration, checks.whole_number("horizon", horizon, 1))
+
+    def in_order(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """A row is labelled by its context: a state, or a tuple of them, oldest first."""
+        rows, contexts = parameters.get("rows"), None
+        if isinstance(rows, pd.DataFrame) and self.order and len(rows) == self._shapes["rows"][0]:
+            contexts = list(self.states if self.order == 1 else itertools.product(self.states, repeat=self.order))
+        return {
+            name: by_label(values, name, contexts if name == "rows" else None, self.states)
+            for name, values in parameters.items()
+        }
 
     def checked(self, parameters: Arrays) -> Arrays:
         check_names(parameters, ("rows",), ("openings",))

@@ -18,6 +18,7 @@ class MixtureForecaster(Forecaster):
         self.space, self.members = space, members
         self.log_prior = self.log_weights = log_weights
         self.block = min(member.block for member in members)
+        self.is_exact = all(member.is_exact for member in members)
 
     def advance(self, rounds: Rounds) -> Forecast:
         forecasts = [member.advance(rounds) for member in self.members]
@@ -50,8 +51,8 @@ class MixtureForecaster(Forecaster):
     def health(self) -> Health:
         return Health.of_members([member.health() for member in self.members])
 
-    def points(self, program: Program) -> np.ndarray | None:
-        return next((points for m in self.members if (points := m.points(program)) is not None), None)
+    def points(self, program: Program) -> list[np.ndarray]:
+        return [points for member in self.members for points in member.points(program)]
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         """Which member is true, and each member's own posterior given that it is."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,13 +97,14 @@ class Mixture(BaseFamily):
         members = np.all([member.covered(rounds) for member in self._distinct_members()], axis=0)
         return members & super().covered(rounds)
 
-    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Forecaster | None) -> Fit:
+    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         fits = [member.best_fit(rounds, covered, hints) for member in self._distinct_members()]
         paths = [fit.running for fit in fits if fit.running is not None]
         return Fit(
             max(fit.total for fit in fits),
             np.max(paths, axis=0) if len(paths) == len(fits) else None,
             next((fit.problem for fit in fits if fit.problem), None),
+            any(fit.is_searched for fit in fits),
         )
 
     def redundancy(self, horizon: int) -> float:
@@ -124,9 +125,13 @@ def _common_space(spaces: list[Space]) -> Space:
     """Bare codes 0..S-1, as a user's model has, take the labels of the other members."""
     alphabets = [space for space in spaces if isinstance(space, Alphabet)]
     numbers = [space for space in spaces if isinstance(space, Numbers)]
-    if not alphabets and len({space.whole for space in numbers}) == 1:
-        return Numbers(numbers[0].whole, min(space.low for space in numbers), max(space.high for space in numbers))
+    if not alphabets and len({space.measure for space in numbers}) == 1:
+        low, high = min(space.low for space in numbers), max(space.high for space in numbers)
+        return dataclasses.replace(numbers[0], low=low, high=high)
     labelled = min(alphabets, key=lambda space: space.is_range, default=None)
     if numbers or labelled is None or not all(map(labelled.agrees_with, alphabets)):
-        raise ValueError("members takes families of the same outcomes: the same states in the same order.")
+        raise ValueError(
+            "members takes families of the same outcomes: the same states in the same order, or numbers of one kind. "
+            f"These have {' and '.join(dict.fromkeys(map(str, spaces)))}."
+        )
     return labelled

@@ -1,11 +1,12 @@
 """Families that are known only through their NumPyro model."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
 from hpregret.engines import SMC, Engine, Forecaster
-from hpregret.families.base import Fit, ParametricFamily
+from hpregret.families.base import Fit, Law, ParametricFamily
 from hpregret.families.fixed import FixedModel
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import Rounds
@@ -39,11 +40,10 @@ class ModelFamily(ParametricFamily):
     def covered(self, rounds: Rounds) -> np.ndarray:
         return self.layout().rows(rounds, 0, keep=True).learned
 
-    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Forecaster | None) -> Fit:
+    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
+        if not self.program.dimension:
+            return Law(self, {}).best_fit(rounds, covered, hints)
         target = self.target(len(rounds))
         target.append(rounds)
-        best = maximise(target, covered, None if hints is None else hints.points(self.program))
-        if best.spiked:
-            return Fit(best.log_likelihood, problem="the model's likelihood is unbounded on these data")
-        problem = None if best.settled else "the search for the likeliest parameters did not converge"
-        return Fit(best.log_likelihood, problem=problem)
+        best = maximise(target, covered, [points for hint in hints for points in hint.points(self.program)])
+        return Fit(best.log_likelihood, problem=best.doubt, is_searched=True)

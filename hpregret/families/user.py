@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from hpregret import checks
-from hpregret.families.base import BaseFamily, Law, check_names
+from hpregret.engines import Forecaster
+from hpregret.families.base import BaseFamily, Fit, Law, check_names
 from hpregret.families.modelled import ModelFamily
 from hpregret.families.randomness import run_generator, run_seed
 from hpregret.limits import MAX_ORDER
@@ -18,11 +19,13 @@ from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Space
 from hpregret.targets import sites
+from hpregret.targets.examination import examine
 from hpregret.targets.inspection import inspect_model
 from hpregret.targets.layouts import Layout, SeriesLayout, WindowLayout
 from hpregret.targets.lookahead import check_model
 from hpregret.targets.model import ModelProgram
 from hpregret.targets.sampling import sample_series
+from hpregret.targets.target import Target
 
 _LONGEST_MEMORY = 16 * MAX_ORDER
 
@@ -125,6 +128,10 @@ class Family(ModelFamily):
         program = self.program
         return SeriesLayout(program) if program.window is None else WindowLayout(program, program.window)
 
+    def target(self, horizon: int | None) -> Target:
+        examine(self.program)
+        return super().target(horizon)
+
     def admit(self, groups: np.ndarray, observed: np.ndarray, first: int) -> None:
         remedy = "Declare how many past outcomes a round depends on, with hp.Family(model, memory=k) or --memory."
         if self.memory is None and groups.any():
@@ -134,7 +141,16 @@ class Family(ModelFamily):
             raise ValueError(f"The outcome at position {position} is missing, and the model would read it. {remedy}")
 
     def check(self, rounds: Rounds, room: int = 0) -> None:
+        self._refuse_if_unsound()
         check_model(self.program, rounds, room)
+
+    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
+        self._refuse_if_unsound()
+        return super().best_fit(rounds, covered, hints)
+
+    def _refuse_if_unsound(self) -> None:
+        if problem := examine(self.program):
+            raise sites.ModelError(problem)
 
     def signature(self) -> np.ndarray:
         return np.asarray(self.program.compiled(ModelProgram.signature)())
@@ -155,7 +171,7 @@ class Family(ModelFamily):
 
     def draw(self, seed: int, run: int) -> Law:
         if self.program.has_side:
-            raise ValueError("A prior with a numpyro.factor cannot be drawn from. Give a law, family.at(...).")
+            raise ValueError("A prior with a factor or a scale cannot be drawn from. Give a law, family.at(...).")
         point = self.program.draw(1, run_generator(seed, run, "parameters"))
         return Law(self, {name: values[0] for name, values in self.program.constrain(point).items()})
 

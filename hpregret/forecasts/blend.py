@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,43 +12,59 @@ from scipy.special import ndtr
 
 from hpregret.forecasts import components
 from hpregret.forecasts.base import Forecast
-from hpregret.sequences.arrays import Arrays
+from hpregret.forecasts.tabulation import Tabulated, tabulate
+from hpregret.sequences.arrays import Arrays, prefixed
 from hpregret.sequences.spaces import Numbers
 
 # A run keeps this many components of each round's forecast, for quantiles and calibration.
 KEPT_COMPONENTS = 256
 _QUADRATURE_CELLS = 128
+# A table of the density is believed if it finds all but this much of the probability.
+_LOST_PROBABILITY = 2e-3
+_MOST_ANCHORS = 16
 
 
 class Part(NamedTuple):
     """Components of one kind. Leaves and weights have shape (rounds, components, ...)."""
 
     kind: components.Kind
-    leaves: tuple[np.ndarray, ...]
+    leaves: Arrays
     weights: np.ndarray
 
     def rows(self, index: np.ndarray) -> "Part":
-        return Part(self.kind, tuple(leaf[index] for leaf in self.leaves), self.weights[index])
+        return Part(self.kind, {name: leaf[index] for name, leaf in self.leaves.items()}, self.weights[index])
+
+    def picked(self, picks: np.ndarray, weights: np.ndarray) -> "Part":
+        rounds = np.arange(len(picks))[:, None]
+        leaves = {name: leaf[rounds, picks] for name, leaf in self.leaves.items()}
+        return Part(self.kind, leaves, np.broadcast_to(weights, picks.shape))
+
+    def heaviest(self) -> "Part":
+        return self.picked(np.nan_to_num(self.weights).argmax(axis=1)[:, None], np.ones(1))
 
     def thinned(self) -> "Part":
         """Equally weighted components, one from each slice of the weight in order of the first parameter."""
         rounds, count = self.weights.shape
         if count <= KEPT_COMPONENTS:
             return self
-        varied = (leaf for leaf in self.leaves if (leaf[:, 0] != leaf[:, -1]).any())
-        order = np.argsort(next(varied, self.leaves[0]).reshape(rounds, count, -1)[..., 0], axis=1)
+        leaves = [self.leaves[name] for name in sorted(self.leaves, key=lambda name: ("loc" not in name, name))]
+        varied = (leaf for leaf in leaves if (leaf[:, 0] != leaf[:, -1]).any())
+        order = np.argsort(next(varied, self.weights).reshape(rounds, count, -1)[..., 0], axis=1)
         totals = np.cumsum(np.nan_to_num(np.take_along_axis(self.weights, order, axis=1)), axis=1)
         slices = (np.arange(KEPT_COMPONENTS) + 0.5) / KEPT_COMPONENTS
         picks = np.stack(
             [row[np.searchsorted(total, slices * total[-1])] for row, total in zip(order, totals, strict=True)]
         )
-        weights = self.weights.sum(axis=1, keepdims=True) / KEPT_COMPONENTS
-        leaves = tuple(leaf[np.arange(rounds)[:, None], picks] for leaf in self.leaves)
-        return Part(self.kind, leaves, np.broadcast_to(weights, picks.shape))
+        return self.picked(picks, self.weights.sum(axis=1, keepdims=True) / KEPT_COMPONENTS)
+
+    def average(self, quantity: Callable, points: np.ndarray) -> np.ndarray:
+        return self.kind.average(quantity, self.leaves, self.weights, points)
 
 
 @dataclass
 class Blend(Forecast):
+    """CDFs and means come from closed forms where those can be trusted, and otherwise from the density."""
+
     space: Numbers
     parts: tuple[Part, ...]
     # The means of the full mixtures, where the parts have been thinned.
@@ -60,55 +77,121 @@ class Blend(Forecast):
     def made(self) -> np.ndarray:
         return np.all([~np.isnan(part.weights[:, 0]) for part in self.parts], axis=0)
 
-    def _average(self, quantity: Callable, points: np.ndarray) -> np.ndarray:
-        total = np.sum([part.kind.average(quantity, part.leaves, part.weights, points) for part in self.parts], axis=0)
+    def rows(self, index: np.ndarray) -> "Blend":
+        return Blend(self.space, tuple(part.rows(index) for part in self.parts))
+
+    def average(self, quantity: Callable, points: np.ndarray) -> np.ndarray:
+        total = np.sum([part.average(quantity, points) for part in self.parts], axis=0)
         return np.where(self.made[:, None], total, np.nan)
 
-    def _log_densities(self, points: np.ndarray) -> np.ndarray:
-        logs = [part.kind.log_average(part.leaves, part.weights, points) for part in self.parts]
+    def _log_densities(self, points: np.ndarray, quantity: Callable = components.log_density) -> np.ndarray:
+        logs = [part.average(quantity, points) for part in self.parts]
         return np.where(self.made[:, None] & ~np.isnan(points), np.logaddexp.reduce(logs), np.nan)
 
     def log_density(self, outcomes: np.ndarray) -> np.ndarray:
         return self._log_densities(outcomes[:, None])[:, 0]
 
+    @cached_property
+    def atoms(self) -> tuple[np.ndarray, np.ndarray]:
+        """The places (rounds, atoms) where a forecast of real values has a lump of probability, and its size."""
+        places, chances = [np.zeros((len(self), 0))], [np.zeros((len(self), 0))]
+        for part in (part for part in self.parts if part.kind.atom_count):
+            numbers = np.tile(np.arange(part.kind.atom_count, dtype=float), (len(self), 1))
+            places.append(part.heaviest().average(components.atom_place, numbers))
+            chances.append(part.average(components.atom_chance, numbers))
+        return np.concatenate(places, axis=1), np.concatenate(chances, axis=1)
+
+    def _atoms_at(self, points: np.ndarray, relation: Callable, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        places, chances = (array[rows][:, None] for array in self.atoms)
+        return (chances * relation(places, points[..., None])).sum(axis=2)
+
+    @cached_property
+    def table(self) -> Tabulated:
+        """The density on a grid, without the atoms. Its peaks and ends tend to lie at the parameters' values."""
+        values = [leaf.reshape(len(self), -1) for part in self.parts for leaf in part.heaviest().leaves.values()]
+        anchors = np.concatenate([np.tile([self.space.low, self.space.high], (len(self), 1)), *values], axis=1)
+        return tabulate(
+            lambda points: self._log_densities(points, components.log_spread),
+            anchors[:, :_MOST_ANCHORS],
+            self.space.whole,
+        )
+
+    def tabulated_total(self) -> np.ndarray:
+        return self.table.totals[:, -1] + self.atoms[1].sum(axis=1)
+
+    def tabulated_cdf(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self.table.cdf(points, rows) + self._atoms_at(points, np.less_equal, rows)
+
+    def tabulated_mean(self) -> np.ndarray:
+        return self.table.mean() + np.multiply(*self.atoms).sum(axis=1)
+
+    def _whole_table(self, rows: np.ndarray, wanted: str) -> np.ndarray:
+        """The table's total in these rounds, which is all but 1."""
+        totals = self.tabulated_total()[rows]
+        if (lost := abs(totals - 1) > _LOST_PROBABILITY).any():
+            raise ValueError(
+                f"The {self.parts[0].kind.family.__name__} distribution has no {wanted} that can be trusted, and its "
+                f"density is too sharp to integrate: it came to {totals[lost][0]:.3f}. Give it a {wanted}."
+            )
+        return totals
+
     def mean(self) -> np.ndarray:
-        if all(part.kind.has_mean(part.leaves) for part in self.parts):
-            return self._stated_means()
-        points, masses = self._quadrature()
-        return (masses * points).sum(axis=1)
+        means = self._stated_means()
+        if (unknown := np.isnan(means) & self.made).any():
+            rest = self.rows(np.flatnonzero(unknown))
+            if all(part.kind.has_mean for part in self.parts):
+                means[unknown] = rest._stated_means()
+            else:
+                means[unknown] = rest.tabulated_mean() / rest._whole_table(np.arange(len(rest)), "mean")
+        return means
 
     def _stated_means(self) -> np.ndarray:
-        """NaN where NumPyro's distribution states no mean."""
+        """NaN where there is no closed form."""
         if self.means is None:
-            stated = all(part.kind.has_mean(part.leaves) for part in self.parts)
-            origin = np.zeros((len(self), 1))
-            self.means = (self._average(components.mean, origin) if stated else origin + np.nan)[:, 0]
-        return self.means
+            stated, origin = all(part.kind.has_mean for part in self.parts), np.zeros((len(self), 1))
+            self.means = (self.average(components.mean, origin) if stated else origin + np.nan)[:, 0]
+        return self.means.copy()
 
     def cdf(self, points: np.ndarray) -> np.ndarray:
-        return np.clip(self._average(components.cdf, points), 0, 1)
+        return self._cdf(points, np.arange(len(self)))
+
+    def _cdf(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        some, chances = self.rows(rows), np.full(points.shape, np.nan)
+        if all(part.kind.has_cdf for part in self.parts):
+            chances = some.average(components.cdf, points)
+        if (unknown := (np.isnan(chances) & ~np.isnan(points)).any(axis=1) & some.made).any():
+            totals = self._whole_table(rows[unknown], "cdf")
+            chances[unknown] = self.tabulated_cdf(points[unknown], rows[unknown]) / totals[:, None]
+        return np.clip(chances, 0, 1)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         return np.stack([self._quantile(level) for level in levels], axis=1)
 
     def _quantile(self, level: float) -> np.ndarray:
         def excess(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            subset = Blend(self.space, tuple(part.rows(rows.astype(int).ravel()) for part in self.parts))
-            return subset.cdf(points.reshape(-1, 1)).reshape(points.shape) - level
+            return self._cdf(points.reshape(-1, 1), rows.astype(int).ravel()).reshape(points.shape) - level
 
-        rows = np.arange(len(self))
+        found = np.full(len(self), np.nan)
+        for place in self.atoms[0].T:
+            below, up_to = self.chances_around(place)
+            found = np.where((below < level) & (level <= up_to), place, found)
+        rows = np.flatnonzero(self.made & np.isnan(found))
+        if not len(rows):
+            return found
         # A vague forecast's mean can lie far beyond its quantiles, so it is only a guess at the scale.
-        guess = np.clip(np.nan_to_num(self._stated_means()), -1e4, 1e4)
-        bracket = elementwise.bracket_root(excess, guess - 1, guess + 1, args=(rows,), factor=4, maxiter=200)
+        guess = np.clip(np.nan_to_num(self._stated_means()[rows]), -1e4, 1e4)
+        bracket = elementwise.bracket_root(excess, guess - 1, guess + 1, args=(rows,), factor=4, maxiter=500)
         tolerances = {"xatol": 0.25, "xrtol": 1e-15} if self.space.whole else {"xrtol": 1e-10, "xatol": 1e-300}
         root = elementwise.find_root(excess, bracket.bracket, args=(rows,), tolerances=tolerances)
-        found = np.floor(np.where(root.f_x == 0, root.x, root.bracket[1])) if self.space.whole else root.x
-        return np.where(root.success, found, np.nan)
+        within = np.floor(np.where(root.f_x == 0, root.x, root.bracket[1])) if self.space.whole else root.x
+        # With no bracket, the quantile lies beyond every floating-point number.
+        found[rows] = np.where(bracket.success, within, np.where(bracket.f_bracket[1] < 0, np.inf, -np.inf))
+        return found
 
     def clipped_mean(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
         ends = np.tile([low, high], (len(self), 1))
         if all(part.kind.family is dist.Normal for part in self.parts):
-            capped = self._average(components.normal_clipped_at, ends)
+            capped = self.average(components.normal_clipped_at, ends)
             return np.clip(low + capped[:, 1] - capped[:, 0], low, high), np.zeros(len(self))
 
         # The mean is low + ∫ P(Y > x) dx. The integrand falls, so each cell's two ends bracket its share.
@@ -132,7 +215,7 @@ class Blend(Forecast):
     def chances_around(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = np.nan_to_num(outcomes)[:, None] - [float(self.space.whole), 0]
         below, up_to = np.where(np.isnan(outcomes), np.nan, self.cdf(points).T)
-        return below, up_to
+        return below - self._atoms_at(outcomes[:, None], np.equal)[:, 0], up_to
 
     def _quadrature(self) -> tuple[np.ndarray, np.ndarray]:
         """Points between each round's extreme quantiles, and their masses."""
@@ -166,14 +249,14 @@ class Blend(Forecast):
         arrays = {"mean": self._stated_means()}
         for index, part in enumerate(part.thinned() for part in self.parts):
             arrays[f"{index}/weights"] = part.weights
-            arrays |= {f"{index}/{number}": leaf for number, leaf in enumerate(part.leaves)}
+            arrays |= prefixed(f"{index}/leaves", part.leaves)
         return arrays
 
     def with_arrays(self, arrays: Arrays) -> Self:
         parts = tuple(
             Part(
                 part.kind,
-                tuple(arrays[f"{index}/{number}"] for number in range(len(part.leaves))),
+                {name: arrays[f"{index}/leaves/{name}"] for name in part.leaves},
                 arrays[f"{index}/weights"],
             )
             for index, part in enumerate(self.parts)

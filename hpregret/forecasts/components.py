@@ -1,83 +1,75 @@
 """One round's NumPyro distribution as plain arrays, and compiled sums over weighted copies of it."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import lax
 from jax.scipy.stats import norm
 
 from hpregret.devices import float64_jit
-from hpregret.sequences.arrays import padded
+from hpregret.forecasts import scalars
+from hpregret.forecasts.leaves import leaf_names
+from hpregret.forecasts.scalars import Scalar
+from hpregret.sequences.arrays import Arrays, next_size, padded
 
 _ROWS_PER_CALL = 32
-# A count distribution with no CDF of its own has its probabilities added up, this far at most.
-_LARGEST_SUMMED_COUNT = 100_000
+_CELLS_PER_CALL = 2**22
+# A component this light cannot matter to a chance, even if its own is NaN.
+_NEGLIGIBLE = 1e-10
 
 
 class Kind:
-    """Rebuilds a scalar distribution from its parameter arrays ("leaves")."""
+    """Rebuilds a scalar distribution from its named parameter arrays ("leaves").
 
-    def __init__(self, structure: Any, family: type) -> None:
-        self.structure, self.family = structure, family
-        self._has_mean: bool | None = None
+    `has_cdf` and `has_mean` say whether there is a closed form that agrees with the density. They are set by
+    `targets.examination`, before any forecast is made.
+    """
+
+    def __init__(self, law: dist.Distribution, atom_count: int) -> None:
+        self.structure, self.family, self.names = jax.tree.structure(law), type(law), leaf_names(law)
+        self.atom_count = atom_count
+        self.has_cdf = self.has_mean = False
 
     def __deepcopy__(self, memo: dict) -> "Kind":
         return self
 
-    def build(self, leaves: Sequence[Any]) -> dist.Distribution:
-        return jax.tree.unflatten(self.structure, leaves)
+    def build(self, leaves: Mapping[str, Any]) -> dist.Distribution:
+        return jax.tree.unflatten(self.structure, [leaves[name] for name in self.names])
 
-    def has_mean(self, leaves: Sequence[np.ndarray]) -> bool:
-        if self._has_mean is None:
-            shapes = [jax.ShapeDtypeStruct(leaf.shape[2:], leaf.dtype) for leaf in leaves]
-            try:
-                with jax.enable_x64(True):
-                    jax.eval_shape(lambda leaves: self.build(leaves).mean, shapes)
-                self._has_mean = True
-            except NotImplementedError:
-                self._has_mean = False
-        return self._has_mean
-
-    def average(
-        self, quantity: Callable, leaves: Sequence[np.ndarray], weights: np.ndarray, points: np.ndarray
-    ) -> np.ndarray:
-        return self._in_chunks(quantity, _weighted_sum, leaves, weights, points)
-
-    def log_average(self, leaves: Sequence[np.ndarray], weights: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return self._in_chunks(log_density, _log_weighted_sum, leaves, weights, points)
-
-    def _in_chunks(self, quantity: Callable, combine: Callable, leaves: Sequence[np.ndarray], *rest: Any) -> np.ndarray:
-        rounds = len(rest[-1])
-        size = 1 if rounds == 1 else _ROWS_PER_CALL
+    def average(self, quantity: Callable, leaves: Arrays, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Over the components (axis 1) of each round, at each of that round's points."""
+        combine = {log_density: _log_weighted_sum, log_spread: _log_weighted_sum, cdf: _weighted_chance}
+        rounds = len(points)
+        room = next_size(_CELLS_PER_CALL // (weights.shape[1] * points.shape[1]) + 1, 2) // 2
+        size = 1 if rounds == 1 else min(_ROWS_PER_CALL, room)
 
         def chunk(start: int) -> jax.Array:
-            arguments = jax.tree.map(lambda a: padded(a[start : start + size], size, a[-1]), (list(leaves), *rest))
-            return _evaluate(self, quantity, combine, *arguments)
+            arguments = jax.tree.map(lambda a: padded(a[start : start + size], size, a[-1]), (leaves, weights, points))
+            return _evaluate(self, quantity, combine.get(quantity, _weighted_sum), *arguments)
 
-        try:
-            return np.concatenate([chunk(start) for start in range(0, rounds, size)])[:rounds]
-        except NotImplementedError:
-            raise ValueError(
-                f"NumPyro's {self.family.__name__} distribution has no {quantity.__name__}, which this needs."
-            ) from None
+        return np.concatenate([chunk(start) for start in range(0, rounds, size)])[:rounds]
 
 
 @functools.partial(float64_jit, static_argnums=(0, 1, 2))
-def _evaluate(kind: Kind, quantity: Callable, combine: Callable, leaves: list, weights: Any, points: Any) -> Any:
-    def one(leaves: list, point: jax.Array) -> jax.Array:
-        return jnp.reshape(quantity(kind.build(leaves), point), ())
+def _evaluate(kind: Kind, quantity: Callable, combine: Callable, leaves: Arrays, weights: Any, points: Any) -> Any:
+    def one(leaves: Arrays, point: jax.Array) -> jax.Array:
+        return jnp.reshape(quantity(scalars.read(kind.build(leaves)), point), ())
 
-    values = jax.vmap(jax.vmap(jax.vmap(one, (None, 0)), (0, None)))(leaves, points)
-    return combine(values, weights[..., None])
+    # The weights give the components their axis, even for a distribution with no parameters.
+    each = jax.vmap(jax.vmap(lambda leaves, _, point: one(leaves, point), (None, None, 0)), (0, 0, None))
+    return combine(jax.vmap(each)(leaves, weights, points), weights[..., None])
 
 
 def _weighted_sum(values: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.sum(jnp.where(weights > 0, weights * values, 0), axis=1)
+
+
+def _weighted_chance(values: jax.Array, weights: jax.Array) -> jax.Array:
+    return _weighted_sum(jnp.where(jnp.isnan(values) & (weights < _NEGLIGIBLE), 0, values), weights)
 
 
 def _log_weighted_sum(values: jax.Array, weights: jax.Array) -> jax.Array:
@@ -85,46 +77,35 @@ def _log_weighted_sum(values: jax.Array, weights: jax.Array) -> jax.Array:
     return jax.nn.logsumexp(jnp.where(usable, values + jnp.log(weights), -jnp.inf), axis=1)
 
 
-def log_density(law: dist.Distribution, point: jax.Array) -> jax.Array:
-    value = point.astype(int) if law.support.is_discrete else point
-    return jnp.where(law.support(value), law.log_prob(value), -jnp.inf)
+def log_density(law: Scalar, point: jax.Array) -> jax.Array:
+    return law.log_density(point)
 
 
-def mean(law: dist.Distribution, _: jax.Array) -> jax.Array:
-    return law.mean
+def log_spread(law: Scalar, point: jax.Array) -> jax.Array:
+    return law.log_spread(point)
 
 
-def cdf(law: dist.Distribution, point: jax.Array) -> jax.Array:
-    low = getattr(law.support, "lower_bound", -jnp.inf)
-    high = getattr(law.support, "upper_bound", jnp.inf)
-    if not law.support.is_discrete:
-        return jnp.where(point <= low, 0.0, jnp.where(point >= high, 1.0, _real_cdf(law, point)))
-    count = jnp.floor(jnp.clip(point, low, high))
-    return jnp.where(point < low, 0.0, jnp.where(point >= high, 1.0, _count_cdf(law, count, low)))
+def cdf(law: Scalar, point: jax.Array) -> jax.Array:
+    return law.cdf(point)
 
 
-def _real_cdf(law: dist.Distribution, point: jax.Array) -> jax.Array:
-    if type(law) is not dist.TransformedDistribution:
-        return law.cdf(point)
-    inverse = dist.transforms.ComposeTransform(law.transforms).inv
-    origin, slope = jax.jvp(inverse, (point,), (jnp.ones_like(point),))
-    below = cdf(law.base_dist, origin)
-    return jnp.where(slope < 0, 1 - below, below)
+def mean(law: Scalar, _: jax.Array) -> jax.Array:
+    return law.mean()
 
 
-def _count_cdf(law: dist.Distribution, count: jax.Array, low: Any) -> jax.Array:
-    if isinstance(law, dist.discrete.ZeroInflatedProbs):
-        return law.gate + (1 - law.gate) * cdf(law.base_dist, count)
-    try:
-        return law.cdf(count)
-    except NotImplementedError:
-        within = count - low <= _LARGEST_SUMMED_COUNT
-        terms = jnp.reshape(jnp.where(within, count - low + 1, 0), ()).astype(int)
-        total = lax.fori_loop(0, terms, lambda k, total: total + jnp.exp(law.log_prob(low + k)).sum(), 0.0)
-        return jnp.where(within, total, jnp.nan)
+def validity(law: Scalar, _: jax.Array) -> jax.Array:
+    return jnp.asarray(law.is_valid(), float)
 
 
-def normal_clipped_at(law: dist.Normal, point: jax.Array) -> jax.Array:
+def atom_place(law: Scalar, number: jax.Array) -> jax.Array:
+    return jnp.stack([jnp.reshape(place, ()) for place, _ in law.atoms()])[number.astype(int)]
+
+
+def atom_chance(law: Scalar, number: jax.Array) -> jax.Array:
+    return jnp.stack([jnp.reshape(chance, ()) for _, chance in law.atoms()])[number.astype(int)]
+
+
+def normal_clipped_at(law: Scalar, point: jax.Array) -> jax.Array:
     """E min(Y, point)."""
-    z = (point - law.loc) / law.scale
-    return point - law.scale * (z * norm.cdf(z) + norm.pdf(z))
+    z = (point - law.law.loc) / law.law.scale
+    return point - law.law.scale * (z * norm.cdf(z) + norm.pdf(z))

@@ -54,6 +54,10 @@ class Loss(Settings, ABC):
     def incurred(self, decision: Arrays, forecast: Any, outcomes: np.ndarray, log_scores: np.ndarray) -> np.ndarray:
         """Each round's loss. It is NaN wherever the log score is."""
 
+    def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> Any:
+        """For each outcome, a loss that no action gets below."""
+        return incurred - self.range
+
     @abstractmethod
     def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
         """In JAX: the loss of acting on probabilities of shape (states, lanes), when these symbols come."""

@@ -7,15 +7,18 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from hpregret import checks
 from hpregret.bounds import martingale
 from hpregret.devices import float64_jit
+from hpregret.files.bins import bin_labels
 from hpregret.forecasts import Forecast, Table
 from hpregret.losses.base import Loss
+from hpregret.sequences.alignment import by_label, is_default, positions_of
 from hpregret.sequences.arrays import Arrays
-from hpregret.sequences.spaces import MISSING, Alphabet
+from hpregret.sequences.spaces import MISSING, Alphabet, Space
 
 # Expected losses this close, as a share of the range, are tied: rounding must not break a tie.
 _TIE = 1e-12
@@ -67,6 +70,9 @@ class ZeroOne(Loss):
         losses[np.isnan(log_scores)] = np.nan
         return losses
 
+    def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> float:
+        return 0.0
+
     def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
         return (_first_best_in_lanes(probabilities) != symbols).astype(jnp.float64)
 
@@ -83,6 +89,7 @@ class Costs(Loss):
     """`matrix` has a row for each action and a column for each outcome, in the order of the states.
 
     `actions` names the rows. `edges` cuts a count or real outcome into columns, each closed on the right.
+    `outcomes` labels the columns, which may then come in any order. A DataFrame brings both sets of labels.
 
     >>> import hpregret as hp
     >>> umbrella = hp.losses.Costs([[0, 5], [1, 1]], actions=["leave it", "take it"])
@@ -93,8 +100,11 @@ class Costs(Loss):
     matrix: Any
     actions: Any = None
     edges: Any = None
+    outcomes: Any = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.matrix, pd.DataFrame):
+            self._take_labels(self.matrix)
         takes = "a cost matrix with a row for each action and a column for each outcome"
         matrix = checks.finite_array("matrix", self.matrix, takes, ndim=2)
         self._set(matrix=tuple(map(tuple, matrix.tolist())))
@@ -108,6 +118,28 @@ class Costs(Loss):
                 raise ValueError(f"edges takes a list of increasing numbers, not {self.edges!r}.")
             self._set(edges=tuple(edges.tolist()))
             self._check_columns(len(edges) + 1, "ranges that the edges make")
+        if self.outcomes is not None:
+            self._set(outcomes=Alphabet.of(list(self.outcomes), "outcomes").labels)
+            self._check_columns(len(self.outcomes), "outcomes")
+
+    def _take_labels(self, table: pd.DataFrame) -> None:
+        if not is_default(table.index):
+            table = by_label(table, "matrix", None if self.actions is None else list(self.actions), None)
+            self._set(actions=table.index.tolist() if self.actions is None else self.actions)
+        if isinstance(table.columns, pd.IntervalIndex):
+            table = table.sort_index(axis=1)
+        else:
+            table = by_label(table, "matrix", None, None if self.outcomes is None else list(self.outcomes))
+            self._set(outcomes=table.columns.tolist() if self.outcomes is None else self.outcomes)
+        self._set(matrix=table)
+
+    def bind(self, space: Space) -> "Costs":
+        labels = getattr(space, "labels", None) if self.edges is None else bin_labels(self.edges)
+        # Ranges with names of the user's own, such as "low" and "high", can only be in order.
+        if self.outcomes is None or labels is None or (self.edges is not None and set(labels) != set(self.outcomes)):
+            return super().bind(space)
+        columns = positions_of(labels, self.outcomes, "The columns of the cost matrix", spare=True)
+        return Costs(self._costs[:, columns], self.actions, self.edges).bind(space)
 
     def _check_columns(self, count: int, what: str) -> None:
         if self._costs.shape[1] != count:
@@ -161,9 +193,13 @@ class Costs(Loss):
         return dict(zip(self._actions.labels, self._costs @ self._column_chances(forecast).T, strict=True))
 
     def incurred(self, decision: Arrays, forecast: Any, outcomes: np.ndarray, log_scores: np.ndarray) -> np.ndarray:
-        is_symbol = isinstance(self.space, Alphabet)
-        columns = self._columns[outcomes] if is_symbol else np.searchsorted(self.edges, outcomes)
-        return np.where(np.isnan(log_scores), np.nan, self._costs[decision["choices"], columns])
+        return np.where(np.isnan(log_scores), np.nan, self._costs[decision["choices"], self._columns_of(outcomes)])
+
+    def _columns_of(self, outcomes: np.ndarray) -> np.ndarray:
+        return self._columns[outcomes] if isinstance(self.space, Alphabet) else np.searchsorted(self.edges, outcomes)
+
+    def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> np.ndarray:
+        return self._costs.min(axis=0)[self._columns_of(outcomes)]
 
     def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
         choices = _first_best_in_lanes(jnp.asarray(self._gains[:, self._columns]) @ probabilities)

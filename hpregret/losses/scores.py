@@ -29,6 +29,9 @@ class Brier(Loss):
         squares = np.einsum("ts,ts->t", forecast.probabilities, forecast.probabilities)
         return np.maximum(squares - 2 * forecast.chance_of(outcomes) + 1, 0)
 
+    def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> float:
+        return 0.0
+
     def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
         return jnp.sum((probabilities - (jnp.arange(len(probabilities))[:, None] == symbols)) ** 2, axis=0)
 
@@ -57,6 +60,10 @@ class Log(Loss):
     def incurred(self, decision: Arrays, forecast: Any, outcomes: np.ndarray, log_scores: np.ndarray) -> np.ndarray:
         return 0.0 - log_scores
 
+    def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> float:
+        """A probability is at most 1, but a density can be any size."""
+        return 0.0 if self.space.measure == "probability" else -np.inf
+
     def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
         return -jnp.log(jnp.take_along_axis(probabilities, symbols[None], axis=0)[0])
 
@@ -65,5 +72,5 @@ class Log(Loss):
         return float(xlogy(visits, visits).sum() - xlogy(counts.data, counts.data).sum())
 
     def regret_bound(self, decision: Arrays, forecast: Forecast, excess: float, delta: float) -> float:
-        """Regret is the log ratio itself, so this holds surely."""
+        """Regret is the log ratio itself, so this spends no δ."""
         return excess

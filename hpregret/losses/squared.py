@@ -51,6 +51,9 @@ class Squared(Loss):
         values = self._values[outcomes] if is_symbol else np.clip(outcomes, self.low, self.high)
         return np.where(np.isnan(log_scores), np.nan, (decision["means"] - values) ** 2)
 
+    def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> float:
+        return 0.0
+
     def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
         values = jnp.asarray(self._values)
         return (values @ probabilities - values[symbols]) ** 2

@@ -15,6 +15,7 @@ from hpregret.families.base import Fit
 from hpregret.families.chains import context_numbers
 from hpregret.online.refutation import challenge
 from hpregret.online.run import Run
+from hpregret.sequences.alignment import is_default
 from hpregret.sequences.arrays import under
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Numbers
@@ -24,10 +25,12 @@ from hpregret.sequences.spaces import Alphabet, Numbers
 class Certificate(Displayed):
     """What a run's own data say about its regret, per covered round.
 
-    `bound` holds with probability 1 − `delta` if the truth is in `assume`, and is None when the data
-    refute that. `hindsight` is the regret against the best fixed rule on `assume`'s `contexts`; it assumes
-    nothing. `refuted` is None where no test was possible, and False proves nothing. `reason` says what
-    refuted the assumption, or why the bound is the trivial one.
+    `bound` holds with probability 1 − `delta` if the truth is in `assume`, and is None when the data refute that.
+    It needs the likeliest law in `assume`, and `maximum` says whether that came from a "closed form" or a "search".
+    If a search is in doubt, `reason` says why, `refuted` is None, and `bound` is one that assumes nothing.
+
+    `hindsight` is the regret against the best fixed rule on `assume`'s `contexts`; it assumes nothing. `refuted` is
+    None where no test was possible, and False proves nothing. When it is True, `reason` says what did it.
     """
 
     bound: float | None
@@ -40,18 +43,25 @@ class Certificate(Displayed):
     contexts: int | None = None
     log_e_value: float | None = None
     reason: str | None = None
+    maximum: str | None = None
 
     def _facts(self) -> Mapping[str, Any]:
         verdicts = {True: f"refuted ({self.reason})", False: "not refuted, which proves nothing", None: "untested"}
-        surety = "surely" if self.basis == "hindsight" else f"with probability {1 - self.delta:g}"
-        facts = {
-            "assumption": self.assume,
-            f"at δ = {self.delta:g}": verdicts[self.refuted],
-            "regret a round, if it holds": "no bound" if self.bound is None else f"at most {self.bound:.4g}, {surety}",
+        facts: dict[str, Any] = {"assumption": self.assume, f"at δ = {self.delta:g}": verdicts[self.refuted]}
+        if self.bound is None:
+            facts["regret a round"] = "no bound"
+        elif self.reason is not None:
+            facts["regret a round"] = f"at most {self.bound:.4g}, whatever the truth"
+            facts["no better bound, because"] = self.reason
+        else:
+            chance = "" if self.basis == "hindsight" else f", with probability {1 - self.delta:g}"
+            facts["regret a round, if it holds"] = f"at most {self.bound:.4g}{chance}"
+        agreed = "in doubt" if self.reason and not self.refuted else "independent searches agree, which is no proof"
+        facts |= {
             "against the best fixed rule": self.hindsight,
             "rounds covered": f"{self.rounds:,}",
             "basis": self.basis,
-            "trivial because": None if self.refuted else self.reason,
+            "maximum likelihood": f"search ({agreed})" if self.maximum == "search" else self.maximum,
         }
         return {name: value for name, value in facts.items() if value is not None}
 
@@ -82,9 +92,12 @@ def certify(
     if not count:
         return dataclasses.replace(trivial, reason="no round is covered")
 
-    fit = _best_fit(run, family, rounds, covered)
+    fit = _best_fit(run, challenger, family, rounds, covered)
+    trivial = dataclasses.replace(trivial, maximum="search" if fit.is_searched else "closed form")
     if fit.problem:
-        return dataclasses.replace(trivial, reason=fit.problem)
+        # No oracle does better than one that knows each outcome.
+        floors = run.loss.least_losses(run.rounds.outcomes[covered], run.losses[covered])
+        return dataclasses.replace(trivial, bound=float(np.mean(run.losses[covered] - floors)), reason=fit.problem)
     details: dict[str, Any] = {}
     if family.chain is None:
         kept = {name: values[covered] for name, values in run.record.items()}
@@ -110,10 +123,11 @@ def certify(
     )
 
 
-def _best_fit(run: Run, family: BaseFamily, rounds: Rounds, covered: np.ndarray) -> Fit:
+def _best_fit(run: Run, challenger: Run | None, family: BaseFamily, rounds: Rounds, covered: np.ndarray) -> Fit:
     """A numerical search is slow, so the run keeps its result for other values of δ."""
-    key = "fit", family, int(covered.sum())
-    fit = run.cache.get(key) or family.best_fit(rounds, covered, run.forecaster)
+    key = "fit", family, challenger, int(covered.sum())
+    hints = [each.forecaster for each in (run, challenger) if each is not None and each.forecaster is not None]
+    fit = run.cache.get(key) or family.best_fit(rounds, covered, hints)
     if fit.running is None:
         run.cache[key] = fit
     return fit
@@ -130,7 +144,7 @@ def _assumed(run: Run, assume: Any) -> tuple[BaseFamily, Rounds]:
     if isinstance(ours, Alphabet) and isinstance(theirs, Alphabet) and set(ours.labels) == set(theirs.labels):
         recoded = theirs.encode([*ours.labels, None])[rounds.outcomes]
         rounds = dataclasses.replace(rounds, outcomes=recoded)
-    elif isinstance(ours, Numbers) and isinstance(theirs, Numbers) and ours.whole == theirs.whole:
+    elif isinstance(ours, Numbers) and isinstance(theirs, Numbers) and ours.measure == theirs.measure:
         theirs.encode(rounds.outcomes)
     elif not (isinstance(ours, Alphabet) and theirs == Alphabet.of(ours.size)):
         raise ValueError(f"assume takes a family with the run's outcomes, {ours}, not {theirs}.")
@@ -144,12 +158,14 @@ def _check_challenger(run: Run, challenger: Run | None) -> None:
     if challenger is not None:
         checks.instance("challenger", challenger, Run, "another result of hp.predict")
         if not same_data(run, challenger):
-            raise ValueError("challenger takes a run on the same data, with the same kind of outcome.")
+            raise ValueError("challenger takes a run on the same data and index, with the same kind of outcome.")
 
 
 def same_data(one: Run, other: Run) -> bool:
     """Whether two runs' log scores are of the same outcomes, and both probabilities or both densities."""
-    if len(one) != len(other) or getattr(one.space, "whole", True) != getattr(other.space, "whole", True):
+    if len(one) != len(other) or one.space.measure != other.space.measure:
+        return False
+    if not (one.index.equals(other.index) or is_default(one.index) or is_default(other.index)):
         return False
     seen = one.rounds.observed
     if not np.array_equal(seen, other.rounds.observed):

@@ -22,7 +22,7 @@ def compare(runs: Mapping[str, Run] | Sequence[Run]) -> pd.DataFrame:
     for name, run in named.items():
         checks.instance("runs", run, Run, "{'chain': run, 'seasonal': other}")
         if not same_data(next(iter(named.values())), run):
-            raise ValueError(f"runs takes runs on the same data and kind of outcome, and {name!r} is not.")
+            raise ValueError(f"runs takes runs on the same data, index and kind of outcome, and {name!r} is not.")
     shared = np.all([run.scored for run in named.values()], axis=0)
     if not shared.any():
         raise ValueError("runs has no round that every run scored.")

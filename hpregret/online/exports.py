@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 
 def _by_round(run: "Run") -> dict[str, np.ndarray]:
-    columns = {"groups": run.groups, "outcomes": run.outcomes, "mean": run.mean if run.states is None else None}
+    columns = {"groups": run.groups, "outcomes": run.outcomes}
+    if run.states is None:
+        columns |= {"mean": run.mean, "median": run.quantiles(0.5)}
     columns |= {"actions": run.actions, "losses": run.losses, "log_scores": run.log_scores}
     return {name: values for name, values in columns.items() if values is not None and values.ndim == 1}
 
@@ -37,11 +39,23 @@ def _storable(values: np.ndarray) -> np.ndarray:
     return np.array(["" if value is None else str(value) for value in values], dtype=object)
 
 
+def _time_coordinate(index: pd.Index) -> tuple[str, Any, dict[str, str]]:
+    """netCDF has no zones, periods or tuples. Zoned times become UTC, and the zone's name is kept beside them."""
+    if getattr(index, "tz", None) is not None:
+        return "time", index.tz_convert(None), {"time_zone": "UTC", "original_time_zone": str(index.tz)}
+    if isinstance(index, pd.PeriodIndex):
+        return "time", index.to_timestamp(), {"period": index.freqstr}
+    values = index.to_flat_index().to_numpy()
+    if index.inferred_type in ("date", "datetime"):
+        values = pd.to_datetime(index, utc=True).tz_localize(None).to_numpy()
+    return "time", _storable(values), {}
+
+
 def dataset(run: "Run") -> "xr.Dataset":
     import xarray as xr
 
     variables: dict[str, Any] = {name: ("time", _storable(values)) for name, values in _by_round(run).items()}
-    coordinates: dict[str, Any] = {"time": run.index.to_flat_index().rename("time")}
+    coordinates: dict[str, Any] = {"time": _time_coordinate(run.index)}
     if run.states is not None:
         variables["probabilities"] = ("time", "state"), run.probabilities
         coordinates["state"] = _storable(run.space.decode(np.arange(len(run.states))))
@@ -54,6 +68,12 @@ def dataset(run: "Run") -> "xr.Dataset":
         "hpregret_version": __version__,
     }
     return xr.Dataset(variables, coordinates, attributes)
+
+
+def observed_data(run: "Run") -> "xr.Dataset":
+    import xarray as xr
+
+    return xr.Dataset({"outcomes": ("time", _storable(run.outcomes))}, {"time": _time_coordinate(run.index)})
 
 
 def inference_data(posterior: Posterior, others: dict[str, "xr.Dataset"], states: Any = None) -> Any:
@@ -70,7 +90,7 @@ def inference_data(posterior: Posterior, others: dict[str, "xr.Dataset"], states
         return [*names[:-1], "state"] if is_row and values.shape[2:][-1:] == (len(states),) else names
 
     groups = dict(others)
-    for group, arrays in {"posterior": posterior.draws, "sample_stats": posterior.statistics}.items():
+    for group, arrays in zip(("posterior", "sample_stats", "log_likelihood"), posterior, strict=True):
         if arrays:
             draws = xr.Dataset({name: (axes(name, values), np.array(values)) for name, values in arrays.items()})
             labels = {axis: np.arange(size) for axis, size in draws.sizes.items()}

@@ -79,7 +79,7 @@ class GibbsFit(Displayed):
         return exports.inference_data(self.evidence.forecaster.posterior(np.random.default_rng(seed)), {})
 
     def _facts(self) -> Mapping[str, Any]:
-        unsettled = "" if self._hindsight.settled else " (the search for it did not converge)"
+        unsettled = " (a better one may exist: searches for it disagree)" if self._hindsight.doubt else ""
         facts = {
             "engine": self.health.engine,
             "rounds": f"{len(self.losses):,}",

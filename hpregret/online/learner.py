@@ -12,12 +12,12 @@ from hpregret.engines import Engine
 from hpregret.families import as_family
 from hpregret.files.locking import locked
 from hpregret.losses import Loss
-from hpregret.online import learner_file
+from hpregret.online import format_1, learner_file
 from hpregret.online.run import Run
 from hpregret.online.stream import Stream, bound_family, check_choices, warn_of_health
 from hpregret.online.upcoming import Upcoming
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
-from hpregret.sequences.rounds import encode_covariates, one_row
+from hpregret.sequences.rounds import encode_covariates, in_step, one_row
 from hpregret.sequences.spaces import as_column
 from hpregret.targets.sites import ModelError
 
@@ -80,8 +80,9 @@ class Learner(Displayed):
         column = as_column("y", y)
         if not len(column):
             return
-        inputs = encode_covariates(covariates, len(column))
-        stream = self._stream_for(inputs)
+        groups, covariates = in_step(y, groups, covariates)
+        stream = self._stream_for(encode_covariates(covariates, len(column)))
+        inputs = encode_covariates(stream.encoder.by_column(covariates), len(column))
         _feed(stream, stream.encoder.encode, column, groups, inputs)
 
     def run(self) -> Run:
@@ -100,7 +101,7 @@ class Learner(Displayed):
         arrays = prefixed("attachments", self.attachments)
         if self._stream:
             stream = self._stream
-            settings["groups"] = tuple(stream.encoder.groups)
+            settings |= {"groups": tuple(stream.encoder.groups), "columns": stream.encoder.columns}
             arrays |= prefixed("rounds", stream.rounds.rows()) | prefixed("record", stream.record.rows())
             arrays |= prefixed("forecaster", stream.forecaster.state()) | {"signature": stream.family.signature()}
         with locked(path):
@@ -118,7 +119,7 @@ class Learner(Displayed):
         """Resume a saved learner. If its family holds a function of yours, pass that family again."""
         # Taken first, so that a write in between can only make a later save too careful.
         revision = learner_file.revision(path)
-        settings, arrays = learner_file.read(path, family)
+        settings, arrays, version = learner_file.read(path, family)
         learner = cls(settings["family"], settings["loss"], settings["engine"], settings["seed"])
         learner.attachments, learner._revisions = under("attachments", arrays), {os.path.realpath(path): revision}
         if "groups" in settings:
@@ -129,6 +130,9 @@ class Learner(Displayed):
             stream.forecaster.restore(under("forecaster", arrays))
             stream.rounds, stream.record = Tape(under("rounds", arrays)), Tape(under("record", arrays))
             stream.encoder.groups = {label: number for number, label in enumerate(settings["groups"])}
+            stream.encoder.columns = settings.get("columns", {})
+            if version == 1 and "record/forecast/mean" in arrays:
+                stream.record = format_1.named_record(stream)
         return learner
 
     def _facts(self) -> Mapping[str, Any]:

@@ -1,42 +1,46 @@
 """The file of a saved learner: a NumPy .npz archive of plain arrays, one of which is a JSON manifest."""
 
-import dataclasses
-import datetime
 import hashlib
 import json
+import math
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from hpregret import __version__, engines, families, losses
-from hpregret.display import Settings
-from hpregret.families import BaseFamily, Family, Law, Mixture, as_family
+from hpregret import __version__
+from hpregret.families import as_family
 from hpregret.files.writing import whole_file
+from hpregret.limits import MAX_LEARNER_BYTES, MAX_MANIFEST_BYTES
+from hpregret.online.descriptions import describe, rebuild, user_families
 from hpregret.sequences.arrays import Arrays
-from hpregret.sequences.spaces import plain
 
 FORMAT = "hpregret learner"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_CLASSES: dict[str, Any] = {
-    name: kind
-    for package in (engines, families, losses)
-    for name, kind in vars(package).items()
-    if dataclasses.is_dataclass(kind) and issubclass(kind, Settings)  # type: ignore[arg-type]
-}
+_DAMAGE = OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error
+
+
+class Contents(NamedTuple):
+    settings: dict[str, Any]
+    arrays: Arrays
+    version: int
+
+
+class _RefusalError(Exception):
+    """The file is not damaged, but will not be read."""
 
 
 def write(path: str | os.PathLike[str], settings: dict[str, Any], arrays: Arrays) -> None:
     described = {name: describe(value) for name, value in settings.items()}
     manifest = {"format": FORMAT, "version": FORMAT_VERSION, "written_by": __version__, "settings": described}
-    text = json.dumps(manifest | {"arrays": sorted(arrays)})
+    text = np.frombuffer(json.dumps(manifest | {"arrays": sorted(arrays)}).encode(), np.uint8)
+    if excess := _too_large(text.nbytes, text.nbytes + sum(np.asarray(array).nbytes for array in arrays.values())):
+        raise ValueError(f"This learner cannot be saved: it {excess}")
     with whole_file(path) as partial, partial.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, manifest=np.frombuffer(text.encode(), np.uint8), **arrays)
+        np.savez_compressed(file, allow_pickle=False, manifest=text, **arrays)
 
 
 def revision(path: str | os.PathLike[str]) -> bytes | None:
@@ -48,88 +52,65 @@ def revision(path: str | os.PathLike[str]) -> bytes | None:
         return None
 
 
-def read(path: str | os.PathLike[str], family: Any) -> tuple[dict[str, Any], Arrays]:
-    damaged = ValueError(f"{path} is damaged, or is not a saved learner. It has been left as it is.")
+def read(path: str | os.PathLike[str], family: Any) -> Contents:
     try:
         file = open(path, "rb")  # noqa: SIM115
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}.") from error
     try:
         with file, zipfile.ZipFile(file) as archive:
-            if archive.testzip() is not None:
-                raise damaged
-            names = [name.removesuffix(".npy") for name in archive.namelist()]
-            arrays = {name: np.lib.format.read_array(archive.open(f"{name}.npy")) for name in names}
-        manifest = json.loads(arrays.pop("manifest").tobytes())
-        is_newer = manifest["format"] == FORMAT and manifest["version"] > FORMAT_VERSION
-        if not is_newer and (manifest["format"], manifest["arrays"]) != (FORMAT, sorted(arrays)):
-            raise damaged
-    except (OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise damaged from (None if error is damaged else error)
-    if is_newer:
-        raise ValueError(
-            f"{path} is in format {manifest['version']}, from a newer hpregret; this one reads format "
-            f"{FORMAT_VERSION}. Upgrade hpregret. The file has been left as it is."
-        )
+            manifest, arrays = _unpacked(archive)
+    except _RefusalError as refusal:
+        raise ValueError(f"{path} {refusal} The file has been left as it is.") from None
+    except _DAMAGE as error:
+        raise ValueError(f"{path} is damaged, or is not a saved learner. It has been left as it is.") from error
     given = None if family is None else as_family(family)
-    functions = _user_families(given)
-    settings = {name: _rebuild(value, functions) for name, value in manifest["settings"].items()}
-    if given is not None and given.chain is not None and describe(given) != manifest["settings"]["family"]:
+    functions = user_families(given)
+    try:
+        settings = {name: rebuild(value, functions) for name, value in manifest["settings"].items()}
+    except (KeyError, TypeError) as error:
+        raise ValueError(
+            f"{path} has a setting that this hpregret does not know ({error}). Upgrade hpregret."
+        ) from None
+    # Compared once rebuilt, so that a setting newer than the file has its default on both sides.
+    if given is not None and given.chain is not None and describe(given) != describe(settings["family"]):
         raise ValueError(f"{path} was saved with {settings['family']!r}, not {given!r}.")
-    return settings, arrays
+    return Contents(settings, arrays, manifest["version"])
 
 
-def describe(value: Any) -> Any:
-    """Settings as JSON. Every dict is tagged, so that a label can never be taken for anything else."""
-    value = plain(value)
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Family):
-        kept = {name: value.settings()[name] for name in ("data", "observed", "memory", "states")}
-        return {"function": getattr(value.model, "__name__", "model"), "settings": describe(kept)}
-    if _CLASSES.get(type(value).__name__) is type(value):
-        return {"class": type(value).__name__, "settings": describe(value.settings())}
-    if isinstance(value, tuple):
-        return [describe(item) for item in value]
-    if isinstance(value, dict):
-        return {"dict": {name: describe(item) for name, item in value.items()}}
-    if isinstance(value, np.ndarray):
-        return {"array": value.ravel().tolist(), "shape": list(value.shape)}
-    if isinstance(value, datetime.date):
-        return {"timestamp" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
-    raise ValueError(f"{value!r} cannot be saved. Labels and group ids can be strings, numbers, dates or tuples.")
+def _too_large(manifest: int, total: int) -> str | None:
+    for size, limit, what in [
+        (manifest, MAX_MANIFEST_BYTES, "settings and labels"),
+        (total, MAX_LEARNER_BYTES, "data"),
+    ]:
+        if size > limit:
+            return f"unpacks to {size / 2**20:,.0f} MiB of {what}, and the limit is {limit / 2**20:,.0f} MiB."
+    return None
 
 
-def _rebuild(value: Any, functions: Iterator[Family]) -> Any:
-    match value:
-        case {"function": name, "settings": settings}:
-            given = next(functions, None)
-            if given is None:
-                raise ValueError(
-                    f"This learner's model is your function {name!r}, and a saved file holds no code. "
-                    "Give it again: hp.Learner.load(path, family=...), or --model."
-                )
-            return dataclasses.replace(given, **_rebuild(settings, functions))
-        case {"class": name, "settings": settings}:
-            return _CLASSES[name](**_rebuild(settings, functions))
-        case {"dict": items}:
-            return {name: _rebuild(item, functions) for name, item in items.items()}
-        case {"array": numbers, "shape": shape}:
-            return np.array(numbers, np.float64).reshape(shape)
-        case {"timestamp": text}:
-            return pd.Timestamp(text)
-        case {"date": text}:
-            return datetime.date.fromisoformat(text)
-        case list():
-            return tuple(_rebuild(item, functions) for item in value)
-    return value
+def _unpacked(archive: zipfile.ZipFile) -> tuple[dict[str, Any], Arrays]:
+    """Sizes are checked before anything is unpacked."""
+    sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
+    if excess := _too_large(sizes["manifest"], sum(sizes.values())):
+        raise _RefusalError(excess)
+    manifest = json.loads(_array(archive, "manifest").tobytes())
+    if manifest["format"] == FORMAT and manifest["version"] > FORMAT_VERSION:
+        raise _RefusalError(
+            f"is in format {manifest['version']}, from a newer hpregret; this one reads format {FORMAT_VERSION}. "
+            "Upgrade hpregret."
+        )
+    if (manifest["format"], manifest["arrays"]) != (FORMAT, sorted(sizes.keys() - {"manifest"})):
+        raise ValueError("The manifest does not list the entries.")
+    return manifest, {name: _array(archive, name) for name in manifest["arrays"]}
 
 
-def _user_families(family: BaseFamily | None) -> Iterator[Family]:
-    if isinstance(family, Family):
-        yield family
-    elif isinstance(family, Law):
-        yield from _user_families(family.family)
-    elif isinstance(family, Mixture):
-        for member in family.members:
-            yield from _user_families(member)
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(f"{name}.npy") as entry:
+        is_first_version = np.lib.format.read_magic(entry) == (1, 0)
+        header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, _, dtype = header(entry)
+        # Reading to the very end is also what makes the archive check its checksum.
+        if entry.tell() + math.prod(shape) * dtype.itemsize != archive.getinfo(f"{name}.npy").file_size:
+            raise ValueError(f"The header of {name} does not match its size.")
+        entry.seek(0)
+        return np.lib.format.read_array(entry)

@@ -12,8 +12,9 @@ from hpregret.forecasts import Table
 from hpregret.losses import Loss
 from hpregret.online.run import Run, played
 from hpregret.online.stream import Stream, bound_family, bound_loss, check_choices, warn_of_health
+from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import prefixed
-from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates
+from hpregret.sequences.rounds import Encoder, Rounds, column_labels, encode_covariates, in_step
 from hpregret.sequences.spaces import Alphabet, as_column
 
 # Rows of outside forecasts may miss a sum of 1 by this much, as printed probabilities do.
@@ -34,7 +35,7 @@ def predict(
     `family` is a family, a law or a NumPyro function. `y` is a list, array or Series, in which None and NaN
     are missing. `groups` gives each round a sequence id: parameters are shared, and contexts are not.
     `covariates` maps the model's argument names to arrays with a row a round. The engine is `Exact` where
-    there is a closed form, and `SMC` otherwise.
+    there is a closed form, and `SMC` otherwise. Series and DataFrames are matched to `y` by their index.
 
     >>> import hpregret as hp
     >>> hp.predict(hp.Markov(2, order=0), [1, 1, 0]).probabilities[:, 1].round(3)
@@ -42,8 +43,10 @@ def predict(
     """
     check_choices(loss, engine, seed)
     column = _outcome_column(y)
+    groups, covariates = in_step(y, groups, covariates)
     inputs = encode_covariates(covariates, len(column))
     stream = Stream(bound_family(as_family(family), inputs, len(column)), loss, engine, seed, inputs, len(column))
+    stream.encoder.columns = column_labels(covariates)
     stream.feed(_with_outcomes(stream.encoder.encode(column, groups, inputs)))
     warn_of_health(stream.forecaster)
     return stream.run(y.index if isinstance(y, pd.Series) else None)
@@ -58,13 +61,10 @@ def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = No
     """
     check_choices(loss, None, 0)
     column = _outcome_column(y)
+    groups, _, probabilities = in_step(y, groups, None, probabilities=probabilities)
     if isinstance(probabilities, pd.DataFrame):
         states = probabilities.columns if states is None else states
-        labels = list(Alphabet.of(states).labels)
-        if set(labels) == set(probabilities.columns):
-            probabilities = probabilities[labels]
-        elif not isinstance(probabilities.columns, pd.RangeIndex):
-            raise ValueError(f"probabilities has the columns {list(probabilities.columns)}, not the states {labels}.")
+        probabilities = by_label(probabilities, "probabilities", None, Alphabet.of(states).labels)
     table = _normalised(probabilities, len(column))
     space = Alphabet.of(table.shape[1] if states is None else states)
     if space.size != table.shape[1]:

@@ -17,7 +17,7 @@ from hpregret.families.mixing import MixtureForecaster
 from hpregret.forecasts import Forecast, Table
 from hpregret.losses import Loss
 from hpregret.online import exports
-from hpregret.online.upcoming import DEFAULT_LEVELS, Upcoming, quantiles_of
+from hpregret.online.upcoming import DEFAULT_LEVELS, NO_MEAN, Upcoming, means_of, quantiles_of
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Space
@@ -113,7 +113,7 @@ class Run(Displayed):
     @property
     def mean(self) -> np.ndarray:
         """(T,) each forecast's mean, where the outcomes are numbers."""
-        return self.forecasts.mean()
+        return means_of(self.forecasts)
 
     def quantiles(self, levels: ArrayLike = DEFAULT_LEVELS) -> np.ndarray:
         """(T, levels)."""
@@ -138,7 +138,10 @@ class Run(Displayed):
 
     @cached_property
     def health(self) -> Health:
-        return Health("another tool") if self.forecaster is None else self.forecaster.health()
+        health = Health("another tool") if self.forecaster is None else self.forecaster.health()
+        if np.isinf(self.record.get("forecast/mean", 0)).any():
+            health.notes += (NO_MEAN,)
+        return health
 
     def most_probable_tree(self) -> Tree:
         """For a `ContextTree`; for a mixture of them, the tree of the member with the most weight."""
@@ -161,7 +164,7 @@ class Run(Displayed):
         """The posterior after the last round: a DataTree for ArviZ 1, and InferenceData for ArviZ 0."""
         if self.forecaster is None:
             raise ValueError("A run from hp.score has no model, so it has no posterior.")
-        groups = {"observed_data": exports.dataset(self)[["outcomes"]]}
+        groups = {"observed_data": exports.observed_data(self)}
         return exports.inference_data(self.forecaster.posterior(np.random.default_rng(seed)), groups, self.states)
 
     def _facts(self) -> Mapping[str, Any]:

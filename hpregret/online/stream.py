@@ -17,7 +17,7 @@ from hpregret.online.run import Run, played
 from hpregret.online.upcoming import Upcoming
 from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
-from hpregret.sequences.rounds import Encoder, Rounds
+from hpregret.sequences.rounds import Encoder, Rounds, refuse_copies_of_the_outcome
 from hpregret.sequences.spaces import Alphabet, Space
 from hpregret.targets.target import live_capacity
 
@@ -129,6 +129,7 @@ class Stream:
         room = 0 if self.horizon else live_capacity(total)
         past = self.rounds.rows() if len(self) else None
         joined = {name: np.concatenate([past[name], new]) if past else new for name, new in rounds.arrays().items()}
+        refuse_copies_of_the_outcome(Rounds.from_arrays(joined), self.encoder.space)
         self.family.check(Rounds.from_arrays(joined), room)
         self._checked = room or total
 

@@ -1,5 +1,6 @@
 """The forecast for a round that has not happened yet."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,17 @@ from hpregret.losses import Loss
 from hpregret.sequences.spaces import plain
 
 DEFAULT_LEVELS = (0.05, 0.5, 0.95)
+NO_MEAN = (
+    "Some forecasts have no mean, because part of the belief is on distributions whose tails are too heavy for one, "
+    "such as Student's t with at most 1 degree of freedom. Use the median, or a prior that rules those out."
+)
+
+
+def means_of(forecast: Forecast) -> np.ndarray:
+    means = forecast.mean()
+    if not np.isfinite(means[forecast.made]).all():
+        warnings.warn(NO_MEAN, RuntimeWarning, stacklevel=3)
+    return means
 
 
 def quantiles_of(forecast: Forecast, levels: ArrayLike) -> np.ndarray:
@@ -49,7 +61,7 @@ class Upcoming(Displayed):
 
     @property
     def mean(self) -> float:
-        return float(self.forecast.mean()[0])
+        return float(means_of(self.forecast)[0])
 
     def quantiles(self, levels: ArrayLike = DEFAULT_LEVELS) -> np.ndarray:
         return quantiles_of(self.forecast, levels)[0]
@@ -58,6 +70,6 @@ class Upcoming(Displayed):
         action = self.action
         facts = {} if action is None or isinstance(action, np.ndarray) else {"action": action}
         if self.probabilities is None:
-            return facts | {"mean": self.mean}
+            return facts | {"mean": self.mean, "median": float(self.quantiles(0.5))}
         likeliest = np.argsort(-self.probabilities, kind="stable")
         return facts | {"probabilities": {self.forecast.space.labels[s]: self.probabilities[s] for s in likeliest}}

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hpregret import checks
+from hpregret.display import brief
 from hpregret.online import Run, certify
 from hpregret.online.baselines import baseline_losses
 from hpregret.plots.style import BLUE, LINES, ORANGE, SHADE, SKY, legend, prepared, text, time_axis
@@ -15,12 +16,20 @@ _MOST_STATES = 12
 _MOST_POINTS = 2000
 
 
-def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150) -> Axes:
-    """The `last` forecasts with what then happened: probabilities for symbols, and intervals for numbers."""
-    shown = slice(-checks.whole_number("last", last, 1), None)
-    span = "" if last >= len(run) else f", last {last:,} of {len(run):,} rounds"
-    ax = prepared(ax, f"Forecasts and outcomes{span}", "", "outcome")
-    time, outcomes = time_axis(run, ax)[shown], run.rounds.outcomes[shown]
+def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150, group: Any = None) -> Axes:
+    """The `last` forecasts with what then happened: probabilities for symbols, and intervals for numbers.
+
+    Where there are several groups it draws one: `group`, or by default the last round's.
+    """
+    if group is not None and group not in run.group_labels:
+        raise ValueError(f"group takes one of the run's groups, {brief(run.group_labels)}, not {group!r}.")
+    number = run.rounds.groups[-1] if group is None else run.group_labels.index(group)
+    rounds = np.flatnonzero(run.rounds.groups == number)
+    shown = rounds[-checks.whole_number("last", last, 1) :]
+    which = f" of {text(run.group_labels[number])}" if len(run.group_labels) > 1 else ""
+    span = "" if last >= len(rounds) else f", last {last:,} of {len(rounds):,} rounds"
+    ax = prepared(ax, f"Forecasts and outcomes{which}{span}", "", "outcome")
+    time, outcomes = time_axis(run, ax, shown), run.rounds.outcomes[shown]
     if run.probabilities is None or run.states is None:
         recent = run.forecasts.with_arrays({name: x[shown] for name, x in under("forecast", run.record).items()})
         _intervals(ax, time, recent.quantiles(np.array([0.05, 0.25, 0.5, 0.75, 0.95])), outcomes)
@@ -62,7 +71,7 @@ def _shaded_rows(ax: Axes, time: np.ndarray, probabilities: np.ndarray, outcomes
 def losses(run: Run, ax: Axes | None = None) -> Axes:
     """Cumulative loss, beside that of naive rules."""
     ax = prepared(ax, "Cumulative loss", "", "total loss")
-    time = time_axis(run, ax)[run.scored]
+    time = time_axis(run, ax, np.flatnonzero(run.scored))
     points = np.linspace(0, len(time) - 1, min(len(time), _MOST_POINTS)).astype(int)
     paths = {"these forecasts": run.losses[run.scored]} | baseline_losses(run)
     for (name, path), style in zip(paths.items(), LINES, strict=False):

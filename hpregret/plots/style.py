@@ -9,6 +9,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from hpregret.display import printable
 from hpregret.online import Run
+from hpregret.sequences.alignment import dates_of
 
 # The colour-blind-safe palette of Okabe and Ito.
 BLUE, ORANGE, GREEN, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9"
@@ -44,11 +45,12 @@ def text(label: Any) -> str:
     return (shown if len(shown) <= _LONGEST_LABEL else f"{shown[: _LONGEST_LABEL - 1]}…").replace("$", r"\$")
 
 
-def time_axis(run: Run, ax: Axes) -> np.ndarray:
-    """The run's own index where it is an increasing one of dates or numbers, and otherwise positions."""
-    index = run.index
-    if index.dtype.kind not in "iufM" or not (index.is_monotonic_increasing and index.is_unique):
-        index = pd.RangeIndex(len(run))
+def time_axis(run: Run, ax: Axes, rounds: np.ndarray) -> np.ndarray:
+    """For these rounds, the run's own index where it is of dates or numbers in order, and otherwise positions."""
+    dates = dates_of(run.index)
+    index = (run.index if dates is None else dates)[rounds]
+    if index.dtype.kind not in "iufM" or not index.is_monotonic_increasing:
+        index = pd.Index(rounds)
     if index.dtype.kind == "M":
         index = index.tz_localize(None)
         ax.xaxis.set_major_locator(locator := AutoDateLocator())

@@ -1,5 +1,6 @@
 """`Rounds`, the form in which every forecaster sees data, and the encoder that makes them."""
 
+import itertools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,8 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hpregret.sequences.alignment import aligned, by_label, is_default, refuse_newest_first
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.spaces import Space, as_column, factorize, is_missing, plain
+
+_COINCIDENCE_NATS = 6.0
 
 
 @dataclass(slots=True)
@@ -41,6 +45,24 @@ class Rounds:
     def __getitem__(self, index: slice | np.ndarray) -> "Rounds":
         covariates = {name: values[index] for name, values in self.covariates.items()}
         return Rounds(self.outcomes[index], self.groups[index], covariates)
+
+
+def in_step(y: Any, groups: Any, covariates: Any, **others: Any) -> tuple[Any, ...]:
+    """Groups, covariates and any others, with their rows in the order of y's labels."""
+    inputs = dict(covariates.items()) if isinstance(covariates, Mapping | pd.DataFrame) else {}
+    names = {f"covariate {name!r}": name for name in inputs}
+    every = aligned({"y": y, "groups": groups} | others | {key: inputs[name] for key, name in names.items()}, "y")
+    is_listed = isinstance(groups, list | tuple | str) or getattr(groups, "ndim", None) == 1
+    refuse_newest_first(every, factorize("groups", as_column("groups", every["groups"]))[0] if is_listed else None)
+    covariates = {name: every[key] for key, name in names.items()} if inputs else covariates
+    return every["groups"], covariates, *(every[name] for name in others)
+
+
+def column_labels(covariates: Any, one_round: bool = False) -> dict[str, tuple[str, ...]]:
+    """For each covariate that is a table, or in one round a row of a table, the labels of its columns."""
+    items = covariates.items() if isinstance(covariates, Mapping) else ()
+    tables = {str(name): x for name, x in items if isinstance(x, pd.Series if one_round else pd.DataFrame)}
+    return {name: tuple(map(str, x.axes[-1])) for name, x in tables.items() if not is_default(x.axes[-1])}
 
 
 def encode_covariates(covariates: Any, length: int | None = None) -> Arrays:
@@ -79,6 +101,18 @@ class Encoder:
         self.space = space
         self.example = {name: values[:1].copy() for name, values in covariates.items()}
         self.groups = {label: number for number, label in enumerate(groups)}
+        self.columns: dict[str, tuple[str, ...]] = {}
+
+    def by_column(self, covariates: Any, one_round: bool = False) -> Any:
+        """Covariates that are tables, with their columns in the order in which they first came."""
+        given = column_labels(covariates, one_round)
+        self.columns = given | self.columns
+        axes = {name: [*([] if one_round else [None]), self.columns[name]] for name in given}
+        return (
+            {n: by_label(x, f"covariate {n!r}", *axes.get(n, ())) for n, x in covariates.items()}
+            if given
+            else covariates
+        )
 
     def encode(self, y: Any, groups: Any, covariates: Arrays, first: int = 0) -> Rounds:
         outcomes = self.space.encode(y)
@@ -92,7 +126,7 @@ class Encoder:
         if self.example or covariates is not None:
             if covariates is None and is_missing(plain(outcome)):
                 covariates = {name: _blank(values[0]) for name, values in self.example.items()}
-            rounds.covariates = self._conformed(one_row(covariates))
+            rounds.covariates = self._conformed(one_row(self.by_column(covariates, one_round=True)))
             self.check_covariates(rounds, position, needed=rounds.observed)
         return rounds
 
@@ -101,7 +135,7 @@ class Encoder:
         number = self.groups.get(_group_label(group), len(self.groups))
         rounds = Rounds(self.space.encode_one(None, position), np.array([number], np.int32))
         if self.example or covariates is not None:
-            rounds.covariates = self._conformed(one_row(covariates))
+            rounds.covariates = self._conformed(one_row(self.by_column(covariates, one_round=True)))
             self.check_covariates(rounds, position, needed=np.ones(1, bool))
         return rounds
 
@@ -147,6 +181,24 @@ class Encoder:
                 raise ValueError(
                     f"Covariate {name!r} is NaN or infinite at position {first + np.argmax(wrong)}. "
                     "Fill it in, or mark that round's outcome as missing."
+                )
+
+
+def refuse_copies_of_the_outcome(rounds: Rounds, space: Space) -> None:
+    """A covariate that equals the outcome, or the next one, too often for chance is the outcome."""
+    if not rounds.covariates:
+        return
+    spellings = [np.where(rounds.observed, rounds.outcomes, np.nan)]
+    spellings += [space.decode(rounds.outcomes).astype(float)] if getattr(space, "is_numeric", False) else []
+    for (name, values), y, lead in itertools.product(rounds.covariates.items(), spellings, (0, 1)):
+        columns, y = values.reshape(len(y), -1)[: len(y) - lead], y[lead:]
+        both = ~np.isnan(y) & np.isfinite(columns).all(axis=1)
+        if np.isclose(columns[both], y[both, None], rtol=2e-7, atol=0).all(axis=0).any():
+            counts = np.unique(y[both], return_counts=True)[1]
+            if -counts @ np.log(counts / max(counts.sum(), 1)) > _COINCIDENCE_NATS:
+                raise ValueError(
+                    f"The model looks ahead. Covariate {name!r} holds {'the next' if lead else 'each'} round's own "
+                    "outcome. A covariate must be known before the outcome: lag it, or leave it out."
                 )
 
 

@@ -59,6 +59,7 @@ class Alphabet:
     """A finite list of labels. A label's code is its position, and a missing outcome's is -1."""
 
     labels: tuple[Any, ...]
+    measure = "probability"
 
     @classmethod
     def of(cls, states: Any, name: str = "states") -> "Alphabet":
@@ -77,6 +78,10 @@ class Alphabet:
     @property
     def size(self) -> int:
         return len(self.labels)
+
+    @property
+    def usual_values(self) -> tuple[float, float]:
+        return 0, self.size - 1
 
     @cached_property
     def codes(self) -> dict[Any, int]:
@@ -146,6 +151,24 @@ class Numbers:
     whole: bool
     low: float = -np.inf
     high: float = np.inf
+    # Whether some real values have a probability of their own, as 0 has in a hurdle model.
+    has_atoms: bool = False
+
+    @property
+    def usual_values(self) -> tuple[float, float]:
+        """Two possible outcomes. The first stands in where there is no outcome."""
+        low, high = self.low, self.high
+        if self.whole:
+            return np.clip(0, low, high), np.clip(np.clip(0, low, high) + 3, low, high)
+        if np.isfinite(high):
+            width = high - low if np.isfinite(low) else 3
+            return high - width * 2 / 3, high - width / 3
+        return (low + 1, low + 2) if np.isfinite(low) else (0.0, 1.0)
+
+    @property
+    def measure(self) -> str:
+        """What a log score is the log of. Scores can be compared or mixed only if this is the same."""
+        return "probability" if self.whole else "density with atoms" if self.has_atoms else "density"
 
     def encode(self, y: Any, name: str = "y", first: int = 0) -> np.ndarray:
         column = pd.Series(as_column(name, y))
@@ -170,7 +193,8 @@ class Numbers:
     def __str__(self) -> str:
         low = f" from {self.low:g}" if self.low > -np.inf else ""
         high = f" up to {self.high:g}" if self.high < np.inf else ""
-        return ("whole numbers" if self.whole else "finite numbers") + low + high
+        atoms = ", some with a probability of their own" if self.has_atoms else ""
+        return ("whole numbers" if self.whole else "finite numbers") + low + high + atoms
 
 
 Space = Alphabet | Numbers

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hpregret import recipes
-from hpregret.online.learner_file import describe
+from hpregret.online.descriptions import describe
 from hpregret.recipes import ModelRecipe
 from hpregret.studies.study import Study
 
@@ -120,8 +120,8 @@ def _name(settings: dict[str, Any], study: Study, folder: Path) -> str:
     sources = [ModelRecipe(settings[key]).file for key in ("model", "truth") if key in settings]
     identity = {
         "settings": {key: settings[key] for key in ("horizon", "runs", "delta", "seed")},
-        "objects": [describe(part) for part in (study.family, study.truth, study.loss)],
-        "engine": "exact" if study.is_exact else describe(study.engine or recipes.ENGINES["smc"]()),
+        "objects": [describe(part, lasting=True) for part in (study.family, study.truth, study.loss)],
+        "engine": "exact" if study.is_exact else describe(study.engine or recipes.ENGINES["smc"](), lasting=True),
         "files": [hashlib.sha256((folder / file).read_bytes()).hexdigest() for file in sources if file],
         # A model's file may import its numbers from another.
         "densities": [f"{x:.6g}" for family in (study.family, study.truth) for x in family.signature()],

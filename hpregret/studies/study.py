@@ -16,7 +16,7 @@ from hpregret.limits import MAX_RESULT_CELLS, check_size
 from hpregret.losses import Loss
 from hpregret.online.run import played
 from hpregret.online.stream import bound_loss, check_choices
-from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates
+from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates, in_step
 from hpregret.sequences.spaces import Alphabet
 from hpregret.studies.lanes import lane_count, step_blocks
 
@@ -46,7 +46,7 @@ class Study:
         size = len(VARIABLES) * self.runs * len(self.times)
         check_size(size, MAX_RESULT_CELLS, "This study's result", "Use fewer runs, or list fewer times.")
 
-        self.covariates = encode_covariates(self.covariates, self.horizon)
+        self.covariates = encode_covariates(in_step(None, None, self.covariates)[1], self.horizon)
         self.family = as_family(self.family).bind(self.covariates, self.horizon)
         own_truth = self.truth is None
         self.truth = self.family if own_truth else as_family(self.truth, "truth").bind(self.covariates, self.horizon)
@@ -55,7 +55,7 @@ class Study:
         self._check_outcomes()
         self.loss = bound_loss(self.loss, self.family.space)
 
-        self.is_exact = isinstance(self.engine or self.family.default_engine, Exact) or isinstance(self.family, Law)
+        self.is_exact = type(self.engine or self.family.default_engine) is Exact or isinstance(self.family, Law)
         self._learner = self.family.learner_stepper() if self.is_exact else None
         first_truth = self.truth.truth_stepper(self.seed, range(1))
         if self._learner is not None and first_truth is not None:
@@ -69,7 +69,7 @@ class Study:
         if isinstance(ours, Alphabet) and isinstance(theirs, Alphabet):
             same = ours.agrees_with(theirs)
         else:
-            same = getattr(ours, "whole", None) == getattr(theirs, "whole", None)
+            same = type(ours) is type(theirs) and ours.measure == theirs.measure
         if not same:
             raise ValueError(f"truth takes a law or family with the learner's outcomes, {ours}, not {theirs}.")
 
@@ -79,7 +79,7 @@ class Study:
         for family in dict.fromkeys([self.truth, self.family]):
             family.check(blank, room=self.horizon)
         self.truth.draw(self.seed, 0)
-        self.is_exact = self.family.forecaster(self.engine, 0, self.horizon).health().engine == "Exact"
+        self.is_exact = self.family.forecaster(self.engine, 0, self.horizon).is_exact
 
     def chunk(self, device_count: int) -> int:
         """Runs that make about a second of work: a whole number of blocks."""

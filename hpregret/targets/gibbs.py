@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from hpregret.sequences.alignment import aligned, refuse_newest_first
 from hpregret.sequences.arrays import Arrays, prefixed
 from hpregret.targets import precision, sites
 from hpregret.targets.inspection import explained
@@ -25,8 +26,12 @@ def encode_rows(data: Any) -> tuple[Arrays, Any]:
     else:
         parts = list(data) if isinstance(data, tuple) else [data]
         structure = jax.tree.structure((0,) * len(parts) if isinstance(data, tuple) else 0)
+    lead = next(iter(data), None) if isinstance(data, Mapping) else None
+    names = [f"data[{key!r}]" for key in (sorted(data) if isinstance(data, Mapping) else range(len(parts)))]
+    named = aligned(dict(zip(names, parts, strict=True)), names[0] if lead is None and names else f"data[{lead!r}]")
+    refuse_newest_first(named)
     arrays: Arrays = {}
-    for number, part in enumerate(parts):
+    for number, part in enumerate(named.values()):
         try:
             array = np.asarray(part)
             kind = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64, "O": np.float64}[array.dtype.kind]
@@ -70,8 +75,7 @@ class LossProgram(Program):
         point = np.zeros(program.dimension)
         with explained("loss"), precision.tracing(isolated):
             precision.dry_run(lambda inputs: program.terms(*inputs), (point, example))
-        code = precision.fingerprint(program.terms, point, example, isolated=isolated)
-        return program.shared((code, structure, *program.shapes))
+        return program.pinned(example, structure)
 
     def run_prior(self) -> None:
         self._prior()

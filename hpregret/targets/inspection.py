@@ -27,6 +27,18 @@ def inspect_model(
         for rounds in dict.fromkeys([_PROBE_LENGTH, length or _PROBE_LENGTH, 16 * _PROBE_LENGTH + 1])
     ]
     isolated = _captures_arrays(model, [example for pair in examples for example in pair])
+    with precision.tracing(isolated):
+        return _first_that_runs(model, examples, length, observed, memory, isolated)
+
+
+def _first_that_runs(
+    model: Model,
+    examples: list[list[Arrays]],
+    length: int | None,
+    observed: str | None,
+    memory: int | None,
+    isolated: bool,
+) -> ModelProgram:
     failures: list[ModelError] = []
     for pair in examples:
         try:
@@ -39,15 +51,15 @@ def inspect_model(
     _check_fixed_parameters(program)
     if program.window is not None and not program.fits(program.window):
         raise ModelError(f"With memory={memory}, the model must run on a series of {program.window} rounds.")
-
-    def evaluate(point: jax.Array, data: Arrays) -> object:
-        prior = program.prior(point)
-        return prior, program.series(program.trace_at(prior.parameters, data), data["y"])
-
     longest = next(filter(program.fits, [capacity_for(length or 0), length or 0, len(program.example["y"])]))
-    arguments = np.zeros(program.dimension), program.example_of(longest)
-    code = precision.fingerprint(evaluate, *arguments, isolated=isolated)
-    return program.shared((code, program.observed, program.window, program.space, *covariates))
+    # Two models can agree on every length tried so far, and differ on the longer ones that a live stream reaches.
+    is_bounded = length is not None or memory is not None
+    key = (
+        (program.observed, program.window, program.space, program.kind.structure, *program.example)
+        if is_bounded
+        else None
+    )
+    return program.pinned(program.example_of(longest), key)
 
 
 def _example(rounds: int, dtype: type, covariates: Arrays) -> Arrays:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hpregret.forecasts import components
+from hpregret.forecasts import scalars
 from hpregret.sequences.arrays import Arrays, repeat_last
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet
@@ -87,7 +87,8 @@ def _audit(
             trace = program.trace_at(parameters, altered)
             priors = {**sites.latents(trace), **sites.observations(trace)}
             observed = priors.pop(str(program.observed))["value"]
-            return jax.tree.map(sites.log_density, priors, is_leaf=_is_site), *program.series(trace, outcomes), observed
+            densities = {name: sites.log_density(site) + sites.log_scaling(site) for name, site in priors.items()}
+            return densities, *program.series(trace, outcomes), observed
 
         priors, scores, readout, observed = run(data, data["y"])
 
@@ -117,16 +118,12 @@ def _audit(
         if windows is not None:
             report["memory"] = _differ(program.conditionals(parameters, windows)[0], scores) & (time >= program.skip)
         if not isinstance(program.space, Alphabet):
-            leaves = [jnp.broadcast_to(leaf, (length, *leaf.shape[1:])) for leaf in program.leaves(readout)]
-            alone = jax.vmap(lambda row, y: components.log_density(program.kind.build(row), y).reshape(()))
+            leaves = {name: jnp.broadcast_to(x, (length, *x.shape[1:])) for name, x in program.leaves(readout).items()}
+            alone = jax.vmap(lambda row, y: scalars.read(program.kind.build(row)).log_density(y).reshape(()))
             report["split"] = _differ(alone(leaves, data["y"]), scores) & (time >= program.skip) & jnp.isfinite(scores)
         return report
 
     return jax.vmap(lambda point: at(program.prior(point).parameters))(points)
-
-
-def _is_site(node: Any) -> bool:
-    return isinstance(node, dict) and isinstance(node.get("type"), str)
 
 
 def _refuse(program: ModelProgram, report: dict, data: Arrays, cuts: np.ndarray, lengths: list[int]) -> None:

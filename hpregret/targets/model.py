@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hpregret.forecasts import Blend, Forecast, Part, Table, components
+from hpregret.forecasts import Blend, Forecast, Part, Table, components, scalars
+from hpregret.forecasts.constraints import requirements
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.spaces import Alphabet, Space
 from hpregret.targets import precision, sites
@@ -19,7 +20,9 @@ from hpregret.targets.sites import ModelError
 Model = Callable[[Any, Arrays], Any]
 
 # Particles whose density is NaN are dropped if they hold no more than this share of the weight.
-_NAN_SHARE = 0.02
+NAN_SHARE = 0.02
+# Chances typed to a few digits, or held in float32, may miss a sum of 1 by this much.
+_ROUNDING = 1e-5
 
 
 class ModelProgram(Program):
@@ -43,6 +46,8 @@ class ModelProgram(Program):
         self.model, self.example, self.dtype = model, example, example["y"].dtype
         self.local = local or memory is not None
         self._fits: dict[int, bool] = {}
+        self.is_examined = False
+        self.problem: str | None = None
 
         def inspect(data: Arrays) -> None:
             trace = sites.drawn(self._applied(data))
@@ -55,30 +60,19 @@ class ModelProgram(Program):
 
     def _inspect_outcomes(self, site: dict[str, Any], rounds: int) -> None:
         sites.check_observed(site, rounds)
-        scored, law = len(site["value"]), sites.unwrapped(site["fn"])
-        self.skip = rounds - scored
-        self.space = sites.space_of(law)
-        if isinstance(self.space, Alphabet):
-            self.readout_size = self.space.size
-        else:
-            leaves, structure = jax.tree.flatten(sites.without_time(law, scored))
-            self.kind = components.Kind(structure, type(law))
-            # A leaf has a row for each round, one row for all of them, or no such axis.
-            self._rows = [{scored: "each", 1: "one"}.get((*jnp.shape(leaf), 0)[0], "none") for leaf in leaves]
-            self.readout_size = 1 + len(leaves)
+        scored, law = len(site["value"]), scalars.unwrapped(site["fn"])
+        self.skip, leaves = rounds - scored, jax.tree.leaves(law)
+        self.kind = components.Kind(sites.without_time(law, scored), len(scalars.read(law).atoms()))
+        self.space, self._declared_space = sites.space_of(law), sites.declared_space(law)
+        parts = [part for part in scalars.read(law).laws() if part is not None]
+        self.distributions, self._requirements = [*map(type, parts)], [x for part in parts for x in requirements(part)]
+        self.readout_size = self.space.size if isinstance(self.space, Alphabet) else 1 + len(leaves)
+        # A leaf has a row for each round, one row for all of them, or no such axis.
+        self._rows = [{scored: "each", 1: "one"}.get((*jnp.shape(leaf), 0)[0], "none") for leaf in leaves]
 
     @property
     def usual_values(self) -> tuple[float, float]:
-        """Two outcomes that the model can give. The first stands in where there is no outcome."""
-        if isinstance(self.space, Alphabet):
-            return 0, self.space.size - 1
-        low, high = self.space.low, self.space.high
-        if self.space.whole:
-            return np.clip(0, low, high), np.clip(np.clip(0, low, high) + 3, low, high)
-        if np.isfinite(high):
-            width = high - low if np.isfinite(low) else 3
-            return high - width * 2 / 3, high - width / 3
-        return (low + 1, low + 2) if np.isfinite(low) else (0.0, 1.0)
+        return self.space.usual_values
 
     def _applied(self, data: Arrays) -> Callable[[], Any]:
         return functools.partial(self.model, data["y"], under("inputs", data))
@@ -117,27 +111,27 @@ class ModelProgram(Program):
 
     def series(self, trace: sites.Trace, outcomes: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
         """`conditionals` for one unbroken series. The rounds that the site skips repeat its first."""
-        law, scored = sites.unwrapped(trace[str(self.observed)]["fn"]), outcomes[self.skip :]
-        discrete = isinstance(self.space, Alphabet) or self.space.whole
+        law, scored = scalars.unwrapped(trace[str(self.observed)]["fn"]), outcomes[self.skip :]
+        leaves, scalar = jax.tree.leaves(law), scalars.read(law)
 
-        def log_prob(values: jax.Array) -> jax.Array:
-            return jnp.broadcast_to(law.log_prob(values.astype(int) if discrete else values), scored.shape)
+        def log_density(values: jax.Array) -> jax.Array:
+            return jnp.broadcast_to(jnp.where(scalar.is_valid(), scalar.log_density(values), jnp.nan), scored.shape)
 
-        def whole_length(array: jax.Array) -> jax.Array:
-            return jnp.concatenate([jnp.repeat(array[:1], self.skip, axis=0), array]) if self.skip else array
-
-        log_likelihoods = log_prob(scored)
         if isinstance(self.space, Alphabet):
-            each = jax.vmap(lambda symbol: log_prob(jnp.full(scored.shape, symbol)), out_axes=1)
-            readout = {"chances": whole_length(jnp.exp(each(jnp.arange(self.space.size))))}
+            each = jax.vmap(lambda symbol: log_density(jnp.full(scored.shape, symbol)), out_axes=1)
+            chances = jnp.exp(each(jnp.arange(self.space.size)))
+            is_whole = abs(chances.sum(axis=1, keepdims=True) - 1) < _ROUNDING
+            readout = {"chances": self._whole_length(jnp.where(is_whole, chances, jnp.nan))}
         else:
-            # NumPyro masks values outside the support only while validation is on.
-            log_likelihoods = jnp.where(law.support(scored) | jnp.isnan(log_likelihoods), log_likelihoods, -jnp.inf)
-            readout = {"broken": whole_length(jnp.isnan(log_prob(jnp.full(scored.shape, self.usual_values[0]))))}
-            for number, (leaf, rows) in enumerate(zip(jax.tree.leaves(law), self._rows, strict=True)):
+            at_usual_value = log_density(jnp.full(scored.shape, self.usual_values[0]))
+            readout = {"broken": self._whole_length(jnp.isnan(at_usual_value))}
+            for name, leaf, rows in zip(self.kind.names, leaves, self._rows, strict=True):
                 leaf = jnp.asarray(leaf)[None] if rows == "none" else jnp.asarray(leaf)
-                readout[f"leaf/{number}"] = whole_length(leaf) if rows == "each" else leaf
-        return whole_length(log_likelihoods), readout
+                readout[f"leaf/{name}"] = self._whole_length(leaf) if rows == "each" else leaf
+        return self._whole_length(log_density(scored)), readout
+
+    def _whole_length(self, array: jax.Array) -> jax.Array:
+        return jnp.concatenate([jnp.repeat(array[:1], self.skip, axis=0), array]) if self.skip else array
 
     def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, dict[str, jax.Array]]:
         def series(data: Arrays) -> Any:
@@ -147,47 +141,81 @@ class ModelProgram(Program):
             return series(data)
         return jax.vmap(lambda window: one_round(series(window), window["position"]))(data)
 
-    def leaves(self, readout: dict[str, Any]) -> tuple[Any, ...]:
-        return tuple(readout[f"leaf/{number}"] for number in range(len(self._rows)))
+    def everything(self, point: jax.Array, data: Arrays) -> Any:
+        prior = self.prior(point)
+        trace = self.trace_at(prior.parameters, data)
+        return prior, self.series(trace, data["y"]), sites.deterministic(trace)
+
+    def derived(self, parameters: Parameters, data: Arrays) -> dict[str, jax.Array]:
+        """From windows, a site with a value a round gets a row a round, and any other is as the last round left it."""
+
+        def in_series(data: Arrays) -> dict[str, jax.Array]:
+            return sites.deterministic(self.trace_at(parameters, data))
+
+        if "position" not in data:
+            return in_series(data)
+        windows, shapes = jax.vmap(in_series)(data), jax.eval_shape(in_series, self.example)
+        for name, values in windows.items():
+            if shapes[name].shape == values.shape[1:]:
+                windows[name] = values[-1]
+            else:
+                rows = data["position"] - (data["y"].shape[1] - values.shape[1])
+                windows[name] = jax.vmap(lambda own, row: jnp.where(row < 0, jnp.nan, own[row]))(values, rows)
+        return windows
+
+    def leaves(self, readout: dict[str, Any]) -> Arrays:
+        return under("leaf", readout)
 
     def summarise(self, readout: Arrays, log_likelihoods: np.ndarray, weights: np.ndarray, first: int) -> Arrays:
         if isinstance(self.space, Alphabet):
             table = np.matmul(weights[:, None, :], readout["chances"])[:, 0]
             if (np.isnan(table).any(axis=1) & ~np.isnan(weights[:, 0])).any():
-                weights = _without(np.isnan(readout["chances"]).any(axis=2), weights, first)
+                weights = self._without(np.isnan(readout["chances"]).any(axis=2), weights, first)
                 table = np.matmul(weights[:, None, :], np.nan_to_num(readout["chances"]))[:, 0]
             return {"probabilities": table / table.sum(axis=1, keepdims=True)}
         # The outcome's own density may raise the alarm, but must not change the forecast.
-        _without(np.isnan(log_likelihoods), weights, first)
-        return prefixed("leaf", under("leaf", readout)) | {"weights": _without(readout["broken"], weights, first)}
+        self._without(np.isnan(log_likelihoods), weights, first)
+        return prefixed("leaf", self.leaves(readout)) | {"weights": self._without(readout["broken"], weights, first)}
+
+    def _without(self, broken: Any, weights: np.ndarray, first: int) -> np.ndarray:
+        if not broken.any():
+            return weights
+        lost = (weights * broken).sum(axis=1)
+        if (lost > NAN_SHARE).any():
+            row, rules = int(np.argmax(lost > NAN_SHARE)), "".join(f"{x}. " for x in dict.fromkeys(self._requirements))
+            raise ModelError(
+                f"The model's density is NaN at position {first + row}, or its distribution is given values outside "
+                f"its constraints, for {lost[row]:.0%} of the parameters that it believes in. {rules}Look for a "
+                "negative scale or rate, chances that do not sum to 1, the log of zero, or an overflow under a wide "
+                "prior."
+            )
+        return np.where(broken, 0, weights) / (1 - lost[:, None])
 
     def forecast(self, space: Space, summary: Arrays) -> Forecast:
         if isinstance(space, Alphabet):
             return Table(space, summary["probabilities"])
         return Blend(space, (Part(self.kind, self.leaves(summary), summary["weights"]),))
 
+    def patterned(self, values: tuple[float, float]) -> Arrays:
+        """The example data, with a series that takes turns between two values."""
+        y = np.resize(np.array(values)[[0, 1, 1, 0, 0, 0, 1]], len(self.example["y"])).astype(self.dtype)
+        return jax.tree.map(jnp.asarray, self.example | {"y": y})
+
     def signature(self) -> jax.Array:
-        """Numbers that change when the model does: its densities at one fixed point, on fixed data."""
-        data, length = dict(self.example), len(self.example["y"])
-        data["y"] = np.resize(np.array(self.usual_values)[[0, 1, 1, 0, 0, 0, 1]], length).astype(self.dtype)
+        """Numbers that change when the model does: its densities at one fixed point, on fixed data.
+
+        Saved learners and sweeps hold them, so they are NumPyro's own, however hpregret reads the distribution.
+        """
+        data = self.patterned(self._declared_space.usual_values)
         prior = self.prior(jnp.linspace(-0.5, 0.6, self.dimension))
-        data = jax.tree.map(jnp.asarray, data)
-        log_likelihoods, _ = self.series(self.trace_at(prior.parameters, data), data["y"])
-        return jnp.append(log_likelihoods, prior.log_density + prior.log_side)
+        law, y = (
+            scalars.unwrapped(self.trace_at(prior.parameters, data)[str(self.observed)]["fn"]),
+            data["y"][self.skip :],
+        )
+        scores = jnp.broadcast_to(law.log_prob(y.astype(int if law.support.is_discrete else float)), y.shape)
+        scores = jnp.where(law.support(y) | jnp.isnan(scores), scores, -jnp.inf)
+        return jnp.append(self._whole_length(scores), prior.log_density + prior.log_side)
 
 
 def one_round(arrays: Any, position: jax.Array) -> Any:
     return jax.tree.map(lambda array: array[0] if len(array) == 1 else array[position], arrays)
-
-
-def _without(broken: Any, weights: np.ndarray, first: int) -> np.ndarray:
-    if not broken.any():
-        return weights
-    lost = (weights * broken).sum(axis=1)
-    if (lost > _NAN_SHARE).any():
-        row = int(np.argmax(lost > _NAN_SHARE))
-        raise ModelError(
-            f"The model's density is NaN at position {first + row}, for {lost[row]:.0%} of the parameters that "
-            "it believes in. Look for a negative scale or rate, the log of zero, or an overflow under a wide prior."
-        )
-    return np.where(broken, 0, weights) / (1 - lost[:, None])

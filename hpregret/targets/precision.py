@@ -7,15 +7,17 @@ clearings of the caches, and only the executable is kept.
 
 import contextlib
 import gc
-import hashlib
 import traceback
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import jax
 import numpy as np
 
 from hpregret import devices
+
+_is_isolated = ContextVar("is_isolated", default=False)
 
 
 def dry_run(function: Callable[[Any], object], data: Any) -> Any:
@@ -25,11 +27,12 @@ def dry_run(function: Callable[[Any], object], data: Any) -> Any:
     """
     errors: list[Exception] = []
 
-    def guarded(data: Any) -> None:
+    def guarded(data: Any) -> object:
         try:
-            function(data)
+            return function(data)
         except Exception as error:
             errors.append(_without_frames(error))
+            return None
 
     jaxpr = jax.make_jaxpr(guarded)(jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, _typed(array)), data))
     if errors:
@@ -76,13 +79,17 @@ def _constants(node: Any, is_cached: bool = False) -> Iterator[np.ndarray]:
 
 @contextlib.contextmanager
 def tracing(isolated: bool) -> Iterator[None]:
-    if isolated:
+    """Inside another isolated block there is nothing more to forget, and forgetting is slow."""
+    is_outermost = isolated and not _is_isolated.get()
+    if is_outermost:
         _forget_traces()
+    token = _is_isolated.set(isolated or _is_isolated.get())
     try:
         with jax.enable_x64(True):
             yield
     finally:
-        if isolated:
+        _is_isolated.reset(token)
+        if is_outermost:
             _forget_traces()
 
 
@@ -99,7 +106,7 @@ def compile_function(function: Callable, isolated: bool, optimise: bool) -> Call
 
     def call(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        key = devices.platform(), structure, *((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)
+        key = devices.platform(), structure, *((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
         if key not in executables:
             with tracing(isolated):
                 executables[key] = jax.jit(function).lower(*arguments).compile(options)
@@ -107,9 +114,3 @@ def compile_function(function: Callable, isolated: bool, optimise: bool) -> Call
             return executables[key](*arguments)
 
     return call
-
-
-def fingerprint(function: Callable, *arguments: Any, isolated: bool) -> str:
-    """A hash of what the function computes, the values that it closes over included."""
-    with tracing(isolated):
-        return hashlib.sha256(jax.jit(function).lower(*arguments).as_text().encode()).hexdigest()

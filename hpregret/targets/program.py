@@ -1,6 +1,5 @@
 """A prior and a likelihood for each round, as pure JAX functions of one unconstrained vector."""
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -14,7 +13,8 @@ from jax import lax
 
 from hpregret import devices
 from hpregret.sequences.arrays import Arrays
-from hpregret.targets import precision, sites
+from hpregret.targets import indexing, precision, sites
+from hpregret.targets.fingerprint import Fingerprint, fingerprint
 
 Parameters = dict[str, Any]
 
@@ -26,7 +26,7 @@ _programs: OrderedDict[Hashable, Any] = OrderedDict()
 class Prior(NamedTuple):
     parameters: Parameters
     log_density: jax.Array
-    # Factors and side observations: part of the prior, but not followed by forward draws.
+    # Factors, side observations and scaling: part of the prior, but not followed by forward draws.
     log_side: jax.Array
 
 
@@ -41,6 +41,10 @@ class Program(ABC):
     observed: str | None = None
     # Numbers in one particle's readout of one round, roughly.
     readout_size: int = 1
+    # For a user's function: whether it indexes any table, and how to tell that it is still the function given.
+    reads_tables = False
+    _specimen: Arrays | None = None
+    _fingerprint: Fingerprint
 
     def __init__(self, trace: sites.Trace, isolated: bool) -> None:
         sites.check_parameters(trace)
@@ -51,8 +55,11 @@ class Program(ABC):
             name: tuple(sites.transform(site).inverse_shape(self.shapes[name])) for name, site in latents.items()
         }
         self.dimension = sum(map(math.prod, self.free_shapes.values()))
-        self.has_side = bool(sites.observations(trace).keys() - {self.observed})
+        is_scaled = any(site["scale"] is not None for site in latents.values())
+        self.has_side = is_scaled or bool(sites.observations(trace).keys() - {self.observed})
         self._compiled: dict[Hashable, Callable] = {}
+        # The results of searches for the likeliest parameters, by their data.
+        self.searches: dict[bytes, Any] = {}
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self
@@ -76,37 +83,82 @@ class Program(ABC):
         """Whether the model accepts data of this length."""
         return True
 
-    def shared(self, key: Hashable) -> Self:
-        """An earlier program that computes the same thing, if there is one, with its compiled functions."""
-        _programs[key] = _programs.pop(key, self)
+    def everything(self, point: jax.Array, data: Arrays) -> Any:
+        """All that the user's function computes."""
+        prior = self.prior(point)
+        return prior, self.conditionals(prior.parameters, data), self.derived(prior.parameters, data)
+
+    def derived(self, parameters: Parameters, data: Arrays) -> dict[str, jax.Array]:
+        """The `numpyro.deterministic` sites."""
+        return sites.deterministic(sites.substituted(self.run_prior, lambda site: parameters[site["name"]]))
+
+    def pinned(self, specimen: Arrays, key: Hashable | None) -> Self:
+        """Remember what the user's function computes on data of this shape.
+
+        With a `key`, an earlier program that computes the same takes this one's place, with its compiled functions.
+        """
+        self._specimen = specimen
+        with precision.tracing(self.isolated):
+            jaxpr = self._traced()
+            self._fingerprint, self.reads_tables = fingerprint(jaxpr), indexing.reads_tables(jaxpr)
+            if key is None or self._fingerprint.has_callbacks:
+                return self
+            key = key, self._fingerprint, *self.shapes
+            earlier = _programs.pop(key, self)
+            _programs[key] = earlier if earlier is self or earlier._is_unchanged() else self
         if len(_programs) > _KEPT_PROGRAMS:
             _programs.popitem(last=False)
         return _programs[key]
+
+    def _traced(self) -> Any:
+        return precision.dry_run(lambda inputs: self.everything(*inputs), (np.zeros(self.dimension), self._specimen))
+
+    def _is_unchanged(self) -> bool:
+        try:
+            return self._specimen is None or fingerprint(self._traced()) == self._fingerprint
+        except Exception:
+            return False
 
     def compiled(self, function: Callable, *static: Hashable, optimise: bool = True) -> Callable:
         """`function(self, *static, *arrays)` as a compiled function of the arrays.
 
         Without `optimise` it compiles in half the time, which suits a function that is seldom called.
         """
+
+        def bound(*arrays: Any) -> Any:
+            # This runs only while JAX traces, which is when the user's function is read again.
+            if not self._is_unchanged():
+                raise sites.ModelError(
+                    "The model has changed since it was given: a variable or array that it reads from outside has "
+                    "another value now. Put that back, or start again and pass it in hp.Family(model, args=...)."
+                )
+            return function(self, *static, *arrays)
+
         key = (function, *static)
         if key not in self._compiled:
-            bound = functools.partial(function, self, *static)
             self._compiled[key] = precision.compile_function(bound, self.isolated, optimise)
         return self._compiled[key]
 
-    def prior(self, point: jax.Array) -> Prior:
+    def _free(self, point: jax.Array) -> Parameters:
         ends = np.cumsum([math.prod(shape) for shape in self.free_shapes.values()], dtype=int)
-        free = {
+        return {
             name: point[end - math.prod(shape) : end].reshape(shape)
             for (name, shape), end in zip(self.free_shapes.items(), ends, strict=True)
         }
-        trace = sites.substituted(self.run_prior, lambda site: sites.transform(site)(free[site["name"]]))
+
+    def prior_trace(self, point: jax.Array) -> sites.Trace:
+        free = self._free(point)
+        return sites.substituted(self.run_prior, lambda site: sites.transform(site)(free[site["name"]]))
+
+    def prior(self, point: jax.Array) -> Prior:
+        free, trace = self._free(point), self.prior_trace(point)
         log_density = log_side = jnp.zeros(())
         for name, site in sites.latents(trace).items():
             stretch = sites.transform(site).log_abs_det_jacobian(free[name], site["value"])
             log_density += sites.log_density(site) + jnp.sum(stretch)
+            log_side += sites.log_scaling(site)
         for name, site in sites.observations(trace).items():
-            log_side += 0 if name == self.observed else sites.log_density(site)
+            log_side += 0 if name == self.observed else sites.log_density(site) + sites.log_scaling(site)
         return Prior({name: trace[name]["value"] for name in self.shapes}, log_density, log_side)
 
     def terms(self, point: jax.Array, data: Arrays) -> tuple[jax.Array, jax.Array]:
@@ -123,11 +175,27 @@ class Program(ABC):
         # One batch size serves every request, since the samplers are slow to compile.
         draw = self.compiled(_draw, optimise=False)
         batches = [draw(seed) for seed in rng.integers(2**62, size=-(-count // _DRAWS_PER_CALL))]
-        # A draw that rounds onto the edge of its support maps to infinity.
-        return np.nan_to_num(np.concatenate(batches)[:count], posinf=36.0, neginf=-700.0)
+        return _off_the_edge(np.concatenate(batches)[:count])
 
     def constrain(self, points: np.ndarray) -> Arrays:
         return {name: np.array(values) for name, values in self.compiled(_constrain, optimise=False)(points).items()}
+
+    def points_at(self, parameters: Arrays) -> list[np.ndarray]:
+        """Named parameters with a leading axis as one set of points, or no set if they are another model's."""
+        if {name: values.shape[1:] for name, values in parameters.items()} != self.shapes:
+            return []
+        return [_off_the_edge(np.asarray(self.compiled(_unconstrain, optimise=False)(parameters)))]
+
+    def points_like(self, other: "Program", points: np.ndarray) -> list[np.ndarray]:
+        """Another program's points as this one's, by the names of the parameters."""
+        if other is self:
+            return [points]
+        return self.points_at(other.constrain(points)) if other.shapes == self.shapes else []
+
+
+def _off_the_edge(points: np.ndarray) -> np.ndarray:
+    """A value on the edge of its support maps to infinity."""
+    return np.nan_to_num(points, posinf=36.0, neginf=-700.0)
 
 
 def weighted_sum(weights: jax.Array, terms: jax.Array) -> jax.Array:
@@ -142,13 +210,18 @@ def over_points(function: Callable, points: Any, rounds: int) -> Any:
     return jax.vmap(function)(points) if batch >= count else lax.map(function, points, batch_size=batch)
 
 
-def _draw(program: Program, seed: jax.Array) -> jax.Array:
-    def one(key: jax.Array) -> jax.Array:
-        trace = sites.drawn(program.run_prior, key)
-        free = [jnp.ravel(sites.transform(trace[name]).inv(trace[name]["value"])) for name in program.shapes]
-        return jnp.concatenate([jnp.zeros(0), *free])
+def _point_of(trace: sites.Trace) -> jax.Array:
+    free = [jnp.ravel(sites.transform(site).inv(site["value"])) for site in sites.latents(trace).values()]
+    return jnp.concatenate([jnp.zeros(0), *free])
 
-    return jax.vmap(one)(jax.random.split(jax.random.key(seed), _DRAWS_PER_CALL))
+
+def _draw(program: Program, seed: jax.Array) -> jax.Array:
+    keys = jax.random.split(jax.random.key(seed), _DRAWS_PER_CALL)
+    return jax.vmap(lambda key: _point_of(sites.drawn(program.run_prior, key)))(keys)
+
+
+def _unconstrain(program: Program, parameters: Parameters) -> jax.Array:
+    return jax.vmap(lambda one: _point_of(sites.substituted(program.run_prior, lambda s: one[s["name"]])))(parameters)
 
 
 def _constrain(program: Program, points: jax.Array) -> Parameters:

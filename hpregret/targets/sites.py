@@ -9,6 +9,8 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
 
+from hpregret.forecasts import scalars
+from hpregret.forecasts.scalars import unwrapped
 from hpregret.limits import MAX_STATES
 from hpregret.sequences.spaces import Alphabet, Numbers, Space
 
@@ -42,22 +44,27 @@ def observations(trace: Trace) -> Trace:
     return {name: site for name, site in trace.items() if site["type"] == "sample" and site["is_observed"]}
 
 
+def deterministic(trace: Trace) -> dict[str, Any]:
+    return {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic"}
+
+
 def is_factor(site: dict[str, Any]) -> bool:
     return isinstance(unwrapped(site["fn"]), dist.Unit)
 
 
 def log_density(site: dict[str, Any]) -> jax.Array:
-    return jnp.sum(site["fn"].log_prob(site["value"]) * (1.0 if site["scale"] is None else site["scale"]))
+    """Without `handlers.scale`. It is NaN where the distribution's parameters are outside their constraints."""
+    is_valid = jnp.all(scalars.read(site["fn"]).is_valid())
+    return jnp.where(is_valid, jnp.sum(site["fn"].log_prob(site["value"])), jnp.nan)
+
+
+def log_scaling(site: dict[str, Any]) -> Any:
+    """What `handlers.scale` adds to `log_density`."""
+    return 0.0 if site["scale"] is None else jnp.sum(site["fn"].log_prob(site["value"]) * (site["scale"] - 1))
 
 
 def transform(site: dict[str, Any]) -> Any:
     return dist.biject_to(site["fn"].support)
-
-
-def unwrapped(law: dist.Distribution) -> dist.Distribution:
-    while isinstance(law, dist.ExpandedDistribution | dist.Independent):
-        law = law.base_dist
-    return law
 
 
 def check_parameters(trace: Trace) -> None:
@@ -111,18 +118,32 @@ def check_observed(site: dict[str, Any], rounds: int) -> None:
 
 
 def space_of(law: dist.Distribution) -> Space:
+    """The outcomes that can really occur. NumPyro declares every shifted distribution to be over all real numbers."""
+    with jax.ensure_compile_time_eval():
+        scalar = scalars.read(law)
+        low, high = map(_fixed, scalar.bounds(), (-np.inf, np.inf))
+    declared = declared_space(law)
+    if isinstance(declared, Alphabet) and not declared.size <= high < np.inf:
+        return declared
+    return Numbers(scalar.whole, low, high, has_atoms=bool(scalar.atoms()))
+
+
+def declared_space(law: dist.Distribution) -> Space:
     support = unwrapped(law).support
     if isinstance(support, type(dist.constraints.boolean)):
         return Alphabet((0, 1))
-    low, high = _fixed_bound(support, "lower_bound", -np.inf), _fixed_bound(support, "upper_bound", np.inf)
+    low, high = (
+        _fixed(getattr(support, "lower_bound", None), -np.inf),
+        _fixed(getattr(support, "upper_bound", None), np.inf),
+    )
     if support.is_discrete and low == 0 and high < MAX_STATES:
         return Alphabet(tuple(range(int(high) + 1)))
     return Numbers(bool(support.is_discrete), low, high)
 
 
-def _fixed_bound(support: Any, name: str, otherwise: float) -> float:
-    bound = getattr(support, name, otherwise)
-    return otherwise if isinstance(bound, jax.core.Tracer) or np.size(bound) != 1 else np.asarray(bound).item()
+def _fixed(bound: Any, otherwise: float) -> float:
+    varies = bound is None or isinstance(bound, jax.core.Tracer) or np.size(bound) != 1
+    return otherwise if varies else np.asarray(bound).item()
 
 
 def without_time(node: Any, rounds: int) -> Any:

@@ -9,9 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from hpregret.display import brief
 from hpregret.sequences.arrays import Arrays, Tape, next_size, padded, prefixed, repeat_last, under
+from hpregret.targets.indexing import rounds_that_stray
 from hpregret.targets.layouts import Layout
 from hpregret.targets.program import Parameters, Program, over_points
+from hpregret.targets.sites import ModelError
 
 
 def capacity_for(rounds: int) -> int:
@@ -57,6 +60,37 @@ class Target:
     def append(self, rounds: Any, keep: bool = True) -> None:
         rows = self.layout.rows(rounds, self.length, keep)
         self.tape.append(prefixed("data", rows.data) | {"made": rows.made, "learned": rows.learned})
+        if self.program.reads_tables:
+            try:
+                self._check_indexes(getattr(rounds, "covariates", {}), len(rows.made))
+            except ModelError:
+                self.tape.length -= len(rows.made)
+                raise
+
+    def _check_indexes(self, covariates: Arrays, count: int) -> None:
+        """Refuse the latest rounds if the model reads outside a table in one of them."""
+        start, stop = self.length - count, self.length
+        if self.program.local:
+            data, skipped = self._data(start, stop, 1 if count == 1 else next_size(count, 128, 8)), 0
+        else:
+            data, skipped = self._data(0, stop, self.capacity(stop)), start
+
+        def strays(wraps: bool) -> np.ndarray:
+            flags = np.asarray(self.program.compiled(_strays, wraps, optimise=False)(data))
+            return flags[skipped : skipped + count] & self.tape.rows(start, stop)["made"]
+
+        indexes = {name: x for name, x in covariates.items() if x.dtype != bool and not (np.nan_to_num(x) % 1).any()}
+        # Counting from the end is fair for a lag, but a covariate of -1 is a code for "unknown".
+        negative = np.any([(x < 0).reshape(count, -1).any(axis=1) for x in indexes.values()], axis=0)
+        wrong = strays(True) | (negative.any() and negative & strays(False))
+        if wrong.any():
+            row = int(np.argmax(wrong))
+            values = "".join(f", and {name} is {brief(x[row].astype(int).tolist())}" for name, x in indexes.items())
+            raise ModelError(
+                f"At position {start + row} the model reads outside one of its tables{values}. JAX would use another "
+                "entry in silence. An index runs from 0 to the table's length less 1: correct it, or make the table "
+                "larger."
+            )
 
     @contextlib.contextmanager
     def looking_at(self, rounds: Any) -> Iterator[None]:
@@ -154,11 +188,16 @@ class Target:
 
 def _merge_repeats(data: Arrays, weights: np.ndarray) -> tuple[Arrays, np.ndarray]:
     """Equal rows become one row with their total weight. The latest round keeps a row of its own."""
-    table = np.concatenate([array.reshape(len(weights), -1) for array in data.values()], axis=1)[:-1]
+    table = np.concatenate([array.reshape(len(weights), -1) for _, array in sorted(data.items())], axis=1)[:-1]
     rows = np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}").ravel()
     _, kept, merged = np.unique(rows, return_index=True, return_inverse=True)
     totals = np.append(np.bincount(merged, weights[:-1], len(kept)), weights[-1])
     return {name: array[np.append(kept, -1)] for name, array in data.items()}, totals
+
+
+def _strays(program: Program, wraps: bool, data: Arrays) -> jax.Array:
+    parameters = program.prior(jnp.sin(jnp.arange(1.0, program.dimension + 1)) / 2).parameters
+    return rounds_that_stray(lambda data: program.conditionals(parameters, data), data, wraps)
 
 
 def _read(program: Program, width: int, points: Any, data: Arrays, start: jax.Array) -> Any:

@@ -1,0 +1,102 @@
+"""Families, engines, losses and labels as JSON, with every setting under its name."""
+
+import dataclasses
+import datetime
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hpregret import engines, families, losses
+from hpregret.display import Settings
+from hpregret.families import BaseFamily, Family, Law, Mixture
+from hpregret.sequences.spaces import plain
+
+_CLASSES: dict[str, Any] = {
+    name: kind
+    for package in (engines, families, losses)
+    for name, kind in vars(package).items()
+    if dataclasses.is_dataclass(kind) and issubclass(kind, Settings)  # type: ignore[arg-type]
+}
+# The settings that the names of format 1 studies were made from. Never add to these.
+_ALWAYS_NAMED = {
+    "Markov": "states order concentration start",
+    "ContextTree": "states depth concentration stop start",
+    "HiddenMarkov": "states hidden concentration",
+    "Mixture": "members weights",
+    "Family": "data observed memory states",
+    "Costs": "matrix actions edges",
+    "SMC": "particles threshold moves learning_rate",
+    "NUTS": "chains draws warmup threshold every_round target_acceptance learning_rate",
+    "StreamingVB": "rule learning_rate nodes scaled_steps",
+}
+
+
+def describe(value: Any, lasting: bool = False) -> Any:
+    """Every dict is tagged, so that a label can never be taken for anything else.
+
+    A `lasting` description stays the same when a class gains a setting, unless that setting is used.
+    """
+    value = plain(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Family):
+        kept = {name: x for name, x in _settings(value, lasting).items() if name not in ("model", "args")}
+        return {"function": getattr(value.model, "__name__", "model"), "settings": describe(kept, lasting)}
+    if _CLASSES.get(type(value).__name__) is type(value):
+        return {"class": type(value).__name__, "settings": describe(_settings(value, lasting), lasting)}
+    if isinstance(value, tuple):
+        return [describe(item, lasting) for item in value]
+    if isinstance(value, dict):
+        return {"dict": {name: describe(item, lasting) for name, item in value.items()}}
+    if isinstance(value, np.ndarray):
+        return {"array": value.ravel().tolist(), "shape": list(value.shape)}
+    if isinstance(value, datetime.date):
+        return {"timestamp" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
+    raise ValueError(f"{value!r} cannot be saved. Labels and group ids can be strings, numbers, dates or tuples.")
+
+
+def _settings(value: Any, lasting: bool) -> dict[str, Any]:
+    settings, always = value.settings(), _ALWAYS_NAMED.get(type(value).__name__, "").split()
+    for field in dataclasses.fields(value) if lasting else ():
+        setting = settings.get(field.name)
+        if field.name not in always and type(setting) is type(field.default) and setting == field.default:
+            settings.pop(field.name, None)
+    return settings
+
+
+def rebuild(value: Any, functions: Iterator[Family]) -> Any:
+    """A setting that the description lacks keeps its default. `functions` are the user's models, in order."""
+    match value:
+        case {"function": name, "settings": settings}:
+            given = next(functions, None)
+            if given is None:
+                raise ValueError(
+                    f"This learner's model is your function {name!r}, and a saved file holds no code. "
+                    "Give it again: hp.Learner.load(path, family=...), or --model."
+                )
+            return dataclasses.replace(given, **rebuild(settings, functions))
+        case {"class": name, "settings": settings}:
+            return _CLASSES[name](**rebuild(settings, functions))
+        case {"dict": items}:
+            return {name: rebuild(item, functions) for name, item in items.items()}
+        case {"array": numbers, "shape": shape}:
+            return np.array(numbers, np.float64).reshape(shape)
+        case {"timestamp": text}:
+            return pd.Timestamp(text)
+        case {"date": text}:
+            return datetime.date.fromisoformat(text)
+        case list():
+            return tuple(rebuild(item, functions) for item in value)
+    return value
+
+
+def user_families(family: BaseFamily | None) -> Iterator[Family]:
+    if isinstance(family, Family):
+        yield family
+    elif isinstance(family, Law):
+        yield from user_families(family.family)
+    elif isinstance(family, Mixture):
+        for member in family.members:
+            yield from user_families(member)

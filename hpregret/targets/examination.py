@@ -1,0 +1,101 @@
+"""Checks of a model's distributions that need no data, made once before any forecast."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hpregret.forecasts import Blend, Part, components, scalars
+from hpregret.sequences.spaces import Numbers
+from hpregret.targets import sites
+from hpregret.targets.model import NAN_SHARE, ModelProgram
+
+_LEVELS = np.linspace(0.05, 0.95, 7)
+# How far a closed form may be from the integral of its density, which has errors of its own.
+_TOLERANCE = 3e-3
+
+
+def examine(program: ModelProgram) -> str | None:
+    """Decide which closed forms to trust, and return why the model must learn no more, if it must not.
+
+    That is not raised here, so that a saved learner of such a model still opens.
+    """
+    if not program.is_examined:
+        program.problem, program.is_examined = _problem(program), True
+    return program.problem
+
+
+def _problem(program: ModelProgram) -> str | None:
+    for name in (kind.__name__ for kind in program.distributions if kind.__name__.endswith("CensoredDistribution")):
+        return (
+            f"The observed site {program.observed!r} is censored. The flags of {name} tell part of the outcome in "
+            "advance, so it is a likelihood and no forecast. For a Tobit model, censored at 0, use "
+            "dist.HurdleDistribution(dist.TruncatedNormal(loc, scale, low=0), gate=dist.Normal(loc, scale).cdf(0))."
+        )
+    rng = np.random.default_rng(0)
+    points = np.concatenate([rng.normal(0, 0.4, (1, program.dimension)), program.draw(255, rng)])
+    shares, leaves = jax.device_get(program.compiled(_probe, optimise=False)(points))
+    problem = _check_closed_forms(program.kind, program.space, leaves) if isinstance(program.space, Numbers) else None
+    for name in (name for name, share in shares.items() if share > NAN_SHARE):
+        return (
+            f"The prior of {name!r} is given parameters outside their constraints in {shares[name]:.0%} of the draws "
+            "from the priors above it. Give those a prior that keeps to the range, such as HalfNormal or Beta."
+        )
+    return problem
+
+
+def _probe(program: ModelProgram, points: jax.Array) -> Any:
+    """How often each prior is given invalid parameters, and one round's distribution at the first few points."""
+
+    def invalid(point: jax.Array) -> dict[str, jax.Array]:
+        trace = sites.latents(program.prior_trace(point))
+        return {name: ~jnp.all(scalars.read(site["fn"]).is_valid()) for name, site in trace.items()}
+
+    def leaves(point: jax.Array) -> dict[str, jax.Array]:
+        data = program.patterned(program.usual_values)
+        readout = program.series(program.trace_at(program.prior(point).parameters, data), data["y"])[1]
+        return {
+            name: leaf[min(program.skip + 2, len(leaf) - 1)][None] for name, leaf in program.leaves(readout).items()
+        }
+
+    shares = jax.tree.map(lambda flags: flags.mean(), jax.vmap(invalid)(points))
+    return shares, jax.vmap(leaves)(points[:4]) if isinstance(program.space, Numbers) else {}
+
+
+def _check_closed_forms(kind: components.Kind, space: Numbers, leaves: dict[str, np.ndarray]) -> str | None:
+    """Each probe is a round of a forecast with one component, whose density is then integrated."""
+    probes = Blend(space, (Part(kind, leaves, np.ones((4, 1))),))
+    totals, table = probes.tabulated_total(), probes.table
+    usable = probes.average(components.validity, np.zeros((4, 1)))[:, 0] > 0
+    complete = usable & (abs(totals - 1) < _TOLERANCE / 3)
+    picks = [np.searchsorted(row, _LEVELS * row[-1]).clip(max=len(row) - 1) for row in table.totals]
+    points = np.take_along_axis(table.points, np.stack(picks), axis=1)
+
+    try:
+        stated = probes.average(components.cdf, points)
+    except NotImplementedError:
+        stated = np.full(points.shape, np.nan)
+    errors = stated - probes.tabulated_cdf(points, np.arange(4))
+    kind.has_cdf = not (np.isnan(stated).all() or (abs(errors[complete]) > _TOLERANCE).any())
+    kind.has_mean = _means_agree(probes, points, complete)
+    # A table can miss a sharp peak, but where it keeps pace with the CDF, the CDF vouches for the rest.
+    keeps_pace = (np.ptp(errors, axis=1) < _TOLERANCE) & (np.ptp(stated, axis=1) > 0.2)
+    if usable.any() and not (keeps_pace | (abs(totals - 1) < 0.02))[usable].any():
+        return (
+            f"The {kind.family.__name__} distribution of the outcomes has a total probability of "
+            f"{totals[usable][0]:.3g} over {space}, not 1. Look for a density that is not normalised, counts moved "
+            "by something other than a whole number, or a mixture of counts with real values."
+        )
+    return None
+
+
+def _means_agree(probes: Blend, points: np.ndarray, complete: np.ndarray) -> bool:
+    try:
+        stated = probes.average(components.mean, points[:, :1])[:, 0]
+    except NotImplementedError:
+        return False
+    with np.errstate(invalid="ignore", divide="ignore"):
+        means, spread = probes.tabulated_mean() / probes.tabulated_total(), np.ptp(points, axis=1) + probes.space.whole
+        differs = abs(stated - means) > 0.02 * (spread + abs(means - np.median(points, axis=1)))
+    return not (complete & np.isfinite(stated) & np.isfinite(means) & differs).any()
