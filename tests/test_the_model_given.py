@@ -179,3 +179,17 @@ def test_the_posterior_has_deterministic_sites_and_the_log_likelihood(memory, en
     np.testing.assert_allclose(slope, 0.2 + 0.5 * data.posterior["slope_decentered"])
     np.testing.assert_allclose(data.posterior["means"][..., -19:], slope[..., None] * Y[:-1])
     np.testing.assert_allclose(data.log_likelihood["y"], stats.norm(slope[..., None] * Y[:-1]).logpdf(Y[1:]))
+
+
+def test_a_priors_own_indexes_and_a_gibbs_prior_are_checked_too():
+    def pooled(y, regions):
+        centres = numpyro.sample("centres", dist.Normal(0, 1).expand([2]).to_event(1))
+        numpyro.sample("y", dist.Normal(numpyro.sample("own", dist.Normal(centres[regions], 1)).sum(), 1), obs=y)
+
+    def prior():
+        numpyro.sample("mean", dist.Normal(0, numpyro.sample("scale", dist.Normal(1, 1))))
+
+    with pytest.raises(ValueError, match="reads outside"):
+        hp.predict(hp.Family(pooled, args={"regions": jnp.array([1, 2])}), Y, engine=SMALL)
+    with pytest.raises(ValueError, match="The prior of 'mean'"):
+        hp.gibbs(prior, lambda at, row: (row - at["mean"]) ** 2, Y, 1)

@@ -1,6 +1,6 @@
 """Where two pandas objects meet, their labels decide what goes with what. Positions do only where there are none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,16 +56,23 @@ def aligned(objects: Mapping[str, Any], lead: str | None = None) -> dict[str, An
     return result
 
 
-def refuse_newest_first(objects: Mapping[str, Any], groups: Any = None) -> None:
+def refuse_newest_first(
+    objects: Mapping[str, Any], group_numbers: Callable[[], np.ndarray | None] = lambda: None
+) -> None:
+    """Within a group, that is. The groups are numbered only if there are dates to check."""
+    checked = None
     for name, values in objects.items():
-        if not isinstance(values, pd.Series | pd.DataFrame):
+        if not isinstance(values, pd.Series | pd.DataFrame) or values.index is checked:
             continue
-        index, dates = values.index, dates_of(values.index)
+        index = checked = values.index
+        dates = dates_of(index)
         if dates is None and not (index.dtype.kind in "iuf" and str(index.name).lower() in _NUMBERED_TIMES):
             continue
         times = pd.Series(index if dates is None else dates)
-        has_groups = groups is not None and len(groups) == len(times)
-        before = (times.groupby(np.asarray(groups)) if has_groups else times).shift()
+        if times.is_monotonic_increasing:
+            continue
+        groups = group_numbers()
+        before = (times.groupby(groups) if groups is not None and len(groups) == len(times) else times).shift()
         # A few rows out of place do not hide the direction.
         if (times < before).sum() > 3 * (times > before).sum():
             raise ValueError(

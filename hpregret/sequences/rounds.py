@@ -52,8 +52,9 @@ def in_step(y: Any, groups: Any, covariates: Any, **others: Any) -> tuple[Any, .
     inputs = dict(covariates.items()) if isinstance(covariates, Mapping | pd.DataFrame) else {}
     names = {f"covariate {name!r}": name for name in inputs}
     every = aligned({"y": y, "groups": groups} | others | {key: inputs[name] for key, name in names.items()}, "y")
-    is_listed = isinstance(groups, list | tuple | str) or getattr(groups, "ndim", None) == 1
-    refuse_newest_first(every, factorize("groups", as_column("groups", every["groups"]))[0] if is_listed else None)
+    refuse_newest_first(
+        every, lambda: None if groups is None else factorize("groups", as_column("groups", every["groups"]))[0]
+    )
     covariates = {name: every[key] for key, name in names.items()} if inputs else covariates
     return every["groups"], covariates, *(every[name] for name in others)
 

@@ -1,7 +1,5 @@
 """Checks of a model's distributions that need no data, made once before any forecast."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +8,7 @@ from hpregret.forecasts import Blend, Part, components, scalars
 from hpregret.sequences.spaces import Numbers
 from hpregret.targets import sites
 from hpregret.targets.model import NAN_SHARE, ModelProgram
+from hpregret.targets.program import Program
 
 _LEVELS = np.linspace(0.05, 0.95, 7)
 # How far a closed form may be from the integral of its density, which has errors of its own.
@@ -33,34 +32,44 @@ def _problem(program: ModelProgram) -> str | None:
             "advance, so it is a likelihood and no forecast. For a Tobit model, censored at 0, use "
             "dist.HurdleDistribution(dist.TruncatedNormal(loc, scale, low=0), gate=dist.Normal(loc, scale).cdf(0))."
         )
-    rng = np.random.default_rng(0)
-    points = np.concatenate([rng.normal(0, 0.4, (1, program.dimension)), program.draw(255, rng)])
-    shares, leaves = jax.device_get(program.compiled(_probe, optimise=False)(points))
-    problem = _check_closed_forms(program.kind, program.space, leaves) if isinstance(program.space, Numbers) else None
-    for name in (name for name, share in shares.items() if share > NAN_SHARE):
-        return (
-            f"The prior of {name!r} is given parameters outside their constraints in {shares[name]:.0%} of the draws "
-            "from the priors above it. Give those a prior that keeps to the range, such as HalfNormal or Beta."
-        )
-    return problem
+    problem = None
+    if isinstance(program.space, Numbers):
+        rng = np.random.default_rng(0)
+        points = np.concatenate([rng.normal(0, 0.4, (1, program.dimension)), program.draw(3, rng)])
+        leaves = jax.device_get(program.compiled(_one_round, optimise=False)(points))
+        problem = _check_closed_forms(program.kind, program.space, leaves)
+    return problem_with_prior(program) or problem
 
 
-def _probe(program: ModelProgram, points: jax.Array) -> Any:
-    """How often each prior is given invalid parameters, and one round's distribution at the first few points."""
+def problem_with_prior(program: Program) -> str | None:
+    """A prior whose own parameters are drawn can be given values that it does not allow."""
+    if len(program.shapes) < 2:
+        return None
+    points = program.draw(256, np.random.default_rng(0))
+    for name, flags in program.compiled(_invalid_priors, optimise=False)(points).items():
+        if (share := np.mean(np.asarray(flags))) > NAN_SHARE:
+            return (
+                f"The prior of {name!r} is given parameters outside their constraints in {share:.0%} of the draws "
+                "from the priors above it. Give those a prior that keeps to the range, such as HalfNormal or Beta."
+            )
+    return None
 
-    def invalid(point: jax.Array) -> dict[str, jax.Array]:
+
+def _invalid_priors(program: Program, points: jax.Array) -> dict[str, jax.Array]:
+    def at(point: jax.Array) -> dict[str, jax.Array]:
         trace = sites.latents(program.prior_trace(point))
         return {name: ~jnp.all(scalars.read(site["fn"]).is_valid()) for name, site in trace.items()}
 
-    def leaves(point: jax.Array) -> dict[str, jax.Array]:
-        data = program.patterned(program.usual_values)
-        readout = program.series(program.trace_at(program.prior(point).parameters, data), data["y"])[1]
-        return {
-            name: leaf[min(program.skip + 2, len(leaf) - 1)][None] for name, leaf in program.leaves(readout).items()
-        }
+    return jax.vmap(at)(points)
 
-    shares = jax.tree.map(lambda flags: flags.mean(), jax.vmap(invalid)(points))
-    return shares, jax.vmap(leaves)(points[:4]) if isinstance(program.space, Numbers) else {}
+
+def _one_round(program: ModelProgram, points: jax.Array) -> dict[str, jax.Array]:
+    def at(point: jax.Array) -> dict[str, jax.Array]:
+        data = program.patterned(program.usual_values)
+        leaves = program.leaves(program.series(program.trace_at(program.prior(point).parameters, data), data["y"])[1])
+        return {name: leaf[min(program.skip + 2, len(leaf) - 1)][None] for name, leaf in leaves.items()}
+
+    return jax.vmap(at)(points)
 
 
 def _check_closed_forms(kind: components.Kind, space: Numbers, leaves: dict[str, np.ndarray]) -> str | None:

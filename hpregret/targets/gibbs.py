@@ -11,6 +11,7 @@ import pandas as pd
 from hpregret.sequences.alignment import aligned, refuse_newest_first
 from hpregret.sequences.arrays import Arrays, prefixed
 from hpregret.targets import precision, sites
+from hpregret.targets.examination import problem_with_prior
 from hpregret.targets.inspection import explained
 from hpregret.targets.layouts import Layout, Rows
 from hpregret.targets.program import Parameters, Program
@@ -75,7 +76,10 @@ class LossProgram(Program):
         point = np.zeros(program.dimension)
         with explained("loss"), precision.tracing(isolated):
             precision.dry_run(lambda inputs: program.terms(*inputs), (point, example))
-        return program.pinned(example, structure)
+        program = program.pinned(example, structure)
+        if problem := problem_with_prior(program):
+            raise sites.ModelError(problem)
+        return program
 
     def run_prior(self) -> None:
         self._prior()

@@ -196,8 +196,11 @@ def _merge_repeats(data: Arrays, weights: np.ndarray) -> tuple[Arrays, np.ndarra
 
 
 def _strays(program: Program, wraps: bool, data: Arrays) -> jax.Array:
-    parameters = program.prior(jnp.sin(jnp.arange(1.0, program.dimension + 1)) / 2).parameters
-    return rounds_that_stray(lambda data: program.conditionals(parameters, data), data, wraps)
+    def run(data: Arrays) -> Any:
+        prior = program.prior(jnp.sin(jnp.arange(1.0, program.dimension + 1)) / 2)
+        return prior.log_density[None], program.conditionals(prior.parameters, data)
+
+    return rounds_that_stray(run, data, wraps)
 
 
 def _read(program: Program, width: int, points: Any, data: Arrays, start: jax.Array) -> Any:
