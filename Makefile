@@ -4,12 +4,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SEATTLE = $$($(BIN)/python -c "from vega_datasets import data; print(data.seattle_weather.filepath)")
 
-.PHONY: demo test lint notebooks benchmarks validity
+.PHONY: demo test lint notebooks benchmarks validity environment
 
 demo: $(VENV)/examples.installed
 	@mkdir -p output
 	@$(BIN)/hpregret predict "$(SEATTLE)" --column precipitation --edges 0 --states dry,wet \
-		--model markov --order 2 --plot output/seattle.png
+		--loss examples/umbrella-costs.csv --model markov --order 2 --plot output/seattle.png
 	@printf '\n\n'
 	@$(BIN)/hpregret simulate --horizon 10000 --plot output/figure-1.png
 	@printf '\nThe weather is from NOAA, through vega_datasets. See output/seattle.png and output/figure-1.png.\n'
@@ -31,10 +31,20 @@ benchmarks: $(VENV)/test.installed
 validity: $(VENV)/test.installed
 	$(BIN)/python -m benchmarks validity
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+# An environment is made again if its Python is too old, or is not the one that PYTHON asks for.
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+VERSION := -c 'import platform; print(platform.python_version())'
+HAS := $(shell $(BIN)/python $(NEW_ENOUGH) 2>/dev/null && $(BIN)/python $(VERSION))
+WANTS := $(if $(filter file,$(origin PYTHON)),$(HAS),$(shell $(PYTHON) $(VERSION) 2>/dev/null))
+IF_STALE := $(if $(and $(HAS),$(filter $(HAS),$(WANTS))),,environment)
 
-$(VENV)/%.installed: pyproject.toml | $(BIN)/python
+environment:
+	@$(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \
+		echo "hpregret needs Python 3.11 or newer, and $(PYTHON) is $$($(PYTHON) $(VERSION) 2>/dev/null || echo missing)." \
+			"Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.13" >&2; exit 1; }
+	$(PYTHON) -m venv $(if $(wildcard $(VENV)/pyvenv.cfg),--clear) $(VENV)
+
+$(VENV)/%.installed: pyproject.toml $(IF_STALE)
 	@echo "Installing into $(VENV); the first time takes a minute or two."
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@touch $@

@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +77,15 @@ class ModelRecipe:
             return found
         settings = found.settings() if isinstance(found, families.Family) else {"model": found}
         return families.Family(**settings | self._given() | ({} if states is None else {"states": states}))
+
+
+def with_states(family: Any, states: Sequence[str]) -> families.BaseFamily:
+    """The same model for other states."""
+    if isinstance(family, families.Mixture):
+        return replace(family, members=[with_states(member, states) for member in family.members])
+    if "states" not in family.settings():
+        raise ValueError(f"The states of {family!r} are fixed. Correct the labels, or use another model.")
+    return replace(family, states=states)
 
 
 def options_of(model: str) -> tuple[str, ...]:

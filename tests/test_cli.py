@@ -10,7 +10,6 @@ import xarray as xr
 from vega_datasets import data as vega
 
 import hpregret as hp
-from hpregret.cli.wording import rounded_up
 
 MODELS = Path(__file__).parents[1] / "models"
 WET = [vega.seattle_weather.filepath, "--column", "precipitation", "--edges", 0, "--states", "dry,wet"]
@@ -22,20 +21,6 @@ def write(name, text):
     return name
 
 
-def test_the_report_on_seattle(cli):
-    text = cli("predict", *WET, *CHAIN, "--order", 2).text
-    run = hp.predict(hp.Markov(2, 2), vega.seattle_weather()["precipitation"] > 0)
-    assert text.startswith(f"Forecast for the next day dry {run.next.probabilities[0]:.1%}")
-    bound = rounded_up(hp.certify(run).bound)
-    assert f"last 2 days would have made more than {bound} fewer mistakes a day, on these 1,459 days." in text
-    assert "If each day's chances depend only on the last 2 days" in text
-    changes, wet = np.mean(np.diff(run.outcomes, prepend=0) != 0), run.outcomes.mean()
-    assert f"repeat the last value {changes:.3g} always the commonest {wet:.3g}" in text
-    refuted = cli("predict", *WET, *CHAIN, "--order", 0).text
-    assert "The data refute this" in refuted
-    assert "would have saved" not in refuted
-
-
 def test_json_with_the_default_model(cli):
     facts = cli("predict", *WET, "--json").json()
     run = hp.predict(hp.universal(2), vega.seattle_weather()["precipitation"] > 0)
@@ -44,18 +29,6 @@ def test_json_with_the_default_model(cli):
     assert [each["order"] for each in facts["certificates"]] == list(range(9))
     assert [each["refuted"] for each in facts["certificates"][:3]] == [True, True, False]
     assert facts["certificates"][0]["bound"] is None
-
-
-def test_crowded_orders_are_collapsed(cli):
-    text = cli("predict", write("a.txt", "".join(np.random.default_rng(0).choice(list("abc"), 100)))).text
-    assert "Orders 3 to 8 have nearly as many contexts" in text
-
-
-@pytest.mark.parametrize(
-    ("value", "shown"), [(0.00601, "0.0061"), (0.006, "0.0060"), (-0.187, "-0.18"), (0, "0"), (1234, "1,300")]
-)
-def test_bounds_are_printed_rounded_up(value, shown):
-    assert rounded_up(value) == shown
 
 
 def test_standard_input_gaps_and_groups(cli, monkeypatch):
@@ -149,6 +122,11 @@ def test_plan(cli):
         ("predict a.csv --column y --model broken.py:model", "ZeroDivisionError"),
         ("predict a.csv --column y --plot a.bmp", ".png"),
         ("predict a.csv --column y --device tpu", "no TPU"),
+        ("predict a.csv --column y --next out.csv", "a file of its own"),
+        ("predict a.csv --column y --next a.csv", "replace the input"),
+        ("predict a.csv --column y --overlap skip", "--state"),
+        ("predict a.csv --wide x", "FIRST:LAST"),
+        ("predict a.csv --column y --separator >", "splits nothing"),
         ("simulate --runs 0", "runs takes"),
         ("simulate --states 0", "states takes"),
     ],

@@ -22,6 +22,8 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
         _fail(f"{cause}{f': {error.filename}' if error.filename else ''}. No finished file was harmed.", status=1)
+    except MemoryError:
+        _fail("There is not enough memory for this input. No finished file was harmed.", status=1)
     finally:
         log_progress.reset(token)
 

@@ -35,6 +35,13 @@ def predict(
     group: options.Group = None,
     time: options.Time = None,
     consecutive: options.Consecutive = False,
+    separator: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Each cell or line is a whole sequence, split at this text.")
+    ] = None,
+    wide: Annotated[
+        str | None, typer.Option(metavar="FIRST:LAST", help="Each row is a whole sequence, in these columns.")
+    ] = None,
+    end: Annotated[str | None, typer.Option(metavar="LABEL", help="Close every sequence with this label.")] = None,
     states: options.States = None,
     edges: options.Edges = None,
     model: options.Model = None,
@@ -47,17 +54,25 @@ def predict(
     delta: options.Delta = 0.05,
     seed: options.Seed = 0,
     state: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Continue from this saved learner, and save it again.")
+        Path | None, typer.Option(metavar="FILE", help="Carry on from this file, which keeps the rows and options.")
     ] = None,
     overlap: Annotated[
-        str | None, typer.Option(metavar="new|skip", help="With --state: what to make of rows that match old ones.")
+        str | None,
+        typer.Option(
+            metavar="new|skip|replace",
+            help="With --state: whether rows that look old are new, are to be skipped, or correct the past.",
+        ),
     ] = None,
     device: options.Device = None,
+    next: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write the next forecast of every group.")
+    ] = None,
     out: options.Out = None,
     plot: options.Plot = None,
+    orders: options.Orders = False,
     json: options.Json = False,
 ) -> None:
-    """Forecast the next value of a file, with guarantees from its data.
+    """Forecast the next value of each sequence in a file, with guarantees from its data.
 
     The default model is universal, which needs no order; with another engine than exact it is markov.
     """
@@ -72,6 +87,9 @@ def predict(
 def score(
     file: options.File,
     column: options.Column = None,
+    probability: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of two states, the column with the chance of the later one.")
+    ] = None,
     group: options.Group = None,
     time: options.Time = None,
     consecutive: options.Consecutive = False,
@@ -81,11 +99,13 @@ def score(
     delta: options.Delta = 0.05,
     out: options.Out = None,
     plot: options.Plot = None,
+    orders: options.Orders = False,
     json: options.Json = False,
 ) -> None:
     """Score and certify forecasts that another tool made.
 
     The table has a column of outcomes, and a column of probabilities for each label, headed p(LABEL).
+    With two states, one column is enough: name it with --probability.
     """
     arguments = SimpleNamespace(**locals())
     from hpregret.cli import predicting

@@ -1,79 +1,94 @@
 """All that `predict` and `score` have to say of a run, for the report and for JSON."""
 
 import dataclasses
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from hpregret.cli.outlook import NextRound, Outlook
+from hpregret.display import printable
 from hpregret.families import Markov
+from hpregret.files import SequenceFile
 from hpregret.online import Certificate, Run, certify
 from hpregret.online.baselines import baseline_losses
-from hpregret.online.upcoming import DEFAULT_LEVELS, Upcoming
 from hpregret.progress import progress
-
-
-def certificates_of(run: Run, delta: float, family: Any) -> dict[int | None, Certificate]:
-    """By assumed order, from 0 up to the family's; or under None, if the family is not one of chains."""
-    if family.chain is None:
-        return {None: certify(run, delta)}
-    certificates: dict[int | None, Certificate] = {}
-    with progress("Certifying", family.chain.order + 1) as advance:
-        for order in range(family.chain.order + 1):
-            certificates[order] = certify(run, delta, Markov(run.states, order))
-            advance(1)
-    return certificates
 
 
 @dataclass
 class Findings:
+    """`assumed` is the family to certify against. If it is one of chains, so is each lower order."""
+
     run: Run
-    upcoming: Upcoming | None
-    certificates: dict[int | None, Certificate]
-    unit: str
+    rounds: SequenceFile
+    outlook: Outlook | None
+    assumed: Any
+    delta: float
     notes: list[str]
-    gaps: int
-
-    @cached_property
-    def baselines(self) -> dict[str, float]:
-        return {rule: float(losses.mean()) for rule, losses in baseline_losses(self.run).items()}
-
-    @cached_property
-    def next(self) -> dict[Any, Any] | None:
-        """Label → probability; for counts and real values, the mean and some quantiles."""
-        if self.upcoming is None:
-            return None
-        if self.upcoming.probabilities is not None:
-            return dict(zip(self.run.states or (), self.upcoming.probabilities.tolist(), strict=True))
-        try:
-            quantiles = dict(zip(DEFAULT_LEVELS, self.upcoming.quantiles().tolist(), strict=True))
-        except ValueError:
-            quantiles = {}
-        return {"mean": self.upcoming.mean, "quantiles": quantiles}
+    _certificates: dict[int | None, Certificate] = field(default_factory=dict)
 
     @property
-    def next_action(self) -> Any:
-        """None where the action is the forecast itself."""
-        action = None if self.upcoming is None else self.upcoming.action
-        return None if isinstance(action, np.ndarray) else action
+    def orders(self) -> list[int | None]:
+        return [None] if self.assumed.chain is None else list(range(self.assumed.chain.order + 1))
+
+    def certificate(self, order: int | None) -> Certificate:
+        if order not in self._certificates:
+            assume = None if order is None else Markov(self.run.states, order)
+            self._certificates[order] = certify(self.run, self.delta, assume)
+        return self._certificates[order]
+
+    def certificates(self) -> dict[int | None, Certificate]:
+        with progress("Certifying", len(self.orders)) as advance:
+            for order in self.orders:
+                self.certificate(order)
+                advance(1)
+        return {order: self.certificate(order) for order in self.orders}
+
+    @cached_property
+    def baselines(self) -> dict[str, np.ndarray]:
+        return baseline_losses(self.run)
+
+    @property
+    def step(self) -> str:
+        """What one round of one group is called, such as a day."""
+        return self.rounds.unit
+
+    @property
+    def group_noun(self) -> str:
+        """What a group is called: site, for a column headed site_id."""
+        reading = self.rounds.reading
+        if reading.group is None:
+            return "record" if reading.format == "fasta" else "sequence"
+        name = re.sub(r"[\s_-]+(id|name|no|code|number)$", "", printable(reading.group).lower()).replace("_", " ")
+        return name if re.fullmatch(r"[a-z ]{2,15}[a-rt-z]", name) else "group"
+
+    @property
+    def unit(self) -> str:
+        """What the rounds are counted in: a day of fifty sites is fifty site-days."""
+        if len(self.run.group_labels) == 1 or "time" not in self.rounds.frame or self.step in ("round", "step"):
+            return self.step
+        return f"{self.group_noun}-{self.step.split()[-1]}"
 
     def as_json(self) -> dict[str, Any]:
         run, shown = self.run, [field.name for field in dataclasses.fields(Certificate) if field.name != "assume"]
+        latest = self.outlook.of(self.outlook.latest) if self.outlook else NextRound()
         return {
             "rounds": int(run.rounds.observed.sum()),
             "missing": int((~run.rounds.observed).sum()),
-            "gaps": self.gaps,
+            "gaps": self.rounds.gaps,
             "groups": len(run.group_labels),
             "states": run.states,
-            "next": self.next,
-            "next_action": self.next_action,
+            "next": latest.next,
+            "next_action": latest.action,
+            "upcoming": [vars(each) for each in self.outlook or ()],
             "mean_loss": run.mean_loss,
-            "baselines": self.baselines,
+            "baselines": {rule: float(losses.mean()) for rule, losses in self.baselines.items()},
             "log_evidence": run.log_evidence,
             "certificates": [
                 {"order": order} | {name: getattr(certificate, name) for name in shown}
-                for order, certificate in self.certificates.items()
+                for order, certificate in self.certificates().items()
             ],
             "model": run.family and repr(run.family),
             "loss": repr(run.loss),

@@ -30,4 +30,5 @@ Device = Annotated[str | None, Option(metavar="KIND", help="cpu or gpu. Default:
 
 Out = Annotated[Path | None, Option(metavar="FILE", help="Write the results to a .csv or .nc file.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw the results in a .png, .pdf or .svg file.")]
+Orders = Annotated[bool, Option("--orders", help="Add a table of the guarantee for each length of memory.")]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the report.")]

@@ -1,4 +1,4 @@
-"""Checking and writing what --out, --plot and --json ask for."""
+"""Checking and writing what --out, --next, --plot and --json ask for."""
 
 import json
 import math
@@ -10,16 +10,18 @@ from hpregret.files import check_output, whole_file, write_csv
 from hpregret.files.netcdf import write_netcdf
 from hpregret.sequences.spaces import plain
 
+_SUFFIXES = {"out": (".csv", ".nc"), "plot": (".png", ".pdf", ".svg"), "next": (".csv",), "state": None}
 
-def check_outputs(out: Path | None, plot: Path | None, inputs: Iterable[Any], state: Path | None = None) -> None:
+
+def check_outputs(inputs: Iterable[Any], **paths: Path | None) -> None:
+    """`paths` are by the name of their option."""
     sources = [source for source in inputs if source is not None]
-    wanted = [(out, (".csv", ".nc")), (plot, (".png", ".pdf", ".svg")), (state, None)]
-    paths = [path.resolve() for path, _ in wanted if path is not None]
-    if len(set(paths)) < len(paths):
-        raise ValueError("--state needs a file of its own, not that of --out or --plot.")
-    for path, suffixes in wanted:
+    taken: dict[Path, str] = {}
+    for option, path in paths.items():
         if path is not None:
-            check_output(path, sources, suffixes)
+            if (other := taken.setdefault(path.resolve(), option)) != option:
+                raise ValueError(f"--{option} needs a file of its own, not that of --{other}.")
+            check_output(path, sources, _SUFFIXES[option])
 
 
 def write_results(path: Path, frame: Callable[[], Any], dataset: Callable[[], Any]) -> None:
@@ -39,8 +41,8 @@ def write_figure(path: Path, panels: Sequence[Callable[[Any], Any]], panel_heigh
         figure.savefig(partial, format=path.suffix[1:].lower(), dpi=120)
 
 
-def print_json(facts: dict[str, Any]) -> None:
-    print(json.dumps(_strict(facts), indent=2, allow_nan=False))
+def json_text(facts: dict[str, Any]) -> str:
+    return json.dumps(_strict(facts), indent=2, allow_nan=False)
 
 
 def _strict(value: Any) -> Any:

@@ -23,7 +23,7 @@ def _states(text: str | None) -> Any:
 
 def simulate(given: SimpleNamespace) -> None:
     sources = [ModelRecipe(model).file for model in (given.model, given.truth) if model]
-    outputs.check_outputs(given.out, given.plot, [*sources, recipes.cost_file(given.loss)])
+    outputs.check_outputs([*sources, recipes.cost_file(given.loss)], out=given.out, plot=given.plot)
     study = run_study(study_from({key: getattr(given, key) for key in KEYS} | {"states": _states(given.states)}))
     if given.out:
         outputs.write_results(given.out, partial(by_time, study, study["time"].values), lambda: study)
@@ -32,7 +32,7 @@ def simulate(given: SimpleNamespace) -> None:
 
         outputs.write_figure(given.plot, [partial(plots.envelopes, study)], panel_height=5.5)
     if given.json:
-        outputs.print_json(study_facts(study))
+        print(outputs.json_text(study_facts(study)))
     else:
         print(study_report(study))
 
@@ -44,7 +44,7 @@ def plan(given: SimpleNamespace) -> None:
     horizon = studies.plan(family, given.regret, given.delta, loss)
     if given.json:
         facts = {"horizon": horizon, "regret": given.regret, "delta": given.delta, "model": repr(family)}
-        outputs.print_json(facts | {"redundancy": family.redundancy(horizon)})
+        print(outputs.json_text(facts | {"redundancy": family.redundancy(horizon)}))
         return
     sentences = (
         f"After that many, with probability {100 * (1 - given.delta):.10g}%, the average regret a round is at most "

@@ -5,9 +5,13 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from hpregret.display import printable
 from hpregret.families import ContextTree, Family, HiddenMarkov, Markov, universal
+from hpregret.losses import Brier, Costs, Log, Loss, Squared, ZeroOne
 
 _WIDTH = 100
+_LONGEST_LABEL = 30
+_MEASURES = {ZeroOne: "mistakes", Costs: "cost", Log: "log loss", Brier: "Brier score", Squared: "squared error"}
 
 
 def paragraph(text: str, indent: str = "  ") -> str:
@@ -18,18 +22,36 @@ def section(title: str, *blocks: str) -> str:
     return "\n".join([title, *(block for block in blocks if block)])
 
 
-def table(rows: Sequence[Sequence[str]], alignment: str) -> str:
+def table(rows: Sequence[Sequence[str]], alignment: str, indent: int = 2) -> str:
     """`alignment` has a < or > for each column."""
     widths = [max(len(row[column]) for row in rows) for column in range(len(alignment))]
     lines = (
         "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignment, widths, strict=True))
         for row in rows
     )
-    return "\n".join(f"  {line}".rstrip() for line in lines)
+    return "\n".join((" " * indent + line).rstrip() for line in lines)
 
 
 def figure(value: float, digits: int = 3) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value + 0.0:.{digits}g}"
+
+
+def percent(chance: float, places: int = 1) -> str:
+    """Only what is impossible shows as 0%, and only what is sure as 100%."""
+    least = 10.0 ** -(places + 2)
+    if 0 < chance < least or 1 - least < chance < 1:
+        return f"<{least:.{places}%}" if chance < 0.5 else f">{1 - least:.{places}%}"
+    return f"{chance:.{places}%}"
+
+
+def short(label: Any) -> str:
+    text = printable(label)
+    half = _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL + 3 else f"{text[:half]}...{text[-half:]}"
+
+
+def measure_of(loss: Loss) -> str:
+    return _MEASURES.get(type(loss), "loss")
 
 
 def rounded_up(value: float, digits: int = 2) -> str:
@@ -41,7 +63,13 @@ def rounded_up(value: float, digits: int = 2) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else plural(noun)}"
+
+
+def plural(noun: str) -> str:
+    if noun.endswith(("ch", "sh", "x")):
+        return f"{noun}es"
+    return f"{noun[:-1]}ies" if noun.endswith("y") and noun[-2] not in "aeiou" else f"{noun}s"
 
 
 def model_name(family: Any) -> str:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from ..limits import MAX_STATES
-from .labels import check_states
 
 
 def check_edges(edges: Sequence[float]) -> tuple[float, ...]:
@@ -33,6 +32,6 @@ def cut(values: np.ndarray, edges: Sequence[float], names: Sequence[str] | None)
                 f"--edges makes {len(labels)} bins, but --states names {len(names)}."
                 " Name every bin, lowest first, or leave --states out."
             )
-        labels = list(check_states(names))
+        labels = list(names)
     codes = np.where(np.isnan(values), -1, np.searchsorted(edges, values, side="left"))
     return pd.Categorical.from_codes(codes, categories=labels)

@@ -18,7 +18,7 @@ class Cells:
     semicolons: bool = False
 
     @classmethod
-    def of(cls, cells: Sequence[str], place: Callable[[int], str], semicolons: bool = False) -> "Cells":
+    def of(cls, cells: Sequence[str] | np.ndarray, place: Callable[[int], str], semicolons: bool = False) -> "Cells":
         codes, texts = pd.factorize(np.asarray(cells, dtype=object))
         return cls(list(texts), codes, place, semicolons)
 

@@ -1,6 +1,7 @@
 """Read a cost file: a column for each outcome and a row for each action."""
 
 import os
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,10 +12,31 @@ from .spelling import clean_label, listing
 from .table import Table, find_table
 
 
+def cost_labels(path: str | os.PathLike[str], states: Sequence[str]) -> list[str]:
+    """The outcomes that have costs but are not among `states`. A column with no numbers is a note."""
+    table = _cost_table(path, states)
+    taken = {index for state in states for index in table.matches(state)}
+    return [
+        clean_label(name)
+        for index, (name, cells) in enumerate(zip(table.header, table.columns, strict=True))
+        if index
+        and name
+        and index not in taken
+        and any(re.match(r"\s*[+−-]?\.?\d\S*\s*$", text) for text in cells.texts)
+    ]
+
+
+def _cost_table(path: str | os.PathLike[str], labels: Sequence[str]) -> Table:
+    return find_table(read_grid(os.fspath(path), labels), labels, corner_optional=True)
+
+
 def read_costs(path: str | os.PathLike[str], states: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
-    """The costs, a row an action and columns in the order of `states`, and the actions' names."""
+    """The costs in the file `path`, a row an action and a column for each of `states`, and the actions' names.
+
+    They are the arguments of a loss: `hp.losses.Costs(*read_costs("costs.csv", ["dry", "wet"]))`.
+    """
     labels = [str(state) for state in states]
-    table = find_table(read_grid(os.fspath(path), labels), labels, corner_optional=True)
+    table = _cost_table(path, labels)
     names = table.columns[0]
     outcomes = Table(table.name, table.header[1:], table.columns[1:])
     if not outcomes.matches(table.header[0]) and any(table.matches(label) == [0] for label in labels):

@@ -1,64 +1,106 @@
 """Read a column of times, keeping every reading that its spelling allows."""
 
+import datetime
 import re
 import warnings
+from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from .cells import Cells
 from .numerals import number_or_nan, read_numbers, with_decimal_points
+from .sequence_file import Reading
 from .spelling import NUMBER, clean_label, clean_text, is_missing, name_key
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d?(?![\d.])|\.\d\d?\.\d|-?Q[1-4]$|\d{4}T\d)")
+_YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d?(?![\d.])|\.\d\d?\.\d|-?Q[1-4]$|[- ]?W\d|\d{4}T\d)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?:,?[ T](.+))?")
 _MONTH_AND_YEAR = re.compile(r"(\d\d?)/(\d{4})")
 _NAMED_MONTH = re.compile(rf"(?=.*\b{_MONTH}\b)(?=.*(\d{{4}}|\d\W+{_MONTH}\W+\d\d|\d, ?\d\d))", re.IGNORECASE)
+_SHORT_MONTH = re.compile(rf"{_MONTH}[- ]'?(\d\d)", re.IGNORECASE)
+_WEEK = re.compile(r"((?:1[89]|2[01])\d\d)(?:[-/ ]?(W)|[-/]|(?=\d\d$))([0-4]?\d|5[0-3])(?:-([1-7]))?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
-_OFFSET = re.compile(r"(?<=:\d\d)(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$")
+# What may follow a time of day: a zone's name, an offset, and the name again as browsers write it.
+_ZONE = re.compile(
+    r"(:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?(Z|[A-Z]{2,4}[TC])? ?([+-]\d\d?(?::?\d\d)?)?(?: \(.+\))?( \d{4})?$"
+)
 _COMPACT = re.compile(r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")
 _NUMBERED_TIMES = ("year", "date", "timestamp")
 
 
 def looks_like_dates(name: str, cells: Cells) -> bool:
-    sample = [text for text in map(clean_text, cells.texts[:20]) if not is_missing(text)]
-    return 2 * sum(map(_is_date, sample)) > len(sample) or (
-        name_key(name) in _NUMBERED_TIMES and bool(sample) and all(NUMBER.fullmatch(text) for text in sample)
-    )
+    sample, key = [text for text in map(clean_text, cells.texts[:20]) if not is_missing(text)], name_key(name)
+    forms = [_SHORT_MONTH, *[NUMBER] * (key in _NUMBERED_TIMES), *[_WEEK] * ("week" in key or "month" in key)]
+    has_one_form = bool(sample) and any(all(map(form.fullmatch, sample)) for form in forms)
+    return has_one_form or 2 * sum(map(_is_date, sample)) > len(sample)
 
 
-def read_times(cells: Cells) -> dict[str, np.ndarray]:
-    """The best readings, by name. A cell that is no time is NaT or NaN. Only dates have more than one."""
+def read_times(name: str, cells: Cells, reading: Reading) -> dict[tuple[str, ...], np.ndarray]:
+    """The best readings, by the habits that each assumes. A cell that is no time is NaT or NaN."""
     texts = [" ".join(clean_label(text).split()) for text in cells.texts]
+    habits, texts = ((), texts) if "numbers" in reading.habits else _spell_out(texts, name_key(name), reading.habits)
     present = [text for text in texts if not is_missing(text)]
-    if all(_COMPACT.fullmatch(text) for text in present):
-        texts = [f"{text[:4]}-{text[4:6]}-{text[6:] or '01'}" for text in texts]
-    elif all(re.fullmatch(r"-?\d{1,18}", text, re.ASCII) for text in texts):
-        return {"": np.array([int(text) for text in texts])[cells.codes]}
-    elif all(NUMBER.fullmatch(text) for text in with_decimal_points(present)):
-        return {"": read_numbers(cells)}
-    elif 2 * sum(bool(NUMBER.fullmatch(text)) for text in present) > len(present):
-        return {"": np.array([number_or_nan(text) for text in texts])[cells.codes]}
-    elif all(_CLOCK.fullmatch(text) for text in present):
-        texts = [f"1970-01-01 {text}" if _CLOCK.fullmatch(text) else text for text in texts]
+    if all(re.fullmatch(r"-?\d{1,18}", text, re.ASCII) for text in texts):
+        return {("numbers",): np.array([int(text) for text in texts])[cells.codes]}
+    if present and all(NUMBER.fullmatch(text) for text in with_decimal_points(present)):
+        return {("numbers",): read_numbers(cells)}
+    if 2 * sum(bool(NUMBER.fullmatch(text)) for text in present) > len(present):
+        return {("numbers",): np.array([number_or_nan(text) for text in texts])[cells.codes]}
+    if all(_CLOCK.fullmatch(_without_zone(text)) for text in present):
+        habits, texts = ("times of day",), [f"1970-01-01 {text}" if _CLOCK.match(text) else text for text in texts]
 
-    orders = ("day first", "month first") if any(map(_YEAR_LAST.fullmatch, texts)) else ("",)
-    readings = {order: _parse([_year_first(text, order) for text in texts]) for order in orders}
+    readings = {}
+    for order in [("day first",), ("month first",)] if any(map(_YEAR_LAST.fullmatch, texts)) else [()]:
+        zone, times = _parse([_year_first(text, order) for text in texts], cells, reading)
+        readings[*habits, *order, *zone] = times
     fewest = min(np.isnat(times).sum() for times in readings.values())
-    best = {order: times[cells.codes] for order, times in readings.items() if np.isnat(times).sum() == fewest}
-    first, *others = best.values()
+    best = {key: times[cells.codes] for key, times in readings.items() if np.isnat(times).sum() == fewest}
+    (key, first), *others = best.items()
     _refuse_unknown_century(texts, first, cells)
-    return best if any(not np.array_equal(first, other, equal_nan=True) for other in others) else {"": first}
+    if others and np.array_equal(first, others[0][1], equal_nan=True):
+        return {tuple(habit for habit in key if habit in others[0][0]): first}
+    return {key: times for key, times in best.items() if set(key) <= set(reading.habits)} or best
+
+
+def _spell_out(texts: list[str], key: str, habits: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+    """Rewrite a column of 202352, 2023-W52, 202312 or Dec-23 as dates."""
+    present = [text for text in texts if not is_missing(text)]
+    if all(map(_WEEK.fullmatch, present)) and "months" not in habits:
+        # With no W, only the header or a number over 12 tells weeks from months.
+        high = (text.isdecimal() and text[4:] > "12" and "month" not in key for text in present)
+        if "weeks" in habits or "week" in key or "W" in "".join(present) or any(high):
+            is_dates = any(text.count("-") == 2 and "W" not in text for text in present)
+            return ((), texts) if is_dates else (("weeks",), [_day_of_week(text) for text in texts])
+    if all(map(_COMPACT.fullmatch, present)):
+        shown = ("months",) if len("".join(present)) == 6 * len(present) else ()
+        return shown, [f"{text[:4]}-{text[4:6]}-{text[6:] or '01'}" for text in texts]
+    if all(map(_SHORT_MONTH.fullmatch, present)):
+        # Jan-22 might be a day. It is a month if the months change faster than the numbers.
+        months, numbers = (
+            sum(a[part] != b[part] for a, b in pairwise(present)) for part in (slice(3), slice(-2, None))
+        )
+        if "months" in habits or "month" in key or (months and (numbers == 1 == months or 2 * numbers <= months)):
+            return ("months",), [_SHORT_MONTH.sub(r"1 \1 \2", text) for text in texts]
+    return (), texts
+
+
+def _day_of_week(text: str) -> str:
+    parts = _WEEK.fullmatch(text)
+    try:
+        return str(datetime.date.fromisocalendar(int(parts[1]), int(parts[3]), int(parts[4] or 1))) if parts else ""
+    except ValueError:
+        return ""
 
 
 def _is_date(text: str) -> bool:
     return any(form.match(text) for form in (_YEAR_FIRST, _YEAR_LAST, _MONTH_AND_YEAR, _NAMED_MONTH))
 
 
-def _year_first(text: str, order: str) -> str:
+def _year_first(text: str, order: tuple[str, ...]) -> str:
     if parts := _YEAR_LAST.fullmatch(text):
-        day, month = (parts[1], parts[3]) if order == "day first" else (parts[3], parts[1])
+        day, month = (parts[1], parts[3]) if order == ("day first",) else (parts[3], parts[1])
         year = parts[4] if len(parts[4]) == 4 else ("19" if parts[4] >= "69" else "20") + parts[4]
         # The general parser would swap an impossible month with the day.
         return f"{year}-{month:0>2}-{day:0>2} {parts[5] or ''}".strip() if int(month) <= 12 else ""
@@ -67,25 +109,40 @@ def _year_first(text: str, order: str) -> str:
     return text if _is_date(text) else ""
 
 
-def _parse(texts: list[str]) -> np.ndarray:
-    local = [_OFFSET.sub(r"\1", text) for text in texts]
-    times = _parse_as_utc(local)
-    known = times[~np.isnat(times)]
-    # Daily rows stay a day apart when the clocks change; finer ones need their offsets.
-    if local != texts and len(np.unique(known - known.astype("datetime64[D]"))) > 1:
-        return _parse_as_utc(texts)
-    return times
+def _without_zone(text: str) -> str:
+    return _ZONE.sub(r"\1\4", text)
 
 
-def _parse_as_utc(texts: list[str]) -> np.ndarray:
-    cells = np.array(texts, dtype=object)
+def _parse(texts: list[str], cells: Cells, reading: Reading) -> tuple[tuple[str, ...], np.ndarray]:
+    """Zones are applied here, since pandas reverses the sign of GMT-0400, and may ignore a name such as EDT."""
+    local = [_without_zone(text) for text in texts]
     times = np.full(len(texts), np.datetime64("NaT", "us"))
     for form in ("ISO8601", "mixed"):
         unread = np.isnat(times)
         with warnings.catch_warnings(action="ignore"):
-            parsed = pd.to_datetime(cells[unread], format=form, errors="coerce", utc=True)
+            parsed = pd.to_datetime(np.array(local, dtype=object)[unread], format=form, errors="coerce", utc=True)
         times[unread] = parsed.tz_localize(None).to_numpy().astype("datetime64[us]")
-    return times
+    if local == texts:
+        return (), times
+    zones = [parts.group(2, 3) if (parts := _ZONE.search(text)) else (None, None) for text in texts]
+    # Daily rows stay a day apart when the clocks change; finer ones need their offsets.
+    days = times.astype("datetime64[D]")
+    is_daily = pd.Series(times - days).nunique() == 1 and (pd.Series(days).nunique() > 1 or len(set(zones)) == 1)
+    if "local" in reading.habits or (is_daily and "UTC" not in reading.habits):
+        return ("local",), times
+    named = [code for code, (name, offset) in enumerate(zones) if name not in (None, "Z", "UTC", "GMT") and not offset]
+    if named and reading.time and (len(set(zones)) > 1 or "UTC" in reading.habits):
+        raise ValueError(
+            f"The time zone {zones[named[0]][0]} at {cells.first_place(named[0])} is a name, and names mean"
+            " different hours in different countries. Write the times with offsets, such as 01:30-04:00."
+        )
+    offsets = np.array([_minutes_ahead(offset or "+0") for _, offset in zones], "timedelta64[m]")
+    return (() if named else ("UTC",)), times - offsets
+
+
+def _minutes_ahead(offset: str) -> int:
+    hours, minutes = divmod(int(offset[1:].replace(":", "")) * (100 if len(offset) <= 3 else 1), 100)
+    return (60 * hours + minutes) * (-1 if offset[0] == "-" else 1)
 
 
 def _refuse_unknown_century(texts: list[str], times: np.ndarray, cells: Cells) -> None:
@@ -93,6 +150,6 @@ def _refuse_unknown_century(texts: list[str], times: np.ndarray, cells: Cells) -
     short = [code for code, text in enumerate(texts) if not re.search(r"\d{4}", text) and _is_date(text)]
     if short and len(years) and np.ptp(years) > 60:
         raise ValueError(
-            f"The century of {texts[short[0]]!r} at {cells.first_place(short[0])} is unclear."
+            f"The century of {cells.texts[short[0]]!r} at {cells.first_place(short[0])} is unclear."
             " Write dates as YYYY-MM-DD."
         )

@@ -10,26 +10,22 @@ from .numerals import number_or_nan, with_decimal_points
 from .spelling import clean_label, is_missing
 
 
-def hash_texts(texts: Iterable[str]) -> np.ndarray:
+def _hash_texts(texts: Iterable[str]) -> np.ndarray:
     digests = b"".join(blake2b(text.encode(), digest_size=8).digest() for text in texts)
     return np.frombuffer(digests, dtype="<u8").astype(np.uint64)
 
 
 def hash_cells(cells: Cells, *, verbatim: bool = False) -> np.ndarray:
     if verbatim:
-        return hash_texts(cells.texts)[cells.codes]
+        return _hash_texts(cells.texts)[cells.codes]
     texts = with_decimal_points(cells.texts)
     # A number is hashed by its value, unless it is an id too long for a float.
     values = np.array([number_or_nan(text) for text in texts]) + 0.0
     is_text = ~(np.abs(values) < 2**53)
     labels = (clean_label(texts[code]) for code in np.flatnonzero(is_text))
     hashes = values.view(np.uint64)
-    hashes[is_text] = hash_texts("" if is_missing(label) else label for label in labels)
+    hashes[is_text] = _hash_texts("" if is_missing(label) else label for label in labels)
     return hashes[cells.codes]
-
-
-def hash_times(times: np.ndarray) -> np.ndarray:
-    return times.astype("datetime64[us]" if times.dtype.kind == "M" else np.float64).view(np.uint64)
 
 
 def combine(columns: Iterable[np.ndarray]) -> np.ndarray:

@@ -27,12 +27,17 @@ def format_from_text(text: str, name: str) -> str:
     lines = [line.strip() for line in sample.split("\n") if line.strip()]
     if re.match(r">.*\n\s*[A-Za-z*-]", sample) and not re.match(r">=?[\d.]+\n", sample):
         return "fasta"
+    if separator := _mark_between_words(lines):
+        raise ValueError(
+            f"The lines of {name} seem to be sequences with {separator!r} between their symbols. Give"
+            f" --separator {separator!r}, or choose with --format."
+        )
     if _has_columns(lines[:20]):
         return "table"
     if all(map(_is_comma_list, lines)):
         raise ValueError(
-            f"{name} seems to have commas or semicolons between its symbols. Put spaces or line ends there"
-            " instead, or choose with --format."
+            f"{name} seems to have commas or semicolons between its symbols. Name the mark with --separator,"
+            " such as --separator ',', or choose with --format."
         )
     most_words = max(len(line.split()) for line in lines)
     if most_words == 1 and len(set(lines)) == len(lines) > 1 and len(lines[0]) >= 30:
@@ -49,6 +54,20 @@ def format_from_text(text: str, name: str) -> str:
         )
     is_prose = _SENTENCE_PUNCTUATION.search(sample) or len(set(sample.split())) > MAX_STATES
     return "characters" if is_prose else "words"
+
+
+def _mark_between_words(lines: list[str]) -> str | None:
+    """A mark such as > that stands alone between the words of most lines, and never starts or ends one."""
+    words = [line.split() for line in lines]
+    for mark in dict.fromkeys(word for line in words[:20] for word in line if not any(map(str.isalnum, word))):
+        marked = [" ".join(line).split(f" {mark} ") for line in words if mark in line]
+        is_between = all(
+            len(parts) > 1 and all(mark not in (names := part.split()) and len(names) <= 3 for part in parts)
+            for parts in marked
+        )
+        if is_between and 2 * len(marked) >= sum(len(line) > 1 for line in words) and mark not in ",;":
+            return mark
+    return None
 
 
 def _has_columns(lines: list[str]) -> bool:

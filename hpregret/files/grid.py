@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -30,81 +31,120 @@ class Grid:
         return f"{self.line_word} {self.lines[row]} of {self.name}"
 
 
-def read_grid(path: str, wanted: Sequence[str]) -> Grid:
-    """`wanted` are names of columns, which pick out the sheet of a workbook."""
+def read_grid(path: str, wanted: Sequence[str], within_cells: str | None = None) -> Grid:
+    """`wanted` are names of columns, which pick out the sheet of a workbook. `within_cells` is --separator."""
     suffix = Path(path).suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
         return _read_workbook(path, wanted)
     if suffix in (".parquet", ".pq"):
         return _read_parquet(path)
-    return split_text(read_text(path), source_name(path))
+    return split_text(read_text(path), source_name(path), "\t" if suffix in (".tsv", ".tab") else ",", within_cells)
 
 
-def split_text(text: str, name: str) -> Grid:
-    # The fence around a table pasted from Markdown.
-    text = re.sub(r"\A```\w*(?=\n)", "", text).rstrip("\n").removesuffix("\n```") + "\n"
-    if declared := re.match(r"sep=(.)\n", text):
-        separator, text = declared[1], text[declared.end() - 1 :]
+def split_text(text: str, name: str, usual: str = ",", within_cells: str | None = None) -> Grid:
+    lines = io.StringIO(text.rstrip("\n")).readlines()
+    # The fence around a table pasted from Markdown, and Excel's declaration, are not rows.
+    first = int(bool(re.fullmatch(r"```\w*\n", lines[0])))
+    lines = lines[first : -1 if lines[-1] == "```" else None]
+    if declared := re.fullmatch(r"sep=(.)\n", "".join(lines[:1])):
+        separator, lines, first = declared[1], lines[1:], first + 1
     else:
-        separator = _find_separator(text[:100_000])
+        separator = _find_separator("".join(lines[:1000])[:100_000], usual, within_cells)
     # pandas' reader cannot say which line a row came from, and shifts the cells of rows that are too long.
-    padded_quotes = re.search(rf'(^|{re.escape(separator)}) +"', text, re.MULTILINE) is not None
-    if padded_quotes:
-        text = re.sub(rf'(?<=[^\s{re.escape(separator)}]") +(?={re.escape(separator)}|\n|$)', "", text)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=padded_quotes, strict=True)
-    rows, lines = [], [1]
+    padded = re.search(rf'(^|{re.escape(separator)}) +"', text, re.MULTILINE) is not None
+    starts, stray = _row_starts(lines, separator)
+    if stray is None:
+        rows = [tuple(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=padded)]
+    elif separator == "\t":
+        # Most programs that write tabs never quote, so there a quote is a character like any other.
+        rows, starts = [tuple(map(_unquoted, line.rstrip("\n").split("\t"))) for line in lines], range(len(lines))
+    else:
+        raise ValueError(
+            f"The row at line {first + stray + 1} of {name} has a stray or unclosed quote, or a very long cell."
+            ' Put quotes around the whole cell, and write a quote inside it as "".'
+        )
+    return Grid(name, rows, [first + start + 1 for start in starts], semicolons=separator == ";")
+
+
+def _row_starts(lines: list[str], separator: str) -> tuple[Sequence[int], int | None]:
+    """The line on which each row starts, and that of the first row whose quotes are wrong."""
+    # Spaces around quotes are harmless, so the check does not see them.
+    reader, starts = csv.reader((line.replace(" ", "") for line in lines), delimiter=separator, strict=True), [0]
     try:
         for row in reader:
-            rows.append(tuple(row))
-            lines.append(reader.line_num + 1)
-    except csv.Error as error:
-        raise ValueError(
-            f"The row at line {lines[-1]} of {name} has a stray or unclosed quote, or a very long cell."
-            ' Put quotes around the whole cell, and write a quote inside it as "".'
-        ) from error
-    return Grid(name, rows, lines, semicolons=separator == ";")
+            if reader.line_num > starts[-1] + 1 and _joins_rows(row, lines[starts[-1] : reader.line_num], separator):
+                return starts, starts[-1]
+            starts.append(reader.line_num)
+    except csv.Error:
+        return starts, starts[-1]
+    return starts, None
 
 
-def _find_separator(sample: str) -> str:
+def _joins_rows(row: list[str], lines: list[str], separator: str) -> bool:
+    """Whether two stray quotes, such as ditto marks or inches, have made one cell of whole rows."""
+    is_ditto = len(row) > 1 and any("\n" in cell and cell[0] in ("\n", separator) for cell in row)
+    return (is_ditto or separator == "\t") and len({line.count(separator) for line in lines}) == 1
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
+
+
+def _find_separator(sample: str, usual: str, within_cells: str | None) -> str:
     def share_split(separator: str) -> float:
+        if separator in (within_cells or "") and separator not in sample.lstrip().partition("\n")[0]:
+            return 0
         reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=True)
         rows = list(islice((row for row in reader if "".join(row).strip()), 200))
         return sum(len(row) > 1 for row in rows) / max(len(rows), 1)
 
     best = max(_SEPARATORS, key=share_split)
-    return best if share_split(best) >= 0.5 else ","
+    return best if share_split(best) >= 0.5 else "\t" if usual in (within_cells or "") else usual
 
 
 def _read_workbook(path: str, wanted: Sequence[str]) -> Grid:
-    content = io.BytesIO(read_bytes(path))
+    content, keys = io.BytesIO(read_bytes(path)), {name_key(name) for name in wanted}
+
+    def fitness(sheet: Any) -> tuple[int, bool, bool]:
+        sheet.reset_dimensions()
+        top = {name_key(str(cell)) for row in islice(sheet.values, 50) for cell in row if cell is not None}
+        return len(keys & top), bool(top), sheet.sheet_state == "visible"
+
     with _library_errors(path, "xlsx"):
-        sheets = pd.read_excel(content, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    keys = {name_key(name) for name in wanted}
+        from openpyxl import load_workbook
 
-    def fitness(sheet: str) -> tuple[int, bool]:
-        top = {name_key(str(cell)) for cell in sheets[sheet].head(50).to_numpy().flat}
-        return len(keys & top), not sheets[sheet].empty
+        # A formula's text and its last value are kept apart, and a program may have written no value.
+        values, formulas = (load_workbook(content, read_only=True, data_only=only) for only in (True, False))
+        sheet = max(values.worksheets, key=fitness)
+        formulas[sheet.title].reset_dimensions()
+        rows = [tuple(map(_cell_text, *row)) for row in zip(sheet.rows, formulas[sheet.title].rows, strict=True)]
+    name = f"{path} (sheet {sheet.title!r})" if len(values.worksheets) > 1 else path
+    width = max(map(len, rows), default=0)
+    return Grid(name, [row + ("",) * (width - len(row)) for row in rows], range(1, len(rows) + 1), line_word="row")
 
-    sheet = max(sheets, key=fitness)
-    rows = _rows_of_text(sheets[sheet])
-    name = f"{path} (sheet {sheet!r})" if len(sheets) > 1 else path
-    return Grid(name, rows, range(1, len(rows) + 1), line_word="row")
+
+def _cell_text(cell: Any, formula: Any) -> str:
+    if cell.value is None:
+        return "#UNCALCULATED!" if formula.data_type == "f" and cell.data_type == "n" else ""
+    return str(cell.value)
 
 
 def _read_parquet(path: str) -> Grid:
     content = io.BytesIO(read_bytes(path))
     with _library_errors(path, "Parquet"):
-        frame = pd.read_parquet(content, engine="pyarrow")
-    if frame.index.names != [None] or isinstance(frame.index, pd.DatetimeIndex):
-        frame = frame.reset_index(allow_duplicates=True)
+        from pyarrow import parquet
+
+        # As floats, whole numbers over 2⁵³ would merge.
+        frame = parquet.read_table(content).to_pandas(integer_object_nulls=True)
+    is_dated = frame.index.inferred_type in ("datetime64", "date", "period") or all(
+        re.match(r"\d{4}-", str(label)) for label in frame.index[:20]
+    )
+    frame = frame.reset_index(allow_duplicates=True) if frame.index.names != [None] or is_dated else frame
+    columns = [cells.dt.start_time if isinstance(cells.dtype, pd.PeriodDtype) else cells for _, cells in frame.items()]
     # A null is spelled out, since a row of them is a round and not an empty line.
-    rows = [tuple(map(str, frame.columns)), *_rows_of_text(frame, null="NaN")]
+    texts = [cells.astype(str).where(cells.notna(), "NaN").tolist() for cells in columns]
+    rows = [tuple(map(str, frame.columns)), *zip(*texts, strict=True)]
     return Grid(path, rows, range(len(rows)), line_word="row")
-
-
-def _rows_of_text(frame: pd.DataFrame, null: str = "") -> list[tuple[str, ...]]:
-    columns = [cells.astype(str).where(cells.notna(), null).tolist() for _, cells in frame.items()]
-    return list(zip(*columns, strict=True))
 
 
 @contextmanager

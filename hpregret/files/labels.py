@@ -1,15 +1,21 @@
 """Turn cells into labels out of a list of states."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from ..limits import MAX_STATES
+from .bins import cut
 from .cells import Cells
-from .numerals import with_decimal_points
-from .spelling import NUMBER, clean_label, clean_state, is_missing, listing
+from .numerals import read_numbers, with_decimal_points
+from .sequence_file import Reading
+from .spelling import NUMBER, clean_label, clean_state, clean_text, is_missing, listing, twin_key
 
+_ARROW = re.compile(r"(?<=\w) *(-+>|=>|>+|→|»|›) *(?=[^\W\d]|/)|(?<=\w) +(-+>|=>|>+|→) +(?=\w)")
+_ERROR_VALUE = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|UNCALCULATED!)")
 _CHOOSE_SYMBOLS = (
     "Choose another column with --column (or another --format), cut numbers into bins with --edges,"
     " or list the labels with --states."
@@ -17,7 +23,7 @@ _CHOOSE_SYMBOLS = (
 
 
 def check_states(states: Sequence[str]) -> tuple[str, ...]:
-    cleaned = tuple(clean_state(str(state)) for state in states)
+    cleaned = tuple(_apart([str(state) for state in states], [clean_state(str(state)) for state in states]))
     if not cleaned or "" in cleaned:
         raise ValueError("--states has an empty label. Give labels between commas, such as sun,rain.")
     if len(cleaned) > MAX_STATES:
@@ -28,21 +34,25 @@ def check_states(states: Sequence[str]) -> tuple[str, ...]:
     return cleaned
 
 
-def read_labels(cells: Cells, states: Sequence[str] | None, *, verbatim: bool = False) -> pd.Categorical:
+def read_outcomes(cells: Cells, reading: Reading, *, verbatim: bool = False) -> np.ndarray | pd.Categorical:
     """`verbatim` cells are single characters, taken as they are; an empty one is missing."""
+    states = None if reading.states is None else check_states(reading.states)
+    refuse_error_values(cells, states or ())
+    if reading.numeric or reading.edges is not None:
+        return read_numbers(cells) if reading.edges is None else cut(read_numbers(cells), reading.edges, states)
     texts = with_decimal_points(cells.texts) if cells.semicolons else cells.texts
-    labels = texts if verbatim else [clean_label(text) for text in texts]
-    states = _find_states(labels, cells, verbatim) if states is None else check_states(states)
+    labels = texts if verbatim else _apart(texts, [clean_label(text) for text in texts])
+    states = states or _find_states(labels, cells, reading.known_labels, verbatim)
     exact = {state: position for position, state in enumerate(states)}
-    caseless: dict[str, list[int]] = {}
+    twins: dict[str, list[int]] = {}
     for state, position in exact.items():
-        caseless.setdefault(state.casefold(), []).append(position)
+        twins.setdefault(twin_key(state), []).append(position)
 
     positions = np.full(len(labels), -1, dtype=np.int16)
     for code, (text, label) in enumerate(zip(cells.texts, labels, strict=True)):
-        similar = [] if verbatim else caseless.get(label.casefold(), [])
-        if text in exact or label in exact:
-            positions[code] = exact[text if text in exact else label]
+        similar = [] if verbatim else twins.get(twin_key(label), [])
+        if found := [exact[each] for each in (text, text.strip(), label) if each in exact]:
+            positions[code] = found[0]
         elif len(similar) == 1:
             positions[code] = similar[0]
         elif not is_missing(label):
@@ -53,17 +63,52 @@ def read_labels(cells: Cells, states: Sequence[str] | None, *, verbatim: bool = 
     return pd.Categorical.from_codes(positions[cells.codes], categories=list(states))
 
 
-def _find_states(labels: list[str], cells: Cells, verbatim: bool) -> tuple[str, ...]:
-    found = {label for label in labels if not is_missing(label)}
+def with_labels(outcomes: pd.Series, labels: Sequence[str], reading: Reading) -> pd.Series:
+    """More states: sorted in among those that were found, or after those that the user set in order."""
+    states = list(outcomes.cat.categories)
+    more = [label for label in labels if label not in states]
+    keep_order = not more or reading.states is not None or reading.edges is not None
+    return outcomes.cat.set_categories(states + more if keep_order else sorted(states + more, key=_numbers_first))
+
+
+def refuse_error_values(cells: Cells, allowed: Sequence[str] = ()) -> None:
+    for code, text in enumerate(cells.texts):
+        if "#" in text and _ERROR_VALUE.fullmatch(text.strip()) and text.strip() not in allowed:
+            raise ValueError(
+                f"The cell at {cells.first_place(code)} is a formula that failed or has no value ({text.strip()})."
+                " Correct it or empty it in a spreadsheet, and save the file again."
+            )
+
+
+def _apart(texts: list[str], labels: list[str]) -> list[str]:
+    """1.0 is the label 1, but 250.0 beside 250.00 may be two codes."""
+    pointed = {text: label for text, label in zip(texts, labels, strict=True) if re.fullmatch(r"\s*\d+\.0+\s*", text)}
+    spellings = Counter(label for _, label in {(text.strip(), label) for text, label in pointed.items()})
+    return [
+        clean_text(t) if t in pointed and spellings[label] > 1 else label
+        for t, label in zip(texts, labels, strict=True)
+    ]
+
+
+def _find_states(labels: list[str], cells: Cells, known: Sequence[str], verbatim: bool) -> tuple[str, ...]:
+    new = {label for label in labels if not is_missing(label)} - set(known)
+    arrows = [_ARROW.findall(label) for label in new]
+    if len(set(map(len, arrows))) > 1 and 2 * sum(map(bool, arrows)) >= len(new):
+        path = max(sorted(new), key=lambda label: len(_ARROW.findall(label)))
+        raise ValueError(
+            f"{path[:40]!r} at {cells.first_place(labels.index(path))} looks like a whole sequence. Give"
+            f" --separator {''.join(_ARROW.findall(path)[0])!r} to split it, or list such labels in --states."
+        )
+    found = new | set(known)
     if len(found) > MAX_STATES:
         raise ValueError(
             f"There are {len(found):,} different labels, and the limit is {MAX_STATES:,}. {_CHOOSE_SYMBOLS}"
         )
     if verbatim:
         return tuple(sorted(found))
-    observed = np.array([label in found for label in labels], dtype=bool)[cells.codes].sum()
-    _refuse_measurements(found, int(observed))
-    _refuse_case_twins(labels, found, cells)
+    observed = np.array([label in new for label in labels], dtype=bool)[cells.codes].sum()
+    _refuse_measurements(new, int(observed))
+    _refuse_twins(labels, new, known, cells)
     return tuple(sorted(found, key=_numbers_first))
 
 
@@ -88,11 +133,12 @@ def _refuse_measurements(found: set[str], observed: int) -> None:
     )
 
 
-def _refuse_case_twins(labels: list[str], found: set[str], cells: Cells) -> None:
-    first_spelling: dict[str, str] = {}
+def _refuse_twins(labels: list[str], new: set[str], known: Sequence[str], cells: Cells) -> None:
+    first_spelling = {twin_key(label): label for label in known}
     for code, label in enumerate(labels):
-        if label in found and (twin := first_spelling.setdefault(label.casefold(), label)) != label:
+        if label in new and (twin := first_spelling.setdefault(twin_key(label), label)) != label:
+            difference = "zeros at the end" if NUMBER.fullmatch(label) else "letter case"
             raise ValueError(
-                f"The labels {twin!r} and {label!r} (at {cells.first_place(code)}) differ only by letter"
-                " case. In --states, list one spelling to merge them, or both to keep them apart."
+                f"The labels {twin!r} and {label!r} (at {cells.first_place(code)}) differ only by {difference}."
+                " In --states, list one spelling to merge them, or both to keep them apart."
             )

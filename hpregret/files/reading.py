@@ -1,43 +1,53 @@
 """Read a sequence from a file in any of the formats."""
 
 import os
-from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-import pandas as pd
-
-from .fingerprints import combine, hash_cells, hash_texts
 from .formats import FORMATS, format_from_extension, format_from_text
 from .grid import read_grid, split_text
-from .plain import split_characters, split_fasta, split_lines, split_words
-from .sequence_file import SequenceFile, read_outcomes, states_of
+from .paths import wide_ends
+from .plain import plain_rows
+from .sequence_file import Reading, SequenceFile
 from .source import read_text, source_name
 from .table import find_table
-from .table_sequence import arrange, find_outcome_column
+from .table_sequence import claimed_columns, table_rows
+from .timeline import lay_out
 
 
-def read_sequence(
-    path: str,
-    *,
-    format: str | None = None,
-    column: str | None = None,
-    group: str | None = None,
-    time: str | None = None,
-    states: Sequence[str] | None = None,
-    edges: Sequence[float] | None = None,
-    numeric: bool = False,
-    covariates: Sequence[str] = (),
-    consecutive: bool = False,
-) -> SequenceFile:
-    """Read `path`, or standard input for `-`. `docs/reading-files.md` has the rules."""
-    path = os.fspath(path)
-    name = source_name(path)
-    others = [other for other in (group, time, *covariates) if other is not None]
-    wanted = others if column is None else [column, *others]
+def read_sequence(path: str | os.PathLike[str], **options: Any) -> SequenceFile:
+    """Read `path`, or standard input for `-`, as `hpregret predict` would. `docs/reading-files.md` has the rules.
+
+    The options are `format`, `column`, `group`, `time`, `consecutive`, `separator`, `wide`, `end`, `states` and
+    `edges`, as on the command line; `numeric`, to keep numbers as numbers; and `covariates`, a list of columns.
+    The result has `outcomes`, `states`, `groups`, `times` and `covariates`, in the order of play:
+
+        file = read_sequence("visits.csv", column="path", separator=">")
+        hp.predict(hp.universal(file.states), file.outcomes, groups=file.groups)
+    """
+    return lay_out(with_outcomes(read_rows(os.fspath(path), Reading(**options))))
+
+
+def with_outcomes(rows: SequenceFile) -> SequenceFile:
+    if rows.frame["outcome"].isna().all():
+        raise ValueError(f"Every outcome in {rows.name} is missing. Check the file, and --column or --format.")
+    return rows
+
+
+def read_rows(path: str, reading: Reading) -> SequenceFile:
+    """The file's own rows, before any gap is filled."""
+    name, format = source_name(path), reading.format
+    spans = [] if reading.wide is None else wide_ends(reading.wide) or [(reading.wide, reading.wide)]
+    wanted = [*filter(None, [reading.column]), *claimed_columns(reading), *(end for ends in spans for end in ends)]
     if format is not None and format not in FORMATS:
         raise ValueError(f"--format takes one of {', '.join(FORMATS)}, not {format!r}.")
-    if numeric and (states is not None or edges is not None):
-        raise ValueError("Outcomes that are read as numbers have no states. Leave out --states and --edges.")
-    format = format or format_from_extension(path) or ("table" if wanted else None)
+    if reading.numeric and (reading.states, reading.edges, reading.end) != (None, None, None):
+        raise ValueError("Outcomes that are read as numbers have no states. Leave out --states, --edges and --end.")
+    if reading.wide is not None and (reading.column, reading.separator) != (None, None):
+        raise ValueError("--wide names the columns of outcomes itself. Leave out --column and --separator.")
+    if "" in (reading.separator, reading.end):
+        raise ValueError("--separator and --end take some text, such as '>' and 'left'.")
+    format = format or format_from_extension(path) or ("table" if wanted else "lines" if reading.separator else None)
     if wanted and format != "table":
         raise ValueError(
             f"{name} is read as {format}, which has no column {wanted[0]!r}."
@@ -48,42 +58,10 @@ def read_sequence(
     if format is None:
         format = format_from_text(text, name)
         # Blanks around one unbroken run of symbols are an editor's, not the sequence's.
-        text = text.strip() if format == "characters" and len(text.split(maxsplit=1)) == 1 else text
-    if format == "table":
-        table = find_table(split_text(text, name) if text else read_grid(path, wanted), wanted)
-        index = find_outcome_column(table, column, others)
-        outcomes = read_outcomes(table.columns[index], states, edges, numeric)
-        sequence, _ = arrange(
-            table, index, outcomes, group=group, time=time, consecutive=consecutive, covariates=covariates
-        )
-    else:
-        sequence = _read_plain(text, name, format, states, edges, numeric)
-    if sequence.outcomes.isna().all():
-        raise ValueError(f"Every outcome in {name} is missing. Check the file, and --column or --format.")
-    return sequence
-
-
-def _read_plain(
-    text: str,
-    name: str,
-    format: str,
-    states: Sequence[str] | None,
-    edges: Sequence[float] | None,
-    numeric: bool,
-) -> SequenceFile:
-    splitters = {"lines": split_lines, "words": split_words, "characters": split_characters}
-    symbols = split_fasta(text, name, states) if format == "fasta" else splitters[format](text, name)
-    outcomes = read_outcomes(symbols.cells, states, edges, numeric, verbatim=symbols.verbatim)
-    fingerprints = hash_cells(symbols.cells, verbatim=symbols.verbatim)
-    if format == "fasta":
-        codes, records = pd.factorize(symbols.groups)
-        fingerprints = combine([fingerprints, hash_texts(records)[codes]])
-    return SequenceFile(
-        outcomes=outcomes,
-        states=states_of(outcomes),
-        groups=symbols.groups,
-        groups_are_lines=format == "words",
-        fingerprints=fingerprints,
-        unit=symbols.unit,
-        description=f"Read {name} as {symbols.how}.",
-    )
+        if format == "characters" and len(text.split(maxsplit=1)) == 1:
+            reading = replace(reading, habits=["one run"])
+    reading = replace(reading, format=format)
+    if format != "table":
+        return plain_rows(text.strip() if "one run" in reading.habits else text, name, reading)
+    grid = split_text(text, name) if text else read_grid(path, wanted, reading.separator)
+    return table_rows(find_table(grid, wanted), reading)

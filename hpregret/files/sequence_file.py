@@ -1,50 +1,97 @@
-"""What reading a file gives."""
+"""How a file is to be read, and what reading it gives."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from .bins import cut
-from .cells import Cells
-from .labels import read_labels
-from .numerals import read_numbers
 from .steps import Step
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `hpregret predict` that say how to read a file, and what earlier files have shown."""
+
+    format: str | None = None
+    column: str | None = None
+    group: str | None = None
+    time: str | None = None
+    consecutive: bool = False
+    separator: str | None = None
+    wide: str | None = None
+    end: str | None = None
+    states: Sequence[str] | None = None
+    edges: Sequence[float] | None = None
+    numeric: bool = False
+    covariates: Sequence[str] = ()
+    # Conventions that a short file cannot show by itself, such as "day first" or "protein".
+    habits: Sequence[str] = ()
+    known_labels: Sequence[str] = ()
+    # The latest time so far, and the one that should follow it.
+    expected_times: Sequence[np.datetime64] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class SequenceFile:
-    """One entry a round in every array, in the order of play, with a missing round for each gap."""
+    """A file's outcomes. `frame` has a row for each, with the columns that apply out of these:
 
-    outcomes: pd.Series
-    fingerprints: np.ndarray
-    unit: str
-    description: str
-    states: tuple[str, ...] | None = None
-    groups: np.ndarray | None = None
-    covariates: dict[str, np.ndarray] = field(default_factory=dict)
-    times: np.ndarray | None = None
+    `outcome`, `group`, `time` and `covariate/NAME`; `fingerprint`, a hash of the row's cells; `row`, which `place`
+    turns into words; and `made`, true of a round that no row gave, such as a gap.
+    """
+
+    frame: pd.DataFrame
+    reading: Reading
+    place: Callable[[int], str]
+    name: str
+    how: str
+    unit: str = "round"
+    header: Sequence[str] = ()
+    time_name: str = "time"
     step: Step | None = None
-    gaps: int = 0
+    # Times that are out of order identify rows, but do not label rounds.
+    in_order: bool = True
     # Line numbers tell groups apart within this file, but do not name them.
     groups_are_lines: bool = False
 
+    def _column(self, name: str) -> np.ndarray | None:
+        return self.frame[name].to_numpy() if name in self.frame else None
 
-def read_outcomes(
-    cells: Cells,
-    states: Sequence[str] | None,
-    edges: Sequence[float] | None,
-    numeric: bool,
-    *,
-    verbatim: bool = False,
-) -> pd.Series:
-    if numeric:
-        return pd.Series(read_numbers(cells))
-    if edges is not None:
-        return pd.Series(cut(read_numbers(cells), edges, states))
-    return pd.Series(read_labels(cells, states, verbatim=verbatim))
+    @property
+    def outcomes(self) -> pd.Series:
+        outcomes = self.frame["outcome"].rename(self.reading.column)
+        return outcomes if self.times is None else outcomes.set_axis(pd.Index(self.times, name=self.time_name))
+
+    @property
+    def states(self) -> tuple[str, ...] | None:
+        return None if self.reading.numeric else tuple(self.frame["outcome"].cat.categories)
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return self._column("group")
+
+    @property
+    def times(self) -> np.ndarray | None:
+        return self._column("time") if self.in_order else None
+
+    @property
+    def covariates(self) -> dict[str, np.ndarray]:
+        return {name: self.frame[f"covariate/{name}"].to_numpy() for name in self.reading.covariates}
+
+    @property
+    def gaps(self) -> int:
+        return int((self.frame["made"] & self.frame["outcome"].isna()).sum())
+
+    @property
+    def description(self) -> str:
+        return f"Read {self.name} as {self.how}."
 
 
-def states_of(outcomes: pd.Series) -> tuple[str, ...] | None:
-    return tuple(outcomes.cat.categories) if isinstance(outcomes.dtype, pd.CategoricalDtype) else None
+def frame_of(**columns: object) -> pd.DataFrame:
+    frame = pd.DataFrame({name: values for name, values in columns.items() if values is not None})
+    return frame.assign(made=False)
+
+
+def group_codes(frame: pd.DataFrame) -> np.ndarray:
+    """Each row's group, numbered in order of first appearance."""
+    return pd.factorize(frame["group"])[0] if "group" in frame else np.zeros(len(frame), np.int64)

@@ -1,7 +1,10 @@
 """Get the bytes or the text of a file or of standard input."""
 
+import contextlib
 import sys
-from pathlib import Path
+
+MAX_LINE_BYTES = 2**27
+_BLOCK_BYTES = 2**20
 
 
 def source_name(path: str) -> str:
@@ -9,10 +12,21 @@ def source_name(path: str) -> str:
 
 
 def read_bytes(path: str) -> bytes:
+    blocks, line = [], 0
     try:
-        return sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                blocks.append(block)
+                ends = [block.find(end) for end in (b"\n", b"\r") if end in block]
+                if line + min(ends, default=len(block)) > MAX_LINE_BYTES:
+                    raise ValueError(
+                        f"{source_name(path)} has a line of over {MAX_LINE_BYTES >> 20} MiB, which is the limit."
+                        " Check that it is the right file, or give a part of it."
+                    )
+                line = (0 if ends else line) + len(block) - 1 - max(block.rfind(b"\n"), block.rfind(b"\r"))
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    return b"".join(blocks)
 
 
 def read_text(path: str) -> str:

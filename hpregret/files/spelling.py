@@ -12,7 +12,7 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _NUMBER_LABEL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]\d\d?)?", re.ASCII)
 # Full-width ASCII and invisible marks only: NFKC would also merge labels such as x² and x2.
 _TYPED_AS = {point: point - 0xFEE0 for point in range(0xFF01, 0xFF5F)} | {0xFEFF: None, 0x200B: None}
-_MISSING = frozenset({"", "na", "n/a", "nan", "null"})
+_MISSING = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>"})
 
 
 def clean_text(text: str) -> str:
@@ -27,8 +27,15 @@ def clean_label(text: str) -> str:
     if not _NUMBER_LABEL.fullmatch(number):
         return text
     digits = format(Decimal(number), "f")
-    digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
+    # Zeros that end a fraction stay, since 250.1 and 250.10 may be different codes.
+    if "." in digits and ("e" in number.lower() or digits.rstrip("0").endswith(".")):
+        digits = digits.rstrip("0").rstrip(".")
     return "0" if digits == "-0" else digits
+
+
+def twin_key(label: str) -> str:
+    """What labels share if they differ only by letter case, or by zeros at the end of a fraction."""
+    return label.rstrip("0").rstrip(".") if "." in label and _NUMBER_LABEL.fullmatch(label) else label.casefold()
 
 
 def clean_state(text: str) -> str:
@@ -42,7 +49,7 @@ def is_missing(label: str) -> bool:
 
 def name_key(name: str) -> str:
     """What is left of a column's name when case, spaces, hyphens and underscores are ignored."""
-    label = clean_label(name).casefold()
+    label = twin_key(clean_label(name))
     return re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])", "", label)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from .cells import Cells
 from .grid import Grid
-from .plain import refuse_double_spacing
 from .spelling import NUMBER, clean_label, clean_text, is_missing, listing, name_key
 
 _HEADER_SEARCH_ROWS = 100
@@ -40,14 +39,14 @@ class Table:
             )
         return found[0]
 
-    def label_columns(self, labels: Sequence[str], what: str) -> list[Cells]:
+    def label_columns(self, labels: Sequence[str], what: str, hint: str = "") -> list[Cells]:
         """A column of its own for each label."""
         owners: dict[int, str] = {}
         for label in sorted(labels, key=lambda label: label not in self.header):
             if not self.matches(label) or owners.setdefault(self.find(label, what), label) != label:
                 raise ValueError(
                     f"{self.name} has no column of {what} for the outcome {label!r}. Add one: the header"
-                    f" has {listing(self.header)}."
+                    f" has {listing(self.header)}.{hint}"
                 )
         column_of = {label: self.columns[index] for index, label in owners.items()}
         return [column_of[label] for label in labels]
@@ -82,6 +81,14 @@ def find_table(grid: Grid, wanted: Sequence[str], *, corner_optional: bool = Fal
     if corner_optional and all(_width(grid.rows[index]) == _width(header) + 1 for index in body):
         header = ["", *header] if name_key(header[0]) in map(name_key, wanted) else header
     return _split_columns(grid, header, body)
+
+
+def refuse_double_spacing(empty: np.ndarray, name: str) -> None:
+    if len(empty) >= 7 and empty[1::2].all():
+        raise ValueError(
+            f"Every second line of {name} is empty, and an empty line between values is a missing value."
+            " Remove the empty lines, or write NA on them."
+        )
 
 
 def _width(row: Sequence[str]) -> int:

@@ -1,96 +1,124 @@
-"""Assemble a sequence from a table's columns."""
+"""Take a sequence's rows from a table's columns."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from .cells import Cells
 from .dates import looks_like_dates
-from .fingerprints import combine, hash_cells, hash_texts, hash_times
+from .fingerprints import combine, hash_cells
+from .labels import read_outcomes, refuse_error_values
 from .numerals import read_numbers
-from .sequence_file import SequenceFile, states_of
+from .paths import split_cells, trimmed, wide_cells
+from .sequence_file import Reading, SequenceFile, frame_of, group_codes
 from .spelling import clean_text, listing, name_key
 from .table import Table
-from .timeline import Timeline, dated_file_order, in_file_order, time_order
+from .timeline import time_order
 
 
-def find_outcome_column(table: Table, column: str | None, others: Sequence[str]) -> int:
-    """`others` are the columns that other options have claimed."""
-    claimed = {index for name in others for index in table.matches(name)}
-    if column is not None:
-        index = table.find(column, "--column")
+def claimed_columns(reading: Reading) -> list[str]:
+    return [name for name in (reading.group, reading.time, *reading.covariates) if name is not None]
+
+
+def find_outcome_column(table: Table, reading: Reading) -> int:
+    claimed = {index for name in claimed_columns(reading) for index in table.matches(name)}
+    if reading.column is not None:
+        index = table.find(reading.column, "--column")
         if index in claimed:
-            raise ValueError(f"{column!r} holds the outcomes, so no other option can use it. Name another.")
+            raise ValueError(f"{reading.column!r} holds the outcomes, so no other option can use it. Name another.")
         return index
     left = [index for index in range(len(table.header)) if index not in claimed]
+    if len(left) == 2 and table.header[0] in ("", "index") and looks_like_dates("", table.columns[0]):
+        # An index that pandas saved is not a column to choose from.
+        left = [index for index in left if index]
     if len(left) != 1:
         raise ValueError(
-            f"{table.name} has the columns {listing(table.header, 40)}. Choose the outcomes with --column."
+            f"{table.name} has the columns {listing(table.header, 40)}. Choose the outcomes with --column,"
+            " or with --wide FIRST:LAST if each row is a sequence."
         )
     return left[0]
 
 
-def arrange(
-    table: Table,
-    column: int,
-    outcomes: pd.Series,
-    *,
-    group: str | None,
-    time: str | None,
-    consecutive: bool,
-    covariates: Sequence[str] = (),
-) -> tuple[SequenceFile, Timeline]:
-    """Put `outcomes`, which are in file order, in the order of play."""
-    group_column = None if group is None else table.find(group, "--group")
-    ids = None if group_column is None else _read_groups(table.columns[group_column])
-    group_codes = np.zeros(len(outcomes), dtype=np.int64) if ids is None else pd.factorize(ids)[0]
-
-    time_column: int | None
-    if time is not None:
-        time_column = table.find(time, "--time")
-        timeline = time_order(table.header[time_column], table.columns[time_column], group_codes, consecutive)
-    elif (time_column := _only_date_column(table, (column, group_column))) is not None:
-        timeline = dated_file_order(table.header[time_column], table.columns[time_column], group_codes)
+def table_rows(table: Table, reading: Reading) -> SequenceFile:
+    group = None if reading.group is None else table.find(reading.group, "--group")
+    time = None if reading.time is None else table.find(reading.time, "--time")
+    ids = None if group is None else _read_groups(table.columns[group])
+    if reading.wide is not None:
+        cells, rows, headers = wide_cells(table, reading.wide)
+        how = f"a sequence a row, in the columns {reading.wide}"
     else:
-        timeline = in_file_order(len(outcomes))
+        column = find_outcome_column(table, reading)
+        cells, rows, headers = table.columns[column], np.arange(len(table.columns[column].codes)), None
+        reading, how = replace(reading, column=table.header[column]), f"column {table.header[column]!r}"
+        if reading.separator is not None:
+            (cells, rows), how = split_cells(cells, reading), f"a sequence in each cell of {how}"
+        elif time is None:
+            time = _only_date_column(table, (column, group))
 
-    played = outcomes.iloc[timeline.rows].reset_index(drop=True).mask(timeline.is_gap)
-    if timeline.times is not None and time_column is not None:
-        played.index = pd.Index(timeline.times, name=table.header[time_column] or "time")
-    groups = None if ids is None else ids[timeline.rows]
-    grouped = "" if group_column is None else f", in groups by {table.header[group_column]!r}"
-    sequence = SequenceFile(
-        outcomes=played.rename(table.header[column]),
-        states=states_of(outcomes),
-        groups=groups,
-        covariates={
-            name: by_round(read_numbers(table.columns[table.find(name, "a covariate")]), timeline)
-            for name in covariates
-        },
-        times=timeline.times,
-        step=timeline.step,
-        fingerprints=_fingerprints(table, timeline, time_column, groups),
-        gaps=int(timeline.is_gap.sum()),
-        unit=timeline.unit,
-        description=(f"Read {table.name} as a table: column {table.header[column]!r}{grouped}, rows {timeline.how}."),
+    row_is_sequence = reading.wide is not None or reading.separator is not None
+    if row_is_sequence:
+        ids, fingerprints = _names_of_rows(ids, rows[-1] + 1), hash_cells(cells)
+    else:
+        # The order of the columns and the spelling of the dates make no difference.
+        by_name = sorted(set(range(len(table.header))) - {time}, key=lambda index: name_key(table.header[index]))
+        fingerprints = combine(hash_cells(table.columns[index]) for index in by_name)
+    covariates = {
+        f"covariate/{name}": read_numbers(table.columns[table.find(name, "a covariate")])[rows]
+        for name in reading.covariates
+    }
+    frame = frame_of(
+        outcome=read_outcomes(cells, reading),
+        group=None if ids is None else pd.Categorical(ids)[rows],
+        fingerprint=fingerprints,
+        row=np.arange(len(rows)),
+        **covariates,
     )
-    return sequence, timeline
+
+    name = "time" if time is None else table.header[time] or "time"
+    if time is not None and row_is_sequence:
+        order = time_order(name, table.columns[time], np.zeros_like(table.columns[time].codes), reading)[0]
+        frame, how = frame.iloc[np.argsort(np.argsort(order)[rows], kind="stable")], f"{how}, sorted by {name!r}"
+    elif (dates := headers if time is None else table.columns[time]) is not None:
+        order, times, habits = time_order(name, dates, group_codes(frame), reading)
+        frame = frame.iloc[order] if times is None else frame.iloc[order].assign(time=times)
+        reading = replace(reading, habits=sorted({*habits, *reading.habits} - _opposites(habits)))
+        how += f", sorted by {name!r}" if times is None and reading.time else ""
+    return SequenceFile(
+        (trimmed(frame) if row_is_sequence else frame).reset_index(drop=True),
+        reading,
+        cells.place,
+        table.name,
+        f"a table: {how}" + ("" if group is None else f", in groups by {table.header[group]!r}"),
+        "step" if row_is_sequence else "round",
+        table.header,
+        name,
+        groups_are_lines=row_is_sequence and group is None,
+    )
 
 
-def by_round(values: np.ndarray, timeline: Timeline) -> np.ndarray:
-    arranged = values[timeline.rows]
-    arranged[timeline.is_gap] = np.nan
-    return arranged
+def _opposites(habits: Sequence[str]) -> set[str]:
+    orders = {"day first", "month first"}
+    return orders - set(habits) if orders & set(habits) else set()
 
 
 def _read_groups(cells: Cells) -> np.ndarray:
+    refuse_error_values(cells)
     # Ids are not numbers (1.1 is not 1.10), but a column with a blank in it gets saved as 1.0, 2.0.
     ids = [re.sub(r"^(\d+)\.0$", r"\1", clean_text(text)) for text in cells.texts]
     if "" in ids:
         raise ValueError(f"The group is empty at {cells.first_place(ids.index(''))}. Give every row its group.")
     return np.array(ids, dtype=object)[cells.codes]
+
+
+def _names_of_rows(ids: np.ndarray | None, count: int) -> np.ndarray:
+    """Each row is a sequence of its own, even where an id comes again."""
+    if ids is None:
+        return np.arange(1, count + 1).astype(str)
+    repeats = pd.Series(ids).groupby(ids).cumcount()
+    return np.array([f"{name} ({n + 1})" if n else name for name, n in zip(ids, repeats, strict=True)], dtype=object)
 
 
 def _only_date_column(table: Table, claimed: Sequence[int | None]) -> int | None:
@@ -100,16 +128,5 @@ def _only_date_column(table: Table, claimed: Sequence[int | None]) -> int | None
         if index not in claimed and looks_like_dates(name, table.columns[index])
     ]
     if len(found) > 1:
-        found = [index for index in found if name_key(table.header[index]) != "year"]
+        found = [index for index in found if not re.search("year|month|week", name_key(table.header[index]))]
     return found[0] if len(found) == 1 else None
-
-
-def _fingerprints(table: Table, timeline: Timeline, time_column: int | None, groups: np.ndarray | None) -> np.ndarray:
-    """The order of the columns and the spelling of the dates make no difference."""
-    by_name = sorted(range(len(table.header)), key=lambda index: name_key(table.header[index]))
-    if timeline.times is None:
-        return combine(hash_cells(table.columns[index])[timeline.rows] for index in by_name)
-    cells = [hash_cells(table.columns[index])[timeline.rows] for index in by_name if index != time_column]
-    rows = combine(cells)
-    rows[timeline.is_gap] = 0 if groups is None else hash_texts(groups[timeline.is_gap])
-    return combine([rows, hash_times(timeline.times)])

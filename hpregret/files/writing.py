@@ -1,31 +1,31 @@
 """Write a file whole or not at all, and never over an input."""
 
-from __future__ import annotations
-
+import contextlib
+import glob
 import os
 import re
 import secrets
 import shutil
+import zlib
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import pandas as pd
+import pandas as pd
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
-@contextmanager
+@contextlib.contextmanager
 def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` only if the block finishes."""
     target = Path(os.path.realpath(path))
-    # The name is cut so that a long one still fits the file system's limit.
-    partial = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.partial")
+    # A long name is cut to fit the file system's limit, and must still differ from its neighbours'.
+    stem = target.name if len(target.name) <= 40 else f"{target.name[:32]}{zlib.crc32(os.fsencode(target.name)):08x}"
+    partial = target.with_name(f".{stem}.{secrets.token_hex(4)}.partial")
     try:
         partial.touch(exist_ok=False)
+        started = partial.stat().st_mtime_ns
     except OSError as error:
         raise ValueError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from error
     try:
@@ -35,6 +35,11 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, partial)
         partial.replace(target)
+        # What a killed writer left behind has not been touched since this one began.
+        for other in target.parent.glob(f".{glob.escape(stem)}.{'[0-9a-f]' * 8}.partial"):
+            with contextlib.suppress(OSError):
+                if other.stat().st_mtime_ns <= started:
+                    other.unlink()
     finally:
         partial.unlink(missing_ok=True)
 

@@ -1,16 +1,20 @@
 """Naive rules to set a run's losses beside."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from hpregret.forecasts import Table
-from hpregret.losses import Costs, Log, Loss, Squared
+from hpregret.losses import Brier, Costs, Log, Loss, Squared
 from hpregret.online.run import Run, played
 from hpregret.sequences.spaces import Alphabet
 
+BEST_ACTION = "always the best single action"
+
 
 def baseline_losses(run: Run) -> dict[str, np.ndarray]:
-    """Each rule's loss in the rounds that the run scored. The constant rule is chosen in hindsight."""
+    """Each rule's loss in the rounds that the run scored. Constant rules are chosen in hindsight."""
     scored, loss = run.scored, run.loss
     values, groups = run.rounds.outcomes[scored], run.rounds.groups[scored]
     if not len(values):
@@ -28,10 +32,27 @@ def baseline_losses(run: Run) -> dict[str, np.ndarray]:
         # A sure guess that fails costs infinitely much.
         return {"always the overall frequencies": -np.log(counts[values] / len(values))}
     commonest = np.full(len(values), counts.argmax())
-    return {
+    rules = {
         "repeat the last value": _when_sure(loss, _previous(values, groups, int(counts.argmax())).astype(int), values),
         "always the commonest": _when_sure(loss, commonest, values),
     }
+    if isinstance(loss, Costs):
+        # The commonest outcome is often the cheap one, so acting on it is too easy to beat.
+        rules[BEST_ACTION] = best_single_action(run)[1]
+    elif isinstance(loss, Brier):
+        shares = counts / len(values)
+        rules["always the overall frequencies"] = 1 + shares @ shares - 2 * shares[values]
+    return rules
+
+
+def best_single_action(run: Run) -> tuple[Any, np.ndarray]:
+    """The action of a cost matrix that costs least if it is taken in every round, and its cost in each."""
+    loss, scored = run.loss, run.scored
+    assert isinstance(loss, Costs)
+    columns = run.rounds.outcomes[scored] if loss.edges is None else np.searchsorted(loss.edges, run.outcomes[scored])
+    matrix = np.array(loss.matrix)
+    best = int(np.argmin(matrix @ np.bincount(columns, minlength=matrix.shape[1])))
+    return best if loss.actions is None else loss.actions[best], matrix[best, columns]
 
 
 def _previous(values: np.ndarray, groups: np.ndarray, otherwise: float) -> np.ndarray:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hpregret import devices
+from hpregret.files.locking import locked
 from hpregret.files.netcdf import write_netcdf
 from hpregret.files.writing import whole_file
 from hpregret.studies.dataset import FORMAT_VERSION, as_dataset, versions
@@ -32,15 +33,15 @@ class SweepFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder. The system drops the lock when its process dies, however that happens."""
-        import fcntl  # Not on Windows, where the rest of the package still works.
-
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{self.path} is a file. A sweep takes a folder for its results.")
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("a") as lock:
+        with contextlib.ExitStack() as stack:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                stack.enter_context(locked(self.path / "sweep", wait=0))
+            except ValueError as error:
+                if error.__cause__ is not None:
+                    raise
                 raise ValueError(f"Another sweep is running in {self.path}. Wait, or use another folder.") from None
             for abandoned in self.path.glob(".*.partial"):
                 abandoned.unlink()

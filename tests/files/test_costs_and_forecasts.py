@@ -59,6 +59,25 @@ def test_bare_labels_follow_their_rows_through_sorting_and_gaps(save, spell):
     np.testing.assert_array_equal(probabilities, [[np.nan] * 2, [0.5, 0.5], [np.nan] * 2, [0.1, 0.9]])
 
 
+@pytest.mark.parametrize(
+    ("header", "states", "first"),
+    [("p", None, [0.2, 0.8]), ("p", ["wet", "dry"], [0.2, 0.8]), ("p(dry)", None, [0.8, 0.2])],
+)
+def test_one_column_holds_the_chance_of_the_later_state(save, header, states, first):
+    path = save(f"y,{header}\nwet,0.8\ndry,\n")
+    _, probabilities = read_forecasts(path, column="y", probability=header, states=states)
+    np.testing.assert_allclose(probabilities, [first, [np.nan] * 2])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("a,0.1\na,0.2", "--states"), ("a,0\nb,0\nc,1", "two states"), ("a,20\nb,70", "line 2.*0 and 1")],
+)
+def test_a_mistake_with_one_column_is_named(save, text, message):
+    with pytest.raises(ValueError, match=message):
+        read_forecasts(save(f"y,p\n{text}\n"), column="y", probability="p")
+
+
 def test_rounded_probabilities_are_rescaled(save):
     _, probabilities = read_forecasts(save("y,p(a),p(b),p(c)\na,0.33,0.33,0.33\n"), column="y")
     np.testing.assert_allclose(probabilities, [[1 / 3] * 3])

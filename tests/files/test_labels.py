@@ -16,7 +16,8 @@ def column(*cells):
         (["caf\u00e9", "cafe\u0301", "ｔｅａ", "tea"], ("caf\u00e9", "tea")),
         (["None", "NA", "n/a", "nan", "NULL", "?"], ("?", "None")),
         (["/bin/bash", "bash"], ("/bin/bash", "bash")),
-        (["0.5", "1.5", "0.50"], ("0.5", "1.5")),
+        (["0.5", "250.10", "1.00", "1"], ("0.5", "1", "250.10")),
+        (["a", "#N/A", "b"], ("a", "b")),
     ],
 )
 def test_states_found(read, cells, states):
@@ -35,6 +36,11 @@ def test_given_states_keep_their_order_and_settle_case_and_missing_words(read, s
     ("cells", "options", "message"),
     [
         (["sun", "Sun"], {}, "'sun' and 'Sun'.*line 3"),
+        (["250.1", "401", "250.10"], {}, "'250.1' and '250.10'.*line 4.*--states"),
+        (["250.0", "401", "250.00"], {}, "'250.0' and '250.00'"),
+        (["a", "#DIV/0!"], {}, "line 3.*formula"),
+        (["ad > mail > shop", "ad > shop", "ad"], {}, "line 2.*--separator '>'"),
+        (["ad->mail->shop", "ad->shop"], {}, "--separator '->'"),
         (["a", '"b\nb"', "c"], {"states": ["a", "b\nb"]}, "'c' at line 5"),
         ([f"id{n}" for n in range(10)], {}, "ids.*--column.*--edges.*--states"),
         ([n / 7 for n in range(20)] * 10, {}, "real numbers.*--column.*--edges.*--states"),
@@ -48,6 +54,12 @@ def test_given_states_keep_their_order_and_settle_case_and_missing_words(read, s
 def test_a_mistake_is_named(read, cells, options, message):
     with pytest.raises(ValueError, match=message):
         read(column(*cells), **options)
+
+
+@pytest.mark.parametrize("codes", [("250.1", "250.10"), ("250.0", "250.00")])
+def test_listed_codes_stay_apart_or_merge(read, spell, codes):
+    assert spell(read(column(*codes), states=codes)) == " ".join(codes)
+    assert read(column(*codes), states=codes[:1]).outcomes.cat.codes.tolist() == [0, 0]
 
 
 def test_listed_ids_are_states(read):

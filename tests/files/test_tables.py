@@ -33,7 +33,7 @@ def test_a_resaved_table_reads_like_the_clean_one(read, spell, text):
     assert sequence.covariates["wind"].tolist() == [1.5, 2, 0.25, 3]
     assert sequence.outcomes.index[0] == pd.Timestamp("2020-01-13")
     assert sequence.unit == "day"
-    assert (sequence.fingerprints == read(CLEAN, column="sky").fingerprints).all()
+    assert (sequence.frame["fingerprint"] == read(CLEAN, column="sky").frame["fingerprint"]).all()
 
 
 @pytest.mark.parametrize(
@@ -48,6 +48,7 @@ def test_a_resaved_table_reads_like_the_clean_one(read, spell, text):
         (CLEAN, {"format": "json"}, "--format takes"),
         (CLEAN.replace("0.25", "0,25"), {"column": "sky"}, "line 4.*decimal comma"),
         (CLEAN.replace("rain", '"rain'), {"column": "sky"}, "line 3.*quote"),
+        ('n,x\n1,a\n2,"\n3,"\n', {"column": "x"}, "line 3.*quote"),
         (CLEAN + "Total,,6.75\n", {"column": "sky"}, "line 6.*total"),
         (CLEAN + "Source: me\n", {"column": "sky"}, "line 6.*note"),
         (CLEAN.replace("wind\n", "wind\nday,,m/s\n"), {"column": "sky"}, "line 2.*units"),
@@ -106,9 +107,75 @@ def test_binary_tables(tmp_path, read, spell, suffix, library):
     (frame.to_excel if suffix == "xlsx" else frame.to_parquet)(path)
     sequence = read_sequence(str(path), column="sky", time="date")
     assert spell(sequence) == "sun rain ? sun"
-    assert (sequence.fingerprints == read(CLEAN, column="sky").fingerprints).all()
+    assert (sequence.frame["fingerprint"] == read(CLEAN, column="sky").frame["fingerprint"]).all()
     with pytest.raises(ValueError, match="damaged"):
         read(CLEAN, f"bad.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "labels"),
+    [
+        ('n\tx\n1\ta\n2\t"\n3\t"\n4\ta\n', "data.tsv", ["a", '"', '"', "a"]),
+        ('note\tx\n"\ta\nfine\tb\n"\ta\n', "data.tsv", ["a", "b", "a"]),
+        ('note\tx\n"big\ta\n12"\tb\n"so"\t"a"\n', "data.tsv", ["a", "b", "a"]),
+        ('x\na\n"\n"\n', "data.tsv", ["a", '"', '"']),
+        ('note\tx\n"two\nlines"\ta\n\tb\n', "data.tsv", ["a", "b"]),
+        ('n,x\n1,"said ""hi"" , left"\n2, "b" \n', "data.csv", ['said "hi" , left', "b"]),
+        ('n,x\n1,"a, ""b"" ,c"\n2,"two\nlines, here"\n', "data.csv", ['a, "b" ,c', "two\nlines, here"]),
+    ],
+)
+def test_quotes_lose_no_row_and_change_no_cell(read, text, name, labels):
+    assert read(text, name, column="x").outcomes.tolist() == labels
+
+
+def workbook(path, rows, hidden_rows=None):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in hidden_rows or ():
+        book.active.append(row)
+    sheet = book.create_sheet("shown")
+    book.worksheets[0].sheet_state, book.active = "hidden", 1
+    for row in rows:
+        sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("column", [None, "x"])
+def test_the_visible_sheet_is_read(tmp_path, spell, column):
+    path = workbook(tmp_path / "a.xlsx", [["x"], ["a"], ["#N/A"], ["b"]], hidden_rows=[["x"], ["old"], ["old"]])
+    assert spell(read_sequence(path, column=column)) == "a ? b"
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#REF!", "=1+1"])
+def test_a_failed_formula_is_refused_only_in_a_column_that_is_read(tmp_path, spell, cell):
+    path = workbook(tmp_path / "a.xlsx", [["x", "y"], ["a", 1], ["b", cell], ["a", 0]])
+    assert spell(read_sequence(path, column="x")) == "a b a"
+    for options in ({"column": "y"}, {"column": "y", "edges": [0]}, {"column": "x", "group": "y"}):
+        with pytest.raises(ValueError, match=r"row 3.*formula"):
+            read_sequence(path, **options)
+
+
+def test_large_integers_in_parquet_stay_apart(tmp_path, spell):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    parquet.write_table(arrow.table({"x": [2**53, None, 2**53 + 1]}), tmp_path / "a.parquet")
+    assert spell(read_sequence(tmp_path / "a.parquet")) == f"{2**53} ? {2**53 + 1}"
+
+
+DAYS = pd.date_range("2020-01-01", periods=4)
+
+
+@pytest.mark.parametrize(
+    "index", [DAYS, DAYS.date, DAYS.astype(str), *(pd.period_range("2020", periods=4, freq=freq) for freq in "DWMQY")]
+)
+def test_a_parquet_index_of_dates_shows_the_order(tmp_path, spell, index):
+    pytest.importorskip("pyarrow")
+    frame, path = pd.DataFrame({"x": list("abbb")}, index=index), tmp_path / "a.parquet"
+    frame.to_parquet(path)
+    assert (spell(read_sequence(path)), len(read_sequence(path).times)) == ("a b b b", 4)
+    frame[::-1].to_parquet(path)
+    with pytest.raises(ValueError, match="newest first"):
+        read_sequence(path)
+    assert spell(read_sequence(path, time="index")) == "a b b b"
 
 
 def test_a_missing_extra_is_named(read, monkeypatch):
@@ -118,16 +185,13 @@ def test_a_missing_extra_is_named(read, monkeypatch):
 
 
 def test_fingerprints_follow_the_whole_row_and_never_change(read):
-    fingerprints = read("n,x\n1,a\n2,a\n1,a\n", column="x").fingerprints
+    fingerprints = read("n,x\n1,a\n2,a\n1,a\n", column="x").frame["fingerprint"]
     assert fingerprints.dtype == np.uint64
     assert fingerprints[0] == fingerprints[2] != fingerprints[1]
-    assert fingerprints[0] == read("x,n\na,1\n", column="x").fingerprints[0] == 5297848777614417419
-    assert read("ab", "data.txt").fingerprints[0] == 3405396810240292928
+    assert fingerprints[0] == read("x,n\na,1\n", column="x").frame["fingerprint"][0] == 5297848777614417419
+    assert read("ab", "data.txt").frame["fingerprint"][0] == 3405396810240292928
 
 
-def test_writing_needs_no_pandas_and_reading_no_jax():
-    script = (
-        "import sys, hpregret.files.writing; assert 'pandas' not in sys.modules;"
-        "from hpregret.files import read_sequence; assert 'jax' not in sys.modules"
-    )
+def test_reading_needs_no_jax():
+    script = "import sys; from hpregret.files import read_sequence; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,9 +1,8 @@
-import json
-
 import numpy as np
+import pandas as pd
 import pytest
 
-from hpregret.files import Step, missing_steps
+from hpregret.files.steps import Step
 
 DAY = Step(86400, "second")
 
@@ -59,9 +58,72 @@ def test_regular_steps(read, spell, times, gap, unit):
 
 
 def test_only_time_inserts_gaps_and_consecutive_stops_it(read, spell):
-    text = dated("2020-01-02", "2020-01-03", "2020-01-06")
+    text = dated("2020-01-01", "2020-01-02", "2020-01-04")
     for sequence in (read(text, column="x"), read(text, time="t", consecutive=True)):
-        assert (spell(sequence), sequence.gaps, sequence.step, sequence.unit) == ("a b c", 0, None, "day")
+        assert (spell(sequence), sequence.gaps, sequence.unit) == ("a b c", 0, "day")
+    assert "'t' skips 1 of its steps (--time makes those gaps)" in read(text, column="x").description
+
+
+@pytest.mark.parametrize("week", ["Mon Tue Wed Thu Fri", "Sun Mon Tue Wed Thu", "Mon Tue Wed Thu Fri Sat"])
+def test_days_off_are_no_gaps_and_a_holiday_is_one(read, week):
+    days = pd.bdate_range("2024-01-01", periods=30, freq="C", weekmask=week)
+    sequence = read(dated(*days.delete(12).astype(str)), time="t")
+    assert (sequence.times == days).all()
+    assert (sequence.gaps, sequence.unit) == (1, "business day")
+
+
+def test_one_weekend_is_enough_to_show_business_days(read, spell):
+    assert spell(read(dated("2020-01-02", "2020-01-03", "2020-01-06"), time="t")) == "a b c"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_event_log_by_date_is_only_sorted(read, seed):
+    days = np.datetime64("2024-01-01") + np.random.default_rng(seed).integers(1, 4, 80).cumsum()
+    sequence = read(dated(*days[::-1]), time="t")
+    assert (sequence.times == days).all()
+    assert "no regular step" in sequence.description
+
+
+@pytest.mark.parametrize(
+    ("times", "first", "unit"),
+    [
+        (["202351", "202352", "202401"], "2023-12-18", "week"),
+        (["202052", "202053", "202101"], "2020-12-21", "week"),
+        (["2023-W40", "2023-W41", "2023W42"], "2023-10-02", "week"),
+        (["202311", "202312", "202401"], "2023-11-01", "month"),
+        (["Nov-22", "Dec-22", "Jan-23"], "2022-11-01", "month"),
+    ],
+)
+def test_weeks_and_months_are_consecutive(read, spell, times, first, unit):
+    sequence = read(dated(*times[::-1]), time="t")
+    assert (spell(sequence), sequence.times[0], sequence.unit) == ("c b a", np.datetime64(first), unit)
+    with pytest.raises(ValueError, match="newest first"):
+        read(dated(*times[::-1], name=unit), column="x")
+
+
+def test_the_header_tells_early_weeks_from_months(read):
+    assert read(dated(202401, 202402, name="Week"), time="week").unit == "week"
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2023-11-05 {}:30 GMT-0{}00",
+        "2023-11-05 {}:30:00 UTC-{}",
+        "2023-11-05T{}:30:00.000-0{}:00",
+        "Sun Nov 05 2023 {}:30:00 GMT-0{}00 (Eastern Time)",
+        "Nov 5, 2023 {}:30 AM -0{}00",
+    ],
+)
+def test_offsets_keep_their_sign(read, spelling):
+    hours = ("01", 4), ("01", 5), ("02", 5)
+    sequence = read(dated(*(spelling.format(*hour) for hour in hours)), time="t")
+    assert (sequence.times == np.datetime64("2023-11-05T05:30") + np.arange(3) * np.timedelta64(1, "h")).all()
+
+
+def test_offsets_on_times_of_day_alone(read):
+    times = read(dated("01:30 GMT-0500", "01:30 GMT-0400"), time="t").outcomes.index
+    assert times.strftime("%H:%M").tolist() == ["05:30", "06:30"]
 
 
 def test_events_at_odd_times_have_no_gaps(read, spell):
@@ -104,6 +166,9 @@ def test_ties_in_a_newest_first_file_are_reversed_too(read, spell):
         (dated("13/01/2020", "14/01/2020", "01/15/2020"), "t", "line 4"),
         (dated("2020-01-01", "", "2020-01-03"), "t", "line 3"),
         (dated("13/01/68", "13/01/69"), "t", "century"),
+        (dated("2023-11-05 01:30 EDT", "2023-11-05 01:30 EST"), "t", "EDT at line 2.*offsets"),
+        (dated("Jan-21", "Jan-22", "Jan-23"), "t", "'Jan-21' at line 2.*YYYY-MM-DD"),
+        (dated(202352, 202353, 202401), "t", "'202353' at line 3"),
         (dated(1, 2, 2, 3), "t", "line 3.*line 4.*same time.*--group"),
         (dated(*range(0, 100, 10), 103), "t", "'103' at line 12.*whole number"),
         (dated("2020-01-01", "2020-01-02", "2200-01-03"), "t", "2200-01-03.*gap of"),
@@ -112,21 +177,3 @@ def test_ties_in_a_newest_first_file_are_reversed_too(read, spell):
 def test_a_mistake_is_named(read, text, time, message):
     with pytest.raises(ValueError, match=message):
         read(text, column="x", time=time)
-
-
-def test_missing_steps():
-    last = np.datetime64("2020-01-31")
-    assert missing_steps(last, np.datetime64("2020-02-01"), DAY) == 0
-    assert missing_steps("2020-01-31", "2020-02-03T00:00:00", json.loads(json.dumps(DAY))) == 2
-    assert missing_steps(last, np.datetime64("2020-04-30"), Step(1, "month")) == 2
-    assert missing_steps(last, np.datetime64("2023-01-31"), Step(12, "month")) == 2
-    assert missing_steps(1970, 1972, Step(1, "number")) == 1
-
-
-@pytest.mark.parametrize(
-    ("first", "message"),
-    [("2020-01-31", "come after"), ("2020-02-01T06", "whole number"), ("3020-01-31", "gap of"), (5, "mix")],
-)
-def test_missing_steps_refuses(first, message):
-    with pytest.raises(ValueError, match=message):
-        missing_steps("2020-01-31", first, DAY)

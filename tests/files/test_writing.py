@@ -18,6 +18,15 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 
+def test_what_a_killed_writer_left_is_cleared_and_a_neighbours_is_not(tmp_path):
+    paths = [tmp_path / f"{'long [name]' * 5}.{suffix}" for suffix in ("csv", "nc")]
+    writers = [whole_file(path) for path in paths]
+    ours, theirs = (writer.__enter__() for writer in writers)
+    with whole_file(paths[0]) as partial:
+        partial.write_text("whole")
+    assert (ours.exists(), theirs.exists()) == (False, True)
+
+
 def test_modes_and_links_are_kept(tmp_path):
     ordinary, real, link = (tmp_path / name for name in ("ordinary", "real", "link"))
     ordinary.touch()

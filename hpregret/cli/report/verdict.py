@@ -1,0 +1,53 @@
+"""Whether the forecasts have done better than rules that need no model."""
+
+import numpy as np
+
+from hpregret.cli.findings import Findings
+from hpregret.cli.wording import counted, figure, measure_of, paragraph, section, short, table
+from hpregret.losses import Costs
+from hpregret.online.baselines import BEST_ACTION, best_single_action
+
+# A difference within this many standard errors could well be luck.
+_TIE = 2
+
+
+def verdict(findings: Findings) -> str:
+    run, unit = findings.run, findings.unit
+    ours = run.losses[run.scored]
+    span = f"{measure_of(run.loss).capitalize()} per {unit}, over {counted(len(ours), unit)}"
+    if not findings.baselines:
+        return section("How the forecasts did", paragraph(f"{span}: {figure(run.mean_loss)}."))
+    rules = {_named(findings, rule): losses for rule, losses in findings.baselines.items()}
+    if isinstance(run.loss, Costs) and len({losses.tobytes() for losses in list(rules.values())[1:]}) == 1:
+        # It takes the best single action, so it would be the same line twice.
+        del rules["always the commonest"]
+    results = {rule: _result(ours, losses) for rule, losses in rules.items()}
+    rows = [["these forecasts", figure(run.mean_loss), ""]]
+    rows += [[rule, figure(losses.mean()), _remark(results[rule], ours, losses)] for rule, losses in rules.items()]
+
+    hardest = min(rules, key=lambda rule: (results[rule], rules[rule].mean()))
+    summary = {
+        1: "these forecasts beat " + {1: "the naive rule", 2: "both naive rules"}.get(len(rules), "every naive rule"),
+        0: f'a tie with the naive rule "{hardest}"',
+        -1: f'these forecasts lost to the naive rule "{hardest}"',
+    }
+    return section(f"Verdict: {summary[results[hardest]]}", f"  {span}:", table(rows, "<<<", indent=4))
+
+
+def _named(findings: Findings, rule: str) -> str:
+    return f"always {short(best_single_action(findings.run)[0])}" if rule == BEST_ACTION else rule
+
+
+def _result(ours: np.ndarray, theirs: np.ndarray) -> int:
+    """1 for a win, 0 for a tie and -1 for a loss."""
+    gains = theirs - ours
+    if not np.isfinite(gains).all():
+        return -1
+    return int(np.sign(gains.sum())) if abs(gains.sum()) > _TIE * np.sqrt(gains @ gains) + 1e-9 else 0
+
+
+def _remark(result: int, ours: np.ndarray, theirs: np.ndarray) -> str:
+    if not result:
+        return "a tie" if np.isclose(ours.mean(), theirs.mean()) else "a tie: the difference could be luck"
+    margin = f" by {figure(abs(theirs.mean() - ours.mean()))}" if np.isfinite(ours.mean()) else ""
+    return f"{'worse' if result > 0 else 'better'} than these forecasts{margin}"
