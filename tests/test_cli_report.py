@@ -91,6 +91,8 @@ def test_a_clickstream(cli):
     assert text.startswith("Forecast for the first step of a new sequence, since all of these have ended ad 48.")
     assert "After ad came mail, half the time (40 of 80), and else most often left (25%) or shop (25%)." in text
     assert "beat both naive rules" in text
+    ended = cli("predict", "a.txt", "--separator", ">", "--end", "left", *CHAIN, "--json").json()["upcoming"]
+    assert [each["next"]["ad"] for each in ended] == pytest.approx([40.5 / 83.5] * 80)
 
 
 def test_every_group_has_a_dated_forecast_in_json_and_in_a_table(cli, sites):

@@ -172,6 +172,17 @@ def test_replace_removes_nothing_that_a_part_of_the_file_merely_lacks(feed, asse
     assert_clean(feed(SITES.loc[[4, 5, 62, 63]], "--overlap", "replace"), SITES[:64], *PANEL)
 
 
+def test_a_group_in_other_letter_case_is_not_learned_twice(feed):
+    feed(SITES[:60], *PANEL)
+    assert "'West', and the saved rows have 'west'" in feed(SITES[:62].replace("west", "West"), refused=True)
+    assert "differ only by letter case" in feed(changed(SITES[:62], 0, site="West"), *PANEL, state=False)["notes"][0]
+
+
+def test_dates_and_numbers_do_not_mix(feed):
+    feed(DAYS[:20], "--time", "date")
+    assert "mix dates with plain numbers" in feed(DAYS[20:22].assign(date=[20, 21]), refused=True)
+
+
 def test_rows_at_saved_times_cannot_be_called_new(feed):
     feed(DAYS[:50])
     assert "Leave --overlap new out" in feed(DAYS[:51], "--overlap", "new", refused=True)
@@ -262,6 +273,14 @@ def test_the_answer_skip_is_remembered_until_a_file_belies_it(feed, assert_clean
     for options in ((), ("--overlap", "skip")):
         assert "--overlap replace" in feed(changed(COIN[:230], 100, y="X"), *options, refused=True)
     assert "shorter" in feed(COIN[180:230], "--overlap", "replace", refused=True)
+
+
+def test_a_day_that_is_the_same_at_every_site_is_not_taken_for_a_repeat(feed):
+    day = pd.DataFrame({"site": range(40), "y": COIN["y"][:40]})
+    feed(day, "--group", "site")
+    assert "--overlap new" in feed(day, refused=True)
+    feed(day, "--overlap", "new")
+    assert feed(day)["rounds"] == 120
 
 
 def test_other_cells_show_where_a_window_of_equal_outcomes_begins(feed):

@@ -73,7 +73,7 @@ class Findings:
 
     def as_json(self) -> dict[str, Any]:
         run, shown = self.run, [field.name for field in dataclasses.fields(Certificate) if field.name != "assume"]
-        latest = self.outlook.of(self.outlook.latest) if self.outlook else NextRound()
+        latest = self.outlook.after_last_row() if self.outlook else NextRound()
         return {
             "rounds": int(run.rounds.observed.sum()),
             "missing": int((~run.rounds.observed).sum()),

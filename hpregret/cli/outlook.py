@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,9 @@ class Outlook:
     def __init__(self, run: Run, sequence: SequenceFile, group_ids: Mapping[Any, Any] | None = None) -> None:
         self.run, self.sequence, self._ids = run, sequence, group_ids or {}
         last = _last_rows(sequence.frame)
-        self.latest = int(last.argmax())
+        self._latest = int(last.argmax())
+        # After its end, the next round of a group can only be the start of another sequence.
+        self.has_ended = sequence.reading.end is not None and sequence.groups is not None
         self._last = replace(sequence, frame=sequence.frame.iloc[last])
         self._waiting, self._covariates = _is_waiting(sequence)[last], self._last.covariates
         self.groups = [None] if sequence.groups is None else self._last.frame["group"].tolist()
@@ -58,7 +61,7 @@ class Outlook:
 
     def _next_times(self) -> list[str | None]:
         sequence = self.sequence
-        if "time" not in sequence.frame:
+        if "time" not in sequence.frame or self.has_ended:
             return [None] * len(self)
         times, every = self._last.frame["time"].to_numpy(), sequence.frame["time"].dropna().unique()
         known = ~pd.isna(times) & (self._waiting | (sequence.step is not None))
@@ -83,15 +86,22 @@ class Outlook:
 
     def of(self, number: int) -> NextRound:
         if number not in self._made:
-            group, facts = self.groups[number], {}
-            if self._waiting[number] or not self._covariates:
-                covariates = {name: values[number] for name, values in self._covariates.items()} or None
-                facts = self._facts(self.run.forecast(self._ids.get(group, group), covariates))
-            self._made[number] = NextRound(group, self.times[number], **facts)
+            facts = self._opening if self.has_ended else self._following(number)
+            self._made[number] = NextRound(self.groups[number], self.times[number], **facts)
         return self._made[number]
 
-    def of_new_group(self) -> NextRound:
-        return NextRound() if self._covariates else NextRound(**self._facts(self.run.forecast(group=object())))
+    def after_last_row(self) -> NextRound:
+        return NextRound(**self._following(self._latest))
+
+    def _following(self, number: int) -> dict[str, Any]:
+        if self._covariates and not self._waiting[number]:
+            return {}
+        group, covariates = self.groups[number], {name: values[number] for name, values in self._covariates.items()}
+        return self._facts(self.run.forecast(self._ids.get(group, group), covariates or None))
+
+    @cached_property
+    def _opening(self) -> dict[str, Any]:
+        return {} if self._covariates else self._facts(self.run.forecast(group=("a new group",)))
 
     def _facts(self, upcoming: Upcoming) -> dict[str, Any]:
         if upcoming.probabilities is not None:

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .source import read_bytes, read_text, source_name
@@ -23,7 +24,7 @@ _SEPARATORS = "\t;,|"
 class Grid:
     name: str
     rows: list[tuple[str, ...]]
-    lines: Sequence[int]
+    lines: Sequence[int] | np.ndarray
     semicolons: bool = False
     line_word: str = "line"
 

@@ -197,8 +197,8 @@ def _split_columns(grid: Grid, header: list[str], body: list[int]) -> Table:
         if len(row) > len(header) and _width(row) > len(header):
             raise ValueError(_too_many_cells(grid, index))
 
-    def place(position: int) -> str:
-        return grid.place(body[position])
+    # Only the line numbers are kept, so that the rows of text can be freed.
+    place = Grid(grid.name, [], np.asarray(grid.lines)[body], line_word=grid.line_word).place
 
     names, columns = [], []
     for position, name in enumerate(header):

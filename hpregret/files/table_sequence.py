@@ -46,6 +46,7 @@ def table_rows(table: Table, reading: Reading) -> SequenceFile:
     group = None if reading.group is None else table.find(reading.group, "--group")
     time = None if reading.time is None else table.find(reading.time, "--time")
     ids = None if group is None else _read_groups(table.columns[group])
+    grouped = "" if group is None else f", in groups by {table.header[group]!r}{_case_twins(table.columns[group])}"
     if reading.wide is not None:
         cells, rows, headers = wide_cells(table, reading.wide)
         how = f"a sequence a row, in the columns {reading.wide}"
@@ -91,7 +92,7 @@ def table_rows(table: Table, reading: Reading) -> SequenceFile:
         reading,
         cells.place,
         table.name,
-        f"a table: {how}" + ("" if group is None else f", in groups by {table.header[group]!r}"),
+        f"a table: {how}{grouped}",
         "step" if row_is_sequence else "round",
         table.header,
         name,
@@ -111,6 +112,12 @@ def _read_groups(cells: Cells) -> np.ndarray:
     if "" in ids:
         raise ValueError(f"The group is empty at {cells.first_place(ids.index(''))}. Give every row its group.")
     return np.array(ids, dtype=object)[cells.codes]
+
+
+def _case_twins(cells: Cells) -> str:
+    ids = pd.Series([text.strip() for text in cells.texts]).drop_duplicates()
+    twins = ids[ids.str.casefold().duplicated(keep=False)]
+    return f" ({listing(twins, 2)} differ only by letter case, and are kept apart)" if len(twins) else ""
 
 
 def _names_of_rows(ids: np.ndarray | None, count: int) -> np.ndarray:

@@ -50,9 +50,8 @@ def time_order(
 
 def _likely_readings(readings: dict, cells: Cells, groups: np.ndarray, reading: Reading) -> dict:
     """Of day first and month first, the one that carries on from earlier files, or else that leaves no gaps."""
-    expected = {
-        key: times for key, times in readings.items() if any((times == t).any() for t in reading.expected_times)
-    }
+    dates = [time for time in reading.expected_times if len(readings) > 1 and isinstance(time, np.datetime64)]
+    expected = {key: times for key, times in readings.items() if any(t in times for t in dates)}
     if len(readings) == 1 or len(expected) == 1:
         return expected or readings
     one, other = readings.values()

@@ -6,7 +6,7 @@ import pandas as pd
 from hpregret.files.steps import regular_step, show_time
 from hpregret.files.timeline import neighbours
 from hpregret.ledger.pairs import UNMATCHED, Answer, match_in_turn, observed, shared_groups, values_of
-from hpregret.ledger.undated import ENOUGH, match_undated
+from hpregret.ledger.undated import has_ids, match_undated
 
 # A wait of this many usual ones cuts a group's rows into separate stretches.
 _HOLE = 10
@@ -32,11 +32,8 @@ def match_dated(saved: pd.DataFrame, new: pd.DataFrame, answer: Answer, name: st
     if len(shared_times) == 1 and shared_times[0] == start and (has_events or answer.is_given("new")):
         earlier = np.flatnonzero((saved["time"] == start) & np.isin(old, given) & observed(saved))
         doubt = f"{name} begins at {show_time(start)}, which has saved rows, and a time does not tell events apart"
-        prints = saved["fingerprint"]
-        if answer.word in (None, "skip") or answer.is_remembered:
-            # Where every row is unlike every other, as with a column of ids, the same row again is an old one.
-            has_ids = len(prints) >= ENOUGH and prints.is_unique
-            answer = Answer("skip") if has_ids and new["fingerprint"][at_start].isin(prints).any() else answer
+        is_repeat = has_ids(saved) and new["fingerprint"][at_start].isin(saved["fingerprint"]).any()
+        answer = Answer("skip") if is_repeat and (answer.is_remembered or answer.word is None) else answer
         among = match_undated(saved.iloc[earlier], new[at_start], answer, doubt)
         match[at_start] = np.where(among == UNMATCHED, UNMATCHED, earlier[among])
     return match

@@ -25,6 +25,8 @@ def take_in(ledger: Ledger, rows: SequenceFile, overlap: str | None) -> tuple[Se
         return lay_out(with_outcomes(rows)), "Started a new saved learner."
     ledger.check_columns(rows)
     answer = Answer(overlap or ledger.memory.get("overlap"), is_remembered=overlap is None)
+    if "group" in rows.frame and overlap not in ("new", "replace"):
+        _refuse_respelled_groups(ledger, rows)
     is_dated = "time" in ledger.rounds and ledger.rounds["time"].notna().any()
     saved = _given_rows(
         pd.concat([ledger.rounds, ledger.waiting]) if is_dated and len(ledger.waiting) else ledger.rounds
@@ -42,6 +44,18 @@ def take_in(ledger: Ledger, rows: SequenceFile, overlap: str | None) -> tuple[Se
     merged = _given_rows(_with_states(merged, rows))
     whole = replace(rows, frame=merged, place=lambda row: "the saved learner" if row < 0 else rows.place(row))
     return _laid_out(with_outcomes(whole)), note
+
+
+def _refuse_respelled_groups(ledger: Ledger, rows: SequenceFile) -> None:
+    """Under another spelling, a group's whole history would be learned a second time."""
+    names = set(rows.frame["group"].unique())
+    absent = {name.casefold(): name for name in ledger.group_ids.keys() - names}
+    for name in sorted(names - ledger.group_ids.keys()):
+        if name.casefold() in absent:
+            raise ValueError(
+                f"{rows.name} has the group {name!r}, and the saved rows have {absent[name.casefold()]!r}. Spell it"
+                " as it was saved, or if it is another group, give its rows with --overlap new."
+            )
 
 
 def _without_times(rows: SequenceFile) -> SequenceFile:

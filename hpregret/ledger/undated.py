@@ -1,6 +1,7 @@
 """Which rows of a file are old, where no dates tell. Symbols repeat by chance, so in doubt the user must say."""
 
 from bisect import bisect
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,36 @@ from hpregret.files.fingerprints import combine
 from hpregret.files.sequence_file import group_codes
 from hpregret.ledger.pairs import UNMATCHED, Answer, differ, match_in_turn, observed, shared_groups, turns, values_of
 
-# A stretch whose value changes this often is not taken for a coincidence.
-ENOUGH = 16
-# Nor, where the user has said that rows repeat, is a stretch of this many.
+# A stretch whose value changes this often does not come again by chance.
+_VARIED = 16
+# Where the user has said that rows repeat, a match of this many is not passed over for a shorter one.
 _LONG = 30
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Rows as numbers: `contents` stand for their cells, and `keys` for those with where they belong."""
+
+    keys: np.ndarray
+    contents: np.ndarray
+    groups: np.ndarray
+
+    @classmethod
+    def of(cls, contents: np.ndarray, groups: np.ndarray, groups_are_lines: bool) -> "_Stretch":
+        # A line's number is no name, so there a symbol is known by its place in the line.
+        places = turns(groups) if groups_are_lines else groups
+        return cls(combine([places.astype(np.uint64), contents]), contents, groups)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "_Stretch":
+        return _Stretch(self.keys[rows], self.contents[rows], self.groups[rows])
+
+    def changes(self) -> np.ndarray:
+        """How often each group's value changes. There are none in a cycle, such as a rota, which new rows repeat."""
+        if self.keys[: len(self.keys) // 2].tobytes() in self.keys[1:].tobytes():
+            return np.zeros(1, int)
+        order = np.argsort(self.groups, kind="stable")
+        groups, contents = self.groups[order], self.contents[order]
+        return np.bincount(groups[1:][(np.diff(groups) == 0) & (contents[1:] != contents[:-1])], minlength=1)
 
 
 def match_undated(
@@ -23,102 +50,102 @@ def match_undated(
     if answer.is_given("new"):
         return all_new
     groups = (group_codes(saved), group_codes(new)) if groups_are_lines else shared_groups(saved, new)
-    from_start = match_in_turn(*groups)
+    from_start, history = match_in_turn(*groups), len(saved) if groups_are_lines else np.isin(*groups).sum()
     if answer.word == "replace":
-        if len(new) < (len(saved) if groups_are_lines else np.isin(*groups).sum()):
+        if len(new) < history:
             raise ValueError(
                 f"{doubt}. --overlap replace takes the file as the whole history, and it is shorter than that."
                 " Give all of the rows, or start another state file."
             )
         return from_start
 
-    # A line's number is no name, so a symbol is known by its place in the line.
-    places = [turns(each) if groups_are_lines else each for each in groups]
-    values = [_keys(each, *values_of(frame).T) for each, frame in zip(places, (saved, new), strict=True)]
-    if not _has_any_old(saved, new, groups, values, groups_are_lines):
+    sides = list(zip((saved, new), groups, strict=True))
+    old, given = (_Stretch.of(_hash_values(frame), codes, groups_are_lines) for frame, codes in sides)
+    if not _has_any_old(old[observed(saved)], given[observed(new)], groups_are_lines):
         return all_new
-    prints = [frame["fingerprint"].to_numpy() for frame in (saved, new)]
-    is_comparable = all(each.all() for each in prints)
-    shares_rows = is_comparable and bool(np.isin(prints[1], prints[0]).any())
-    # Where other cells can be compared, they tell apart rows whose outcomes are the same.
-    old, given = map(_keys, places, prints) if shares_rows else values
+    has_cells = all(frame["fingerprint"].to_numpy().all() for frame in (saved, new))
+    shares_cells = has_cells and new["fingerprint"].isin(saved["fingerprint"]).any()
+    if shares_cells:
+        # The other cells of a row tell apart those whose outcomes are the same.
+        old, given = (_Stretch.of(frame["fingerprint"].to_numpy(), codes, groups_are_lines) for frame, codes in sides)
 
     found = from_start != UNMATCHED
-    pairs = saved.iloc[from_start[found]], new[found]
-    agrees = not (differ(*pairs) & observed(pairs[0]) & observed(pairs[1])).any()
-    agrees = agrees and found.any() and np.mean(old[from_start[found]] == given[found]) >= 0.5
-    is_grown = agrees and found.sum() == np.isin(*groups).sum()
+    before, now, copied = saved.iloc[from_start[found]], new[found], old[from_start[found]]
+    is_grown = (
+        found.sum() == history
+        and not (differ(before, now) & observed(before) & observed(now)).any()
+        and np.mean(copied.keys == given.keys[found]) >= 0.5
+    )
+    changes = copied.changes() if is_grown else np.zeros(1, int)
     if answer.word == "new":
-        if (is_grown and _is_distinctive(old[from_start[found]])) or _repeats_rows(old, given):
+        if changes.sum() >= _VARIED or _repeats_rows(old, given, saved):
             raise ValueError(
                 f"{doubt}. Earlier files held only new rows, but this one repeats saved ones."
                 " Give --overlap skip to skip those, or --overlap new if every row is new."
             )
         return all_new
-    if is_grown and _is_distinctive(old[from_start[found]]) and (answer.word or found.sum() == len(saved)):
-        return from_start
     if answer.word is None:
+        if history == len(saved) and (changes.sum() if groups_are_lines else changes.max()) >= _VARIED:
+            return from_start
         raise ValueError(
             f"{doubt}. Give --overlap new if every row is new, or --overlap skip if the file begins with rows that"
             " were given before. The answer is remembered."
         )
-    if shares_rows or not is_comparable:
-        start = 0 if is_grown else _start_of_repeat(old, given, answer)
-        if start is not None:
-            positions = start + np.arange(len(new))
-            return from_start if is_grown else np.where(positions < len(saved), positions, UNMATCHED)
+    # If no row is as it was, equal outcomes alone are likely to be chance.
+    can_compare = shares_cells or not has_cells
+    if is_grown and (can_compare or changes.sum() >= _VARIED):
+        return from_start
+    if can_compare and (start := _start_of_repeat(old, given, answer)) is not None:
+        positions = start + np.arange(len(new))
+        return np.where(positions < len(saved), positions, UNMATCHED)
     raise ValueError(
         f"{doubt}. The file does not clearly begin with a copy of the last saved rows, so one may have changed. Give"
         " --overlap replace if it is the whole history, or cut it down to the new rows and give --overlap new."
     )
 
 
-def _keys(*columns: np.ndarray) -> np.ndarray:
-    plain = (np.nan_to_num(each + 0.0, nan=np.inf) if each.dtype.kind == "f" else each for each in columns)
-    return combine(each.astype(f"{each.dtype.kind}8").view(np.uint64) for each in plain)
+def has_ids(saved: pd.DataFrame) -> bool:
+    """Whether every row is unlike every other, so that the same row again is an old one."""
+    return len(saved) - len(np.unique(group_codes(saved))) >= _VARIED and saved["fingerprint"].is_unique
 
 
-def _has_any_old(saved: pd.DataFrame, new: pd.DataFrame, groups: tuple, values: list, groups_are_lines: bool) -> bool:
+def _hash_values(frame: pd.DataFrame) -> np.ndarray:
+    return combine(np.nan_to_num(column + 0.0, nan=np.inf).view(np.uint64) for column in values_of(frame).T)
+
+
+def _has_any_old(old: _Stretch, given: _Stretch, groups_are_lines: bool) -> bool:
     """Whether some row is like a saved one. Of short lines, it takes a whole saved line."""
-    if not groups_are_lines or min(np.bincount(each).max() for each in groups) >= ENOUGH:
-        return bool(np.isin(values[1][observed(new)], values[0][observed(saved)]).any())
-    old, given = (
-        pd.Series(keys >> np.uint64(24)).groupby(each).cumsum() for keys, each in zip(values, groups, strict=True)
-    )
-    return bool(given.isin(old.groupby(groups[0]).last()).any())
+    if not groups_are_lines or min(np.bincount(each.groups, minlength=1).max() for each in (old, given)) >= _VARIED:
+        return bool(np.isin(given.keys, old.keys).any())
+    saved, new = (pd.Series(each.keys >> np.uint64(24)).groupby(each.groups).cumsum() for each in (old, given))
+    return bool(new.isin(saved.groupby(old.groups).last()).any())
 
 
-def _is_varied(keys: np.ndarray) -> bool:
-    return int(np.count_nonzero(keys[1:] != keys[:-1])) >= ENOUGH
+def _matched_ends(old: np.ndarray, given: np.ndarray) -> tuple[int, int]:
+    """How much of the file's start occurs in the saved rows, and how much of their end occurs in the file."""
+
+    def longest_start(keys: np.ndarray, text: bytes) -> int:
+        return bisect(range(len(keys)), False, key=lambda last: keys[: last + 1].tobytes() not in text)
+
+    return longest_start(given, old.tobytes()), longest_start(old[::-1], given[::-1].tobytes())
 
 
-def _is_distinctive(keys: np.ndarray) -> bool:
-    """Varied, and not a cycle such as a weekly rota, which new rows would go on repeating."""
-    return _is_varied(keys) and keys[: len(keys) // 2].tobytes() not in keys[1:].tobytes()
-
-
-def _longest_start(keys: np.ndarray, within: np.ndarray) -> int:
-    """How much of the start of `keys` occurs anywhere in `within`."""
-    text = within.tobytes()
-    return bisect(range(len(keys)), False, key=lambda last: keys[: last + 1].tobytes() not in text)
-
-
-def _repeats_rows(old: np.ndarray, given: np.ndarray) -> bool:
-    if len(pd.unique(old)) == len(old) >= ENOUGH and np.isin(given[:1], old).any():
+def _repeats_rows(old: _Stretch, given: _Stretch, saved: pd.DataFrame) -> bool:
+    head, tail = _matched_ends(old.keys, given.keys)
+    if has_ids(saved) and np.isin(given.contents[:1], saved["fingerprint"]).any():
         return True
-    ends = given[: _longest_start(given, old)], old[len(old) - _longest_start(old[::-1], given[::-1]) :]
-    return any(map(_is_distinctive, ends))
+    return any(part.changes().sum() >= _VARIED for part in (given[:head], old[len(old.keys) - tail :]))
 
 
-def _start_of_repeat(old: np.ndarray, given: np.ndarray, answer: Answer) -> int | None:
+def _start_of_repeat(saved: _Stretch, file: _Stretch, answer: Answer) -> int | None:
     """Where among the saved rows the file begins, or None if that is unclear."""
-    head, tail = _longest_start(given, old), _longest_start(old[::-1], given[::-1])
+    old, given = saved.keys, file.keys
+    head, tail = _matched_ends(old, given)
     lengths = (head, *range(min(head, _LONG), 0, -1))
     overlap = next((n for n in lengths if n and np.array_equal(old[-n:], given[:n])), 0)
-    if overlap < head == len(given) and (_is_varied(given) or not answer.is_remembered):
+    if overlap < head == len(given) and (not answer.is_remembered or file.changes().sum() >= _VARIED):
         return old.tobytes().rindex(given.tobytes()) // old.itemsize
-    # In a long run of one value, any number of rows could be the old ones.
-    if not overlap or (overlap >= ENOUGH and (given[:overlap] == given[0]).all()):
+    if not overlap or (overlap >= _VARIED and _is_periodic(given[:overlap])):
         return None
     # A longer match elsewhere is the mark of a copy in which some row has changed.
     rival = max(head, tail)
@@ -126,3 +153,9 @@ def _start_of_repeat(old: np.ndarray, given: np.ndarray, answer: Answer) -> int 
     is_clear = rival == overlap and (overlap >= _LONG or not is_edited_copy)
     is_tolerable = not (answer.is_remembered or rival >= _LONG or is_edited_copy)
     return len(old) - overlap if is_clear or is_tolerable else None
+
+
+def _is_periodic(keys: np.ndarray) -> bool:
+    """In a long run of one value, or in a cycle, any number of rows could be the old ones."""
+    period = keys.tobytes().find(keys[: len(keys) // 2].tobytes(), 1) // keys.itemsize
+    return period > 0 and np.array_equal(keys[period:], keys[:-period])

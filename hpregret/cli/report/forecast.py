@@ -20,9 +20,9 @@ def forecast(findings: Findings, next_file: Path | None) -> str:
     outlook = findings.outlook
     if not outlook:
         return ""
-    if findings.rounds.reading.end is not None:
+    if outlook.has_ended:
         title = f"Forecast for the first {findings.step} of a new {findings.group_noun}, since all of these have ended"
-        return section(title, *_in_full(findings, outlook.of_new_group()))
+        return section(title, *_in_full(findings, outlook.of(0)))
     if len(outlook) > 1:
         return _by_group(findings, outlook, next_file)
     only = outlook.of(0)

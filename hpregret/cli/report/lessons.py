@@ -42,7 +42,7 @@ def lessons(findings: Findings) -> str:
 def _recent_past(findings: Findings) -> list[int]:
     """The latest outcomes of a single sequence that goes on, newest first, as far back as they are known."""
     outlook = findings.outlook
-    if not outlook or len(outlook) > 1 or findings.rounds.reading.end is not None:
+    if not outlook or len(outlook) > 1 or outlook.has_ended:
         return []
     recent = findings.run.rounds.outcomes[: -_DEEPEST - 1 : -1].tolist()
     return recent[: [*recent, -1].index(-1)]
