@@ -90,3 +90,27 @@ def test_the_state_equals_a_clean_run_or_is_untouched(cli, monkeypatch, seed):
         accepted, unsent = accepted | rows, set()
         assert_equals_a_clean_run(cli, facts, accepted)
         assert not list(Path().glob(".*.partial"))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HPREGRET_MONTHS", 2))))
+def test_undated_rows_are_never_doubled_or_lost(cli, capsys, seed):
+    """The owner gives the whole file, a window or the new rows, and says which only when asked."""
+    rng = np.random.default_rng(seed)
+    source = list(rng.choice(list("abc"), 80))
+    Path("rows.txt").write_text("\n".join(source))
+    cli("predict", "rows.txt", "--model", "markov", "--state", "state")
+    for _ in range(30):
+        saved, before = len(source), Path("state").read_bytes()
+        source += list(rng.choice(list("abc"), rng.integers(8, 12)))
+        start, answer = [(0, "skip"), (saved - 60, "skip"), (saved, "new"), (0, "replace")][rng.integers(4)]
+        if answer == "replace":
+            row = rng.integers(saved)
+            source[row] = {"a": "b", "b": "c", "c": "a"}[source[row]]
+        Path("rows.txt").write_text("\n".join(source[start:]))
+        with pytest.raises(SystemExit) as stop:
+            main(["predict", "rows.txt", "--state", "state"])
+        if stop.value.code:
+            assert "--overlap" in capsys.readouterr().err
+            assert Path("state").read_bytes() == before
+            cli("predict", "rows.txt", "--state", "state", "--overlap", answer)
+        assert hp.Learner.load("state").run().outcomes.tolist() == source

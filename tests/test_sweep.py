@@ -76,7 +76,7 @@ def assert_same(folder, expected):
     assert found.keys() == expected.keys()
     for name, study in found.items():
         xr.testing.assert_identical(study, expected[name])
-    assert {path.name for path in folder.iterdir()} - {".lock"} == {f"{name}.nc" for name in expected}
+    assert {path.name for path in folder.iterdir()} == {f"{name}.nc" for name in expected}
 
 
 def test_a_sweep_is_its_studies_with_their_settings(left_alone):

@@ -22,9 +22,10 @@ _NAMED_MONTH = re.compile(rf"(?=.*\b{_MONTH}\b)(?=.*(\d{{4}}|\d\W+{_MONTH}\W+\d\
 _SHORT_MONTH = re.compile(rf"{_MONTH}[- ]'?(\d\d)", re.IGNORECASE)
 _WEEK = re.compile(r"((?:1[89]|2[01])\d\d)(?:[-/ ]?(W)|[-/]|(?=\d\d$))([0-4]?\d|5[0-3])(?:-([1-7]))?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
-# What may follow a time of day: a zone's name, an offset, and the name again as browsers write it.
+# A time of day; its zone's name and offset; the name again, as some programs add it; and a year that comes last.
 _ZONE = re.compile(
-    r"(:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?(Z|[A-Z]{2,4}[TC])? ?([+-]\d\d?(?::?\d\d)?)?(?: \(.+\))?( \d{4})?$"
+    r"(:\d\d(?:\.\d+)?|\d ?[AaPp][Mm]) ?(Z|[A-Z]{1,4}[TC])? ?([+-]\d\d?(?::?\d\d)?)?"
+    r"(?: \(.+\)|(?<=\d{4}) [A-Z]{3,5})?( \d{4})?$"
 )
 _COMPACT = re.compile(r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")
 _NUMBERED_TIMES = ("year", "date", "timestamp")

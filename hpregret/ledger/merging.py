@@ -42,7 +42,7 @@ def take_in(ledger: Ledger, rows: SequenceFile, overlap: str | None) -> tuple[Se
         new = _with_own_groups(saved, new, match, rows.groups_are_lines)
     merged, note = _merged(saved, new, match, gone, rows, answer)
     merged = _given_rows(_with_states(merged, rows))
-    whole = replace(rows, frame=merged, place=lambda row: "the saved learner" if row < 0 else rows.place(row))
+    whole = replace(rows, frame=merged, place=lambda row: "a saved row" if row < 0 else rows.place(row))
     return _laid_out(with_outcomes(whole)), note
 
 

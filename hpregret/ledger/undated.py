@@ -95,7 +95,7 @@ def match_undated(
     can_compare = shares_cells or not has_cells
     if is_grown and (can_compare or changes.sum() >= _VARIED):
         return from_start
-    if can_compare and (start := _start_of_repeat(old, given, answer)) is not None:
+    if can_compare and (start := _start_of_repeat(old, given, answer, has_ids(saved))) is not None:
         positions = start + np.arange(len(new))
         return np.where(positions < len(saved), positions, UNMATCHED)
     raise ValueError(
@@ -137,7 +137,7 @@ def _repeats_rows(old: _Stretch, given: _Stretch, saved: pd.DataFrame) -> bool:
     return any(part.changes().sum() >= _VARIED for part in (given[:head], old[len(old.keys) - tail :]))
 
 
-def _start_of_repeat(saved: _Stretch, file: _Stretch, answer: Answer) -> int | None:
+def _start_of_repeat(saved: _Stretch, file: _Stretch, answer: Answer, are_distinct: bool) -> int | None:
     """Where among the saved rows the file begins, or None if that is unclear."""
     old, given = saved.keys, file.keys
     head, tail = _matched_ends(old, given)
@@ -145,7 +145,9 @@ def _start_of_repeat(saved: _Stretch, file: _Stretch, answer: Answer) -> int | N
     overlap = next((n for n in lengths if n and np.array_equal(old[-n:], given[:n])), 0)
     if overlap < head == len(given) and (not answer.is_remembered or file.changes().sum() >= _VARIED):
         return old.tobytes().rindex(given.tobytes()) // old.itemsize
-    if not overlap or (overlap >= _VARIED and _is_periodic(given[:overlap])):
+    # A short match is skipped only on the user's word for this very file.
+    shortest = _VARIED if answer.is_remembered and not are_distinct else 1
+    if overlap < shortest or (overlap >= _VARIED and _is_periodic(given[:overlap])):
         return None
     # A longer match elsewhere is the mark of a copy in which some row has changed.
     rival = max(head, tail)

@@ -112,6 +112,7 @@ def test_the_header_tells_early_weeks_from_months(read):
         "2023-11-05 {}:30:00 UTC-{}",
         "2023-11-05T{}:30:00.000-0{}:00",
         "Sun Nov 05 2023 {}:30:00 GMT-0{}00 (Eastern Time)",
+        "2023-11-05 {}:30:00 -0{}00 EST",
         "Nov 5, 2023 {}:30 AM -0{}00",
     ],
 )
