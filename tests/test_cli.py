@@ -68,7 +68,10 @@ def test_a_users_model_of_counts(cli):
     costs = write("costs.csv", "action,<=40,>40\nrelax,0,9\nworry,1,1")
     model = f"{MODELS}/poisson_autoregression.py:model"
     text = cli("predict", counts, "--model", model, "--edges", 40, "--loss", costs, "--plot", "a.png").text
-    assert all(words in text for words in ("95% quantile", "Best action: relax", "probability 95%", "is untested"))
+    assert all(
+        words in text
+        for words in ("95% quantile", "Best action: relax", "probability 95%", "is untested", "numerical search")
+    )
 
 
 def test_outputs_read_back_and_labels_stay_text(cli):

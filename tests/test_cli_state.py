@@ -166,6 +166,13 @@ def test_a_mistyped_date_or_group_is_mended_by_replace(feed, assert_clean, typo,
     assert_clean(feed(SITES[start:62], "--overlap", "replace"), SITES[:62], *options)
 
 
+def test_a_mistyped_date_on_the_row_to_forecast_can_be_mended(feed):
+    feed(changed(DAYS[:31], 30, date=pd.Timestamp("2021-01-31"), y=None), "--time", "date")
+    assert "2021-01-31" in feed(DAYS[:31], refused=True)
+    facts = feed(DAYS[:31], "--overlap", "replace")
+    assert (facts["missing"], facts["upcoming"][0]["time"]) == (0, "2020-02-01")
+
+
 def test_replace_removes_nothing_that_a_part_of_the_file_merely_lacks(feed, assert_clean):
     feed(SITES[:60], *PANEL)
     feed(SITES[2:62], "--overlap", "replace")

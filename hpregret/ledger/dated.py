@@ -44,15 +44,14 @@ def withdrawn(saved: pd.DataFrame, new: pd.DataFrame, match: np.ndarray) -> np.n
 
     A file need not hold the past, so that a row is absent counts only if nearly all the others are there.
     """
-    absent = observed(saved) & saved["time"].notna().to_numpy()
-    absent[match[match != UNMATCHED]] = False
-    if not absent.any():
-        return absent
     groups, given = shared_groups(saved, new)
-    times, is_fresh = saved["time"].to_numpy(), (match == UNMATCHED) & observed(new)
+    times, is_fresh = saved["time"].to_numpy(), match == UNMATCHED
+    stray, has_clock = _strays(groups, times)
+    # An empty row says nothing, unless its time is far from the others.
+    absent = (observed(saved) | stray) & ~pd.isna(times)
+    absent[match[~is_fresh]] = False
     first, last = new["time"].groupby(given).agg(["min", "max"]).reindex(groups).to_numpy().T
     grows, lacking = np.isin(groups, given[is_fresh]), absent & np.isin(groups, given)
-    stray, has_clock = _strays(groups, times)
     suspect = ((first < times) & (times < last)) | (grows & (stray | (times >= last)))
     if suspect[lacking].all() and 2 * lacking.sum() < np.count_nonzero(match != UNMATCHED):
         # A mistyped group has rows only at times that the file now gives to another one.

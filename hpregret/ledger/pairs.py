@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret.files.sequence_file import group_codes
+from hpregret.files.steps import show_time
 
 UNMATCHED = -1
 
@@ -55,3 +56,19 @@ def differ(one: pd.DataFrame, other: pd.DataFrame) -> np.ndarray:
 
 def observed(frame: pd.DataFrame) -> np.ndarray:
     return frame["outcome"].notna().to_numpy()
+
+
+def undated_part(frame: pd.DataFrame) -> int:
+    """How many rows there are up to the last that has no time. Those can only stay as they were played."""
+    undated = np.flatnonzero(frame["time"].isna() & ~frame["made"] if "time" in frame else [])
+    return int(undated[-1]) + 1 if len(undated) else 0
+
+
+def name_of(row: pd.Series) -> str:
+    """Words that follow a noun in a message, such as " of 'north' for 2024-01-03"."""
+    group = f" of {row['group']!r}" if "group" in row else ""
+    return group + (f" for {show_time(row['time'])}" if "time" in row else "")
+
+
+def first_of(marked: np.ndarray, noun: str) -> str:
+    return f" (the first {noun} of {marked.sum():,})" if marked.sum() > 1 else ""

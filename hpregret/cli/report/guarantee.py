@@ -74,7 +74,7 @@ def _martingale_reading(findings: Findings, certificate: Certificate) -> str:
         f"{_amount(findings, rounded_up(certificate.bound or 0), certificate)}"
     )
     reading = _conditional("the data follow this model, with some fixed values of its parameters", claim, certificate)
-    by_search = getattr(certificate, "maximum", None) == "search" and not certificate.refuted
+    by_search = certificate.maximum == "search" and not certificate.refuted
     return reading + (" The bound rests on a numerical search for the likeliest values." if by_search else "")
 
 

@@ -1,0 +1,87 @@
+"""Take a file's rows into the ledger, and lay all of the rows out as rounds."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from hpregret.files.reading import with_outcomes
+from hpregret.files.sequence_file import SequenceFile
+from hpregret.files.spelling import clean_state, listing
+from hpregret.files.timeline import lay_out
+from hpregret.ledger.matching import pair_by_content, pair_by_time, refuse_respelled_groups, with_own_groups
+from hpregret.ledger.merging import merge
+from hpregret.ledger.pairs import Answer, undated_part
+from hpregret.ledger.stored import Ledger
+
+
+def take_in(ledger: Ledger, rows: SequenceFile, overlap: str | None) -> tuple[SequenceFile, str]:
+    """The rounds that the saved rows and these make together, and a sentence on what was done."""
+    if "time" in rows.frame and ("times of day" in rows.reading.habits or rows.groups_are_lines):
+        # Such times put one file's rows in order, but come again in the next file.
+        rows = _without_times(rows)
+    if ledger.rounds.empty:
+        return lay_out(with_outcomes(rows)), "Started a new saved learner."
+    ledger.check_columns(rows)
+    answer = Answer(overlap or ledger.memory.get("overlap"), is_remembered=overlap is None)
+    if "group" in rows.frame and overlap not in ("new", "replace"):
+        refuse_respelled_groups(ledger, rows)
+    is_dated = "time" in ledger.rounds and ledger.rounds["time"].notna().any()
+    saved = _given_rows(
+        pd.concat([ledger.rounds, ledger.waiting]) if is_dated and len(ledger.waiting) else ledger.rounds
+    )
+    new = rows.frame if is_dated else lay_out(replace(rows, reading=replace(rows.reading, end=None))).frame
+    saved, new = _with_same_states(saved, new)
+
+    match, gone = (pair_by_time if is_dated else pair_by_content)(saved, new, rows, answer)
+    if not is_dated and "time" in new and new["time"].dtype.kind != "M" and not rows.reading.time and 0 not in match:
+        # One row cannot show that its year is only part of a date.
+        new = new.drop(columns="time")
+    if rows.groups_are_lines or rows.reading.separator is not None:
+        new = with_own_groups(saved, new, match, rows.groups_are_lines)
+    merged, note = merge(saved, new, match, gone, rows, answer)
+    merged = _given_rows(_with_states(merged, rows))
+    whole = replace(rows, frame=merged, place=lambda row: "a saved row" if row < 0 else rows.place(row))
+    return _laid_out(with_outcomes(whole)), note
+
+
+def _without_times(rows: SequenceFile) -> SequenceFile:
+    played = lay_out(replace(rows, reading=replace(rows.reading, end=None)))
+    return replace(played, frame=played.frame.drop(columns="time").assign(made=False), reading=rows.reading, step=None)
+
+
+def _given_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """Without the gaps and ends, which laying the rows out will make again."""
+    stays = ~frame["made"].to_numpy()
+    stays[: undated_part(frame)] = True
+    rows = frame[stays].assign(made=False).reset_index(drop=True)
+    return rows.drop(columns="time") if "time" in rows and rows["time"].isna().all() else rows
+
+
+def _laid_out(rows: SequenceFile) -> SequenceFile:
+    if not (cut := undated_part(rows.frame)):
+        return lay_out(rows)
+    rest = lay_out(replace(rows, frame=rows.frame[cut:].reset_index(drop=True)))
+    frame = pd.concat([rows.frame[:cut].astype({"outcome": rest.frame["outcome"].dtype}), rest.frame])
+    return replace(rest, frame=frame.reset_index(drop=True), in_order=False)
+
+
+def _with_same_states(saved: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if not isinstance(new["outcome"].dtype, pd.CategoricalDtype):
+        return saved, new
+    labels = list(dict.fromkeys([*new["outcome"].cat.categories, *saved["outcome"].cat.categories]))
+    saved, new = (frame.assign(outcome=frame["outcome"].cat.set_categories(labels)) for frame in (saved, new))
+    return saved, new
+
+
+def _with_states(merged: pd.DataFrame, rows: SequenceFile) -> pd.DataFrame:
+    """The states that the user listed, or else the labels that some row still has."""
+    reading, outcomes = rows.reading, merged["outcome"]
+    if rows.states is None:
+        return merged
+    used = outcomes.cat.remove_unused_categories()
+    if reading.states is None and reading.edges is None:
+        return merged.assign(outcome=used)
+    unlisted = [label for label in used.cat.categories if label not in rows.states]
+    if lost := [label for label in unlisted if label != clean_state(reading.end or "")]:
+        raise ValueError(f"The saved rows have {listing(lost)}. Keep every such label in --states.")
+    return merged.assign(outcome=outcomes.cat.set_categories([*rows.states, *unlisted]))
