@@ -78,7 +78,9 @@ def test_one_weekend_is_enough_to_show_business_days(read, spell):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_an_event_log_by_date_is_only_sorted(read, seed):
-    days = np.datetime64("2024-01-01") + np.random.default_rng(seed).integers(1, 4, 80).cumsum()
+    days = np.datetime64("2024-01-01") + np.random.default_rng(seed).integers(1, 4, 80).cumsum().astype(
+        "timedelta64[D]"
+    )
     sequence = read(dated(*days[::-1]), time="t")
     assert (sequence.times == days).all()
     assert "no regular step" in sequence.description
