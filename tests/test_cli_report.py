@@ -89,8 +89,9 @@ def test_a_clickstream(cli):
     paths = ["ad > mail > shop", "ad > shop", "search > ad > mail > ad", "mail > shop > cart > buy"] * 20
     text = first_screen(cli("predict", write("a.txt", "\n".join(paths)), "--separator", ">", "--end", "left", *CHAIN))
     assert text.startswith("Forecast for the first step of a new sequence, since all of these have ended ad 48.")
-    assert "After ad came mail, half the time (40 of 80), and else most often left (25%) or shop (25%)." in text
+    assert "After ad came mail, half the time (40 of 80), else mostly left (25%) or shop (25%)." in text
     assert "beat both naive rules" in text
+    assert "give --end LABEL" in first_screen(cli("predict", "a.txt", "--separator", ">", *CHAIN))
     ended = cli("predict", "a.txt", "--separator", ">", "--end", "left", *CHAIN, "--json").json()["upcoming"]
     assert [each["next"]["ad"] for each in ended] == pytest.approx([40.5 / 83.5] * 80)
 

@@ -34,6 +34,8 @@ def lessons(findings: Findings) -> str:
         lines = [_sentence(run.states, past, outcomes[_follows(past, lags)], is_now=True), *lines[: _SHOWN - 1]]
     if not lines:
         return ""
+    if findings.rounds.reading.separator and findings.rounds.reading.end is None:
+        lines.append("All this is of sequences that went on. To learn where they stop, give --end LABEL.")
     title = "What was learned" if findings.outlook else "What the outcomes show"
     pooled = f", from all {plural(findings.group_noun)} together" if len(run.group_labels) > 1 else ""
     return section(title + pooled, *map(paragraph, lines))
@@ -81,7 +83,7 @@ def _sentence(states: Sequence[Any], past: Sequence[int], after: np.ndarray, is_
     context = " then ".join(short(states[state]) for state in reversed(past))
     return (
         f"After {context}{' (as now)' if is_now else ''} came {_name(states, past, state)}, {share}"
-        f" ({count:,} of {len(after):,}){f', and else most often {rest}' if rest else ''}."
+        f" ({count:,} of {len(after):,}){f', else mostly {rest}' if rest else ''}."
     )
 
 
