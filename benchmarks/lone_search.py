@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from unittest import mock
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import minimize
 
@@ -23,8 +22,7 @@ def lone_search() -> Iterator[None]:
 
 def _maximise(target, covered, known):
     program, rng = target.program, np.random.default_rng(0)
-    data, weights, _ = target.history(target.length, covered)
-    weights[-1] = 0
+    data, weights = target.weighted_rows(covered)
 
     def cost(point):
         value, gradient = jax.device_get(program.compiled(_cost)(point, data, weights))
@@ -65,4 +63,7 @@ def _descend(cost, start, scale):
 
 
 def _cost(program, point, data, weights):
-    return jax.value_and_grad(lambda point: -weighted_sum(weights, jnp.asarray(program.terms(point, data)[1])))(point)
+    def cost(point):
+        return -weighted_sum(weights, program.conditionals(program.prior(point).parameters, data)[0])
+
+    return jax.value_and_grad(cost)(point)

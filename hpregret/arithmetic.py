@@ -14,6 +14,15 @@ def over_states(array: jax.Array) -> jax.Array:
     return functools.reduce(jnp.add, array) if len(array) <= 16 else array.sum(axis=0)
 
 
+@jax.custom_jvp
+def log_chance(x: jax.Array) -> jax.Array:
+    """`vector_log` for a probability, which may be 0, NaN or out of range."""
+    return jnp.where(x > 0, vector_log(x), jnp.where(x == 0, -jnp.inf, jnp.nan))
+
+
+log_chance.defjvps(lambda change, _, x: change / jnp.where(x > 0, x, 1))
+
+
 def vector_log(x: jax.Array) -> jax.Array:
     """log x for x > 0, in plain arithmetic. XLA's own float64 log is a scalar call on CPUs, and 5 times slower."""
     bits = lax.bitcast_convert_type(x, jnp.int64)

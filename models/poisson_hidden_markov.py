@@ -3,10 +3,10 @@
 run = hp.predict(hp.Family(model, args={"regimes": 3}), counts)
 """
 
-import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
+from numpyro.contrib.control_flow import scan
 
 
 def model(y, regimes=2):
@@ -20,5 +20,5 @@ def model(y, regimes=2):
         filtered = belief * chance / jnp.sum(belief * chance)
         return jnp.sum(filtered[:, None] * transitions, axis=0), belief
 
-    _, beliefs = jax.lax.scan(step, jnp.full(regimes, 1 / regimes), chances)
+    _, beliefs = scan(step, jnp.full(regimes, 1 / regimes), chances)
     numpyro.sample("y", dist.MixtureSameFamily(dist.Categorical(beliefs), dist.Poisson(rates)), obs=y)

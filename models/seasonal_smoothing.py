@@ -3,10 +3,10 @@
 run = hp.predict(hp.Family(model, args={"period": 12}), y)
 """
 
-import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
+from numpyro.contrib.control_flow import scan
 
 
 def model(y, period=4):
@@ -19,9 +19,9 @@ def model(y, period=4):
     def step(state, outcome):
         level, season = state
         forecast = level + season[0]
+        numpyro.sample("y", dist.Normal(forecast, noise), obs=outcome)
         error = outcome - forecast
         season = jnp.append(season[1:], season[0] + season_gain * (1 - level_gain) * error)
-        return (level + level_gain * error, season), forecast
+        return (level + level_gain * error, season), None
 
-    _, forecasts = jax.lax.scan(step, (first_level, first_season), y)
-    numpyro.sample("y", dist.Normal(forecasts, noise), obs=y)
+    scan(step, (first_level, first_season), y)

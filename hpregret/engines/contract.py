@@ -1,15 +1,16 @@
 """The contract between families, engines and the drivers that run them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from hpregret.display import Settings
 from hpregret.engines.health import Health
 from hpregret.limits import MAX_PARAMETERS, check_size
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, in_batches
+from hpregret.sequences.rounds import Rounds
 from hpregret.targets.derived import derived_draws
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
@@ -37,13 +38,24 @@ class Forecaster(ABC):
     block: int
     # Whether this is the family's own mixture, with no approximation. Only then does its redundancy hold.
     is_exact = False
+    # Whether `health` may run a second engine as a check. A study lets only its first run do so.
+    is_audited = False
 
     @abstractmethod
-    def advance(self, rounds: Any) -> Any:
+    def advance(self, rounds: Rounds) -> Any:
         """Forecast each round from the rounds before it, and learn from them all."""
 
+    @property
+    def batch_key(self) -> Hashable:
+        """Forecasters with the same key, that have seen as many rounds, can advance together."""
+        return type(self)
+
+    @classmethod
+    def advance_all(cls, batch: Sequence[Self], rounds: Sequence[Rounds]) -> list[Any]:
+        return [each.advance(own) for each, own in zip(batch, rounds, strict=True)]
+
     @abstractmethod
-    def peek(self, rounds: Any) -> Any:
+    def peek(self, rounds: Rounds) -> Any:
         """Forecast a single round, and learn nothing."""
 
     @abstractmethod
@@ -62,6 +74,15 @@ class Forecaster(ABC):
     def points(self, program: Program) -> list[np.ndarray]:
         """Sets of likely parameters, as unconstrained points of this program, if the forecaster has any."""
         return []
+
+
+def advance_together(forecasters: Sequence[Forecaster], rounds: Sequence[Rounds]) -> list[Any]:
+    """`advance` for several runs, each with as many rounds, in as few calls to the device as their kinds allow."""
+    return in_batches(
+        list(zip(forecasters, rounds, strict=True)),
+        lambda pair: pair[0].batch_key,
+        lambda pairs: pairs[0][0].advance_all(*zip(*pairs, strict=True)),
+    )
 
 
 class Source(Protocol):

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
+from jax.typing import ArrayLike
 from scipy.special import ndtri
 from scipy.stats import qmc
 
@@ -94,23 +95,23 @@ def nearest(energy: Callable, belief: Gaussian, nodes: jax.Array) -> Gaussian:
     return optax.tree.where(jnp.isfinite(first), found, belief)
 
 
-def shrinkage(x: np.ndarray) -> np.ndarray:
+def shrinkage(x: jax.Array) -> jax.Array:
     """h(x) = √(1 + x²) − x, without the cancellation."""
-    return np.exp(-np.arcsinh(x))
+    return jnp.exp(-jnp.arcsinh(x))
 
 
-def svb_step(belief: Gaussian, gradient: Gaussian, rate: float) -> Gaussian:
+def svb_step(belief: Gaussian, gradient: Gaussian, rate: ArrayLike) -> Gaussian:
     """The minimiser of the linearised loss plus KL(q‖belief)/rate."""
     mean, scale = belief
     return Gaussian(mean - rate * scale**2 * gradient.mean, scale * shrinkage(rate * scale * gradient.factor / 2))
 
 
-def scaled_svb_step(belief: Gaussian, gradient: Gaussian, rate: float) -> Gaussian:
+def scaled_svb_step(belief: Gaussian, gradient: Gaussian, rate: ArrayLike) -> Gaussian:
     """`svb_step` at η = rate/σ², in a form that survives σ shrinking to zero."""
     half_step = rate * gradient.factor / 2
-    return Gaussian(belief.mean - rate * gradient.mean, np.hypot(belief.factor, half_step) - half_step)
+    return Gaussian(belief.mean - rate * gradient.mean, jnp.hypot(belief.factor, half_step) - half_step)
 
 
-def sva_step(prior: Gaussian, gradient_sum: Gaussian, rate: float) -> Gaussian:
+def sva_step(prior: Gaussian, gradient_sum: Gaussian, rate: ArrayLike) -> Gaussian:
     """The minimiser of all the linearised losses so far plus KL(q‖prior)/rate."""
     return svb_step(prior, gradient_sum, rate)

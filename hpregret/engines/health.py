@@ -8,6 +8,15 @@ import pandas as pd
 
 from hpregret.display import Displayed
 
+OUT_OF_REACH = (
+    "The outcome at position {position} lies so far from anything that the prior allows that the engine could not "
+    "follow it, and later forecasts are poor. Rescale the data, or widen the prior."
+)
+TOO_VAGUE = (
+    "The outcome at position {position} fell where few particles were, so it scored worse than under the exact "
+    "mixture. Either the prior is too vague, or the outcome is far from what the model expects."
+)
+
 
 class EngineWarning(UserWarning):
     """The forecasts may be far from the exact mixture's. A certificate allows for that, and is looser."""

@@ -1,35 +1,38 @@
 """NumPyro's No-U-Turn sampler, refitted as the data grows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+from jax import Array, lax
 from numpyro.infer.hmc import hmc
 
 from hpregret import checks
-from hpregret.engines.contract import Engine, Forecaster, Posterior, Source
-from hpregret.engines.health import Health
-from hpregret.engines.reweighting import Reweighting, resample, spread, stretched
+from hpregret.engines.chain_diagnostics import effective_sample_size, split_r_hat
+from hpregret.engines.health import TOO_VAGUE, Health
+from hpregret.engines.reweighting import Cloud, Reweighting, Tempered, resample, spread, stretched
 from hpregret.sequences.arrays import Arrays
-from hpregret.targets.program import Program, over_points
-from hpregret.targets.target import History, Target
 
+_STATISTICS = {"diverging": bool, "energy": float, "acceptance_rate": float, "step_size": float, "n_steps": int}
 _WORST_R_HAT = 1.05
 _LEAST_ESS_PER_CHAIN = 25
 _MOST_DIVERGENT = 0.01
+_MOST_ROUNDS_IN_DOUBT = 0.25
+_LONE_DRAWS = 3
 
 
 @dataclass(frozen=True, repr=False)
-class NUTS(Engine):
+class NUTS(Reweighting):
     """Several chains, each of `warmup` steps and `draws` draws, started from the last fit.
 
     The draws are reweighted as outcomes arrive, and refitted when their effective size falls to
     `threshold` of their number, or after `every_round`. `learning_rate` tempers the likelihood.
     """
+
+    records: ClassVar[Mapping[str, type]] = {"r_hat": float, "ess": float, "divergences": int, "acceptance": float}
 
     chains: int = 4
     draws: int = 384
@@ -50,109 +53,77 @@ class NUTS(Engine):
             learning_rate=checks.positive("learning_rate", self.learning_rate),
         )
 
-    def start(self, source: Source, seed: int, horizon: int | None) -> Forecaster:
-        return _Chains(self, source.target(horizon), seed)
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.chains, self.draws
 
+    @property
+    def least_size(self) -> float:
+        return np.inf if self.every_round else super().least_size
 
-class _Chains(Reweighting):
-    def __init__(self, engine: NUTS, target: Target, seed: int) -> None:
-        threshold = np.inf if engine.every_round else engine.threshold
-        super().__init__(target, engine.chains * engine.draws, seed, engine.learning_rate, threshold)
-        self.engine = engine
-        self.block = 16 if engine.every_round else self.block
+    def blank_statistics(self) -> Arrays:
+        return {name: np.zeros(self.shape, kind) for name, kind in _STATISTICS.items()}
 
-    def refresh(self, history: History, increments: np.ndarray | None, rng: np.random.Generator) -> dict[str, float]:
-        program, engine = self.target.program, self.engine
-        if increments is None:
-            increments = np.asarray(program.compiled(_log_posteriors)(self.particles, history.data, history.weights))
+    def refresh(self, cloud: Cloud, posterior: Tempered, key: Array) -> tuple[Cloud, Arrays]:
+        """Each fit makes a new kernel state, so no energy or gradient survives from the old data."""
+        keys, factor = jax.random.split(key, self.chains + 1), spread(cloud.particles)
         # Start anywhere that the new posterior allows: chains that began at one point would flatter R-hat.
-        allowed = np.where(np.isfinite(increments), self.log_weights, -np.inf)
-        starts = self.particles[resample(allowed, engine.chains, rng)]
-        sample = program.compiled(_sample, engine.warmup, engine.draws, engine.target_acceptance)
-        seeds = rng.integers(2**62, size=engine.chains)
-        chains, self.statistics = jax.device_get(
-            sample(seeds, starts, spread(self.particles), self.step_size, history.data, history.weights)
-        )
-        self.particles = chains.reshape(self.count, -1)
-        self.step_size = float(np.clip(np.median(self.statistics["step_size"][:, -1]), 1e-3, 1))
-        with np.errstate(all="ignore"):
-            r_hat = np.nan_to_num(split_gelman_rubin(chains), nan=np.inf, posinf=np.inf)
-            sizes = np.nan_to_num(effective_sample_size(chains))
-        return {
-            "r_hat": r_hat.max(),
-            # Antithetic chains can make the estimate negative, and are worth at least their length.
-            "ess": np.where(sizes < 0, self.count, sizes).min(),
-            "divergences": int(self.statistics["diverging"].sum()),
-            "acceptance": self.statistics["acceptance_rate"].mean(),
+        allowed = jnp.where(jnp.isfinite(cloud.pending), cloud.log_weights, -jnp.inf)
+        starts = cloud.particles[resample(keys[0], allowed, self.chains)]
+
+        def chain(key: Array, start: Array) -> tuple[Array, Arrays]:
+            initialise, transition = hmc(lambda offset: -posterior.log_density(start + stretched(factor, offset)))
+
+            def step(state: Any, _: None) -> Any:
+                state = transition(state)
+                values = state.diverging, state.energy, state.accept_prob, state.adapt_state.step_size, state.num_steps
+                return state, (
+                    state.z,
+                    {name: x.astype(kind) for (name, kind), x in zip(_STATISTICS.items(), values, strict=True)},
+                )
+
+            state = initialise(
+                jnp.zeros_like(start),
+                self.warmup,
+                step_size=cloud.step_size,
+                target_accept_prob=self.target_acceptance,
+                trajectory_length=None,
+                rng_key=key,
+            )
+            path = lax.scan(step, state, length=self.warmup + self.draws)[1]
+            offsets, statistics = jax.tree.map(lambda values: values[self.warmup :], path)
+            return start + stretched(factor, offsets), statistics
+
+        chains, statistics = jax.vmap(chain)(keys[1:], starts)
+        particles = chains.reshape(cloud.particles.shape)
+        carries = posterior.over(posterior.parts, particles)[2] if jax.tree.leaves(cloud.carries) else cloud.carries
+        step_size = jnp.clip(jnp.median(statistics["step_size"][:, -1]), 1e-3, 1)
+        return cloud._replace(particles=particles, carries=carries, step_size=step_size, statistics=statistics), {
+            "r_hat": split_r_hat(chains).max(),
+            "ess": effective_sample_size(chains).min(),
+            "divergences": statistics["diverging"].sum(),
+            "acceptance": statistics["acceptance_rate"].mean(),
         }
 
-    def draws(self) -> Posterior:
-        shape = self.engine.chains, self.engine.draws
-        parameters = self.target.program.constrain(self.particles)
-        return Posterior({name: x.reshape(*shape, *x.shape[1:]) for name, x in parameters.items()}, self.statistics)
-
-    def health(self) -> Health:
-        health = Health("NUTS", self.refreshes())
+    def judge(self, health: Health, log_evidence: np.ndarray, rounds: int) -> None:
         refits = health.refreshes
         if refits.empty:
-            return health
+            return
         problems = {
             f"R-hat reached {health.r_hat:.3f}": refits["r_hat"] > _WORST_R_HAT,
-            f"ESS fell to {health.ess:.0f}": refits["ess"] < _LEAST_ESS_PER_CHAIN * self.engine.chains,
-            f"{health.divergences} transitions diverged": refits["divergences"] > _MOST_DIVERGENT * self.count,
+            f"ESS fell to {health.ess:.0f}": refits["ess"] < _LEAST_ESS_PER_CHAIN * self.chains,
+            f"{health.divergences} transitions diverged": refits["divergences"]
+            > _MOST_DIVERGENT * self.chains * self.draws,
         }
-        if len(bad := refits["position"][np.any(list(problems.values()), axis=0)]):
+        # Early refits have less data than parameters, and often struggle, but they serve few rounds.
+        served = np.diff(refits["position"], append=max(rounds, refits["position"].max() + 1))
+        is_bad = np.any(list(problems.values()), axis=0)
+        if served[is_bad].sum() > _MOST_ROUNDS_IN_DOUBT * served.sum():
             found = "; ".join(problem for problem, present in problems.items() if present.any())
             health.warnings = (
-                f"NUTS may not have converged in {len(bad)} of {len(refits)} refits, the last at position "
-                f"{bad.max()}: {found}. Raise warmup, draws or target_acceptance, or reparametrise the model.",
+                f"NUTS may not have converged in {is_bad.sum()} of {len(refits)} refits, the last at position "
+                f"{refits['position'][is_bad].max()}: {found}. Raise warmup, draws or target_acceptance, or "
+                "reparametrise the model.",
             )
-        return health
-
-
-def _log_posteriors(program: Program, points: jax.Array, data: Arrays, weights: jax.Array) -> jax.Array:
-    return over_points(lambda point: program.log_posterior(point, data, weights), points, len(weights))
-
-
-def _sample(
-    program: Program,
-    warmup: int,
-    draws: int,
-    target_acceptance: float,
-    seeds: jax.Array,
-    starts: jax.Array,
-    factor: jax.Array,
-    step_size: jax.Array,
-    data: Arrays,
-    weights: jax.Array,
-) -> Any:
-    """Each fit makes a new kernel state, so no energy or gradient survives from the old data."""
-
-    def chain(seed: jax.Array, start: jax.Array) -> Any:
-        def position(offset: jax.Array) -> jax.Array:
-            return start + stretched(factor, offset)
-
-        initialise, transition = hmc(lambda offset: -program.log_posterior(position(offset), data, weights))
-
-        def step(state: Any, _: None) -> Any:
-            state = transition(state)
-            statistics = {
-                "diverging": state.diverging,
-                "energy": state.energy,
-                "acceptance_rate": state.accept_prob,
-                "step_size": state.adapt_state.step_size,
-                "n_steps": state.num_steps,
-            }
-            return state, (position(state.z), statistics)
-
-        state = initialise(
-            jnp.zeros_like(start),
-            warmup,
-            step_size=step_size,
-            target_accept_prob=target_acceptance,
-            trajectory_length=None,
-            rng_key=jax.random.key(seed),
-        )
-        return jax.tree.map(lambda path: path[warmup:], lax.scan(step, state, length=warmup + draws)[1])
-
-    return jax.vmap(chain)(seeds, starts)
+        if refits["ess_before"].min() < _LONE_DRAWS:
+            health.notes = (TOO_VAGUE.format(position=refits["position"][refits["ess_before"].idxmin()]),)

@@ -1,179 +1,239 @@
-"""The loop that SMC and NUTS share: reweight the particles, and refresh them when the weights wear out."""
+"""The loop that SMC and NUTS share: reweight the particles, and refresh them when the weights wear out.
 
-import copy
+A round is forecast with the particles and weights held before it, so a refresh serves later rounds only.
+"""
+
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-import pandas as pd
-from scipy.special import logsumexp
+from jax import Array, lax
 
-from hpregret.engines.contract import Forecaster, Posterior, check_dimension
-from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
-from hpregret.targets.program import Program
-from hpregret.targets.target import History, Target
+from hpregret.engines.contract import Engine, Forecaster, Source
+from hpregret.engines.driver import buffers_for, written
+from hpregret.engines.health import Health
+from hpregret.sequences.arrays import Arrays
+from hpregret.targets.processes import Carry, Process, Stretch
+from hpregret.targets.program import Program, over_points
+
+# What the weights have yet to take in: nothing and no refresh is due, the latest round, all the data, or nothing.
+SETTLED, LATEST, EVERYTHING, NOTHING = range(4)
 
 
-class Reweighting(Forecaster):
-    """A round is forecast with the particles and weights held before it. A refresh serves later rounds."""
+class Cloud(NamedTuple):
+    """Weighted particles. Each is an unconstrained point and its carry."""
 
-    def __init__(self, target: Target, count: int, seed: int, learning_rate: float, threshold: float) -> None:
-        check_dimension(target.program.dimension)
-        self.target, self.count, self.seed = target, count, seed
-        self.learning_rate, self.threshold = learning_rate, threshold
-        self.block = max(target.width(count, target.horizon or 1), 16)
-        self.records = Tape()
-        self.particles = target.program.draw(count, np.random.default_rng([seed, 0]))
-        self.log_weights = np.full(count, -np.log(count))
-        self.step_size = 0.5
-        # The sum of the log scores, and the same sum by the refresh's own estimate where it has one.
-        self.log_evidence = np.zeros(2)
+    particles: Array
+    carries: Carry
+    log_weights: Array
+    # Each particle's log-likelihood of whatever is `due`, times the learning rate.
+    pending: Array
+    due: Array
+    step_size: Array
+    # The sum of the log scores, and the same sum by the refresh's own estimate where it has one.
+    log_evidence: Array
+    # How many nats better the first half of the particles has explained the data than the second.
+    lead: Array
+    # A sampler's own statistics of its last refresh, for ArviZ.
+    statistics: Arrays
+    round: Array
+    refreshes: Array
+    seed: Array
+    learning_rate: Array
+
+
+class Tempered:
+    """The posterior that a refresh aims at, with the pending part of the likelihood raised to some power."""
+
+    def __init__(self, process: Process, stretch: Stretch, cloud: Cloud) -> None:
+        time = jnp.arange(len(stretch.made))
+        weights = cloud.learning_rate * (stretch.learned & (time < cloud.round))
+        self.is_all_pending = cloud.due == EVERYTHING
+        is_pending = self.is_all_pending | ((cloud.due == LATEST) & (time == cloud.round - 1))
+        self.process, self.past = (
+            process,
+            process.past(stretch, cloud.round, weights * jnp.stack([~is_pending, is_pending])),
+        )
+
+    def parts(self, point: Array) -> tuple[Array, Array, Carry]:
+        """The log density without the pending part, that part, and the carry. NaN counts as impossible."""
+        prior = self.process.program.prior(point)
+        (earlier, pending), carry = self.process.reread(prior.parameters, self.past)
+        earlier += prior.log_density + jnp.where(self.is_all_pending, 0, prior.log_side)
+        pending += jnp.where(self.is_all_pending, prior.log_side, 0)
+        return _finite_or_impossible(earlier), _finite_or_impossible(pending), carry
+
+    def log_density(self, point: Array, power: Array | float = 1.0) -> Array:
+        earlier, pending, _ = self.parts(point)
+        return earlier + power * pending
+
+    def over(self, function: Any, *particles: Any) -> Any:
+        """Map a function that uses this density over the particles."""
+        return over_points(lambda one: function(*one), particles, self.process.rows_at_once(self.past))
+
+
+class Reweighting(Engine):
+    """An engine that says how many particles it has, and how to refresh them."""
+
+    threshold: float
+    learning_rate: float
+    # The name and type of each number that `refresh` reports.
+    records: ClassVar[Mapping[str, type]] = {}
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The particles as (chains, draws)."""
 
     @abstractmethod
-    def refresh(self, history: History, increments: np.ndarray | None, rng: np.random.Generator) -> dict[str, float]:
-        """Make the particles equally weighted draws from the posterior given `history`, and say how it went.
+    def refresh(self, cloud: Cloud, posterior: Tempered, key: Array) -> tuple[Cloud, Arrays]:
+        """In JAX: draws from `posterior` with their carries, to be weighted equally, and a record of how it went.
 
-        The weights have yet to take in the latest round, whose weighted log-likelihoods are `increments`.
-        With None, the particles are forward draws from the prior, and have taken in nothing.
+        The cloud's weights have yet to take in `cloud.pending`, and some particle survives that.
         """
 
-    def advance(self, rounds: Any) -> Any:
-        start = self.target.length
-        self.target.append(rounds)
-        self._take_in_side_terms(start)
-        summaries, alone = [], self.target.length == start + 1
-        while start < self.target.length:
-            summaries.append(self._advance_to_refresh(start, alone))
-            start += len(next(iter(summaries[-1].values())))
-        return self.target.forecast(summaries)
+    @property
+    def least_size(self) -> float:
+        """The effective sample size at or below which a refresh is due."""
+        return self.threshold * self.shape[0] * self.shape[1]
 
-    def peek(self, rounds: Any) -> Any:
-        start = self.target.length
-        with self.target.looking_at(rounds):
-            self._take_in_side_terms(start)
-            reading = self.target.read(self.particles, start, start + 1, alone=self.target.horizon is None)
-        return self.target.forecast([self.target.summarise(reading, _normalised(self.log_weights[None])[0])])
+    def blank_statistics(self) -> Arrays:
+        return {}
 
-    def _advance_to_refresh(self, start: int, alone: bool) -> Arrays:
-        """One evaluation gives the weights before every later round, as far as the next refresh."""
-        reading = self.target.read(self.particles, start, self.target.length, alone and self.target.horizon is None)
-        increments = self.learning_rate * np.where(np.isnan(reading.log_likelihoods), -np.inf, reading.log_likelihoods)
-        log_weights = np.cumsum(np.concatenate([self.log_weights[None], increments]), axis=0)
-        weights, log_totals = _normalised(log_weights)
-        sizes = 1 / np.einsum("tn,tn->t", weights[1:], weights[1:])
-        due = np.flatnonzero(reading.learned & ~(sizes > self.threshold * self.count))
-        count = int(due[0]) + 1 if len(due) else len(increments)
-        summary = self.target.summarise(reading, weights[:count])
+    def judge(self, health: Health, log_evidence: np.ndarray, rounds: int) -> None:
+        """Add any warnings and notes."""
 
-        last = count - 1 if len(due) else count
-        self.log_weights = log_weights[last] - log_totals[last]
-        self.log_evidence += log_totals[[count, last]]
-        if len(due):
-            self._refresh_after(start + count, increments[last], np.nan_to_num(sizes[last]))
-        return summary
+    def start(self, source: Source, seed: int, horizon: int | None) -> Forecaster:
+        from hpregret.engines.particles import Particles
 
-    def _take_in_side_terms(self, start: int) -> None:
-        if start == 0 and self.target.program.has_side and not self.records.length:
-            history = self.target.history(1, among=np.zeros(1, bool))
-            self._record(self.refresh(history, None, self._rng()), -1, self.count)
-            self.log_evidence[:] = 0
-
-    def _refresh_after(self, stop: int, increments: np.ndarray, size: float) -> None:
-        history, rng = self._history(stop), self._rng()
-        if size > 0:
-            record = self.refresh(history, increments, rng)
-        else:
-            # No particle allows this outcome, but some parameter may.
-            self.particles = self.target.program.draw(self.count, rng)
-            self.log_weights = np.full(self.count, -np.log(self.count))
-            self.log_evidence[1] = 0
-            try:
-                record = self.refresh(history, None, rng)
-            except NoSupportError:
-                raise ValueError(
-                    f"The outcome at position {stop - 1} has probability zero under every parameter tried."
-                ) from None
-        self._record(record, stop - 1, size)
-
-    def _history(self, stop: int) -> History:
-        history = self.target.history(stop)
-        history.weights[:-1] *= self.learning_rate
-        return history
-
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self.seed, self.records.length + 1])
-
-    def _record(self, record: dict[str, float], position: int, size: float) -> None:
-        self.log_weights = np.full(self.count, -np.log(self.count))
-        record = {"position": position, "ess_before": float(size)} | record
-        self.records.append({name: np.array([value]) for name, value in record.items()})
-
-    def refreshes(self) -> pd.DataFrame:
-        return pd.DataFrame(self.records.rows(), copy=True)
-
-    def posterior(self, rng: np.random.Generator) -> Posterior:
-        fresh = copy.deepcopy(self)
-        # The latest round is in the weights already, so it adds nothing.
-        fresh.refresh(fresh._history(fresh.target.length), np.zeros(self.count), rng)
-        return fresh.draws().completed(self.target)
-
-    @abstractmethod
-    def draws(self) -> Posterior:
-        """The particles just after a refresh."""
-
-    def points(self, program: Program) -> list[np.ndarray]:
-        likely = self.particles[resample(self.log_weights, 256, np.random.default_rng(0))]
-        return program.points_like(self.target.program, likely)
-
-    def state(self) -> Arrays:
-        own = {name: np.asarray(getattr(self, name)) for name in _SAVED}
-        return own | prefixed("target", self.target.state()) | prefixed("records", self.records.rows())
-
-    def restore(self, state: Arrays) -> None:
-        self.particles, self.log_weights, step_size, self.log_evidence = (state[name] for name in _SAVED)
-        self.step_size = float(step_size)
-        self.target.restore(under("target", state))
-        self.records = Tape(under("records", state))
+        return Particles(self, source.target(horizon), seed)
 
 
-_SAVED = ("particles", "log_weights", "step_size", "log_evidence")
+def advance(
+    program: Program,
+    engine: Reweighting,
+    process: Process,
+    sizes: tuple[int, int, bool],
+    cloud: Cloud,
+    stretch: Stretch,
+    stop: Array,
+) -> tuple[Cloud, Arrays, Arrays]:
+    """Forecast the rounds up to `stop`. Returns the cloud, the rounds' summaries and the refreshes' records.
+
+    `sizes` are the most rounds in a call, the rounds read at once, and whether the stretch has the past to reread.
+    It returns early, with a refresh due, if it has no past or if no particle allows the latest outcome.
+    """
+    (block, width, has_past), start, earlier = sizes, cloud.round, cloud.refreshes
+
+    # Traced once, though it is needed both for its shapes and to run.
+    read_until_due = jax.jit(lambda cloud: _read_until_due(engine, process, width, cloud, stretch, stop))
+
+    def reading(loop: tuple[Cloud, Arrays]) -> tuple[Cloud, Arrays]:
+        cloud, summary = read_until_due(loop[0])
+        return cloud, written(loop[1], summary, loop[0].round - start)
+
+    def read_on(cloud: Cloud, summaries: Arrays) -> tuple[Cloud, Arrays]:
+        return lax.while_loop(
+            lambda loop: (loop[0].due == SETTLED) & (loop[0].round < stop), reading, (cloud, summaries)
+        )
+
+    def can_refresh(cloud: Cloud) -> Array:
+        return (cloud.due != SETTLED) & jnp.isfinite(cloud.log_weights + cloud.pending).any()
+
+    def refreshed(cloud: Cloud, records: Arrays) -> tuple[Cloud, Arrays]:
+        key = jax.random.fold_in(jax.random.key(cloud.seed), cloud.refreshes)
+        fresh, record = engine.refresh(cloud, Tempered(process, stretch, cloud), key)
+        record |= {"position": cloud.round - 1, "ess_before": effective_size(cloud.log_weights + cloud.pending)}
+        records = {name: column.at[cloud.refreshes - earlier].set(record[name]) for name, column in records.items()}
+        even = jnp.full_like(cloud.log_weights, -jnp.log(len(cloud.log_weights)))
+        return fresh._replace(log_weights=even, due=SETTLED * cloud.due, refreshes=cloud.refreshes + 1), records
+
+    def turn(loop: tuple[Cloud, Arrays, Arrays]) -> tuple[Cloud, Arrays, Arrays]:
+        cloud, summaries, records = loop
+        cloud, records = lax.cond(can_refresh(cloud), refreshed, lambda *same: same, cloud, records)
+        return *read_on(cloud, summaries), records
+
+    summaries = buffers_for(lambda: read_until_due(cloud)[1], block + width)
+    if not has_past:
+        return *read_on(cloud, summaries), {}
+    records = {name: jnp.zeros(block + 1) for name in ("position", "ess_before", *engine.records)}
+    return lax.while_loop(
+        lambda loop: can_refresh(loop[0]) | ((loop[0].due == SETTLED) & (loop[0].round < stop)),
+        turn,
+        (cloud, summaries, records),
+    )
 
 
-class NoSupportError(ValueError):
-    def __init__(self) -> None:
-        super().__init__("The model's density is zero or NaN at every draw from its prior.")
+def _read_until_due(
+    engine: Reweighting, process: Process, width: int, cloud: Cloud, stretch: Stretch, stop: Array
+) -> tuple[Cloud, Arrays]:
+    """One reading gives the weights before each of `width` rounds. They hold as far as the next refresh."""
+    program, rows, count = process.program, stretch.rows(cloud.round, width), jnp.minimum(stop - cloud.round, width)
 
+    def read(particle: tuple[Array, Carry]) -> Any:
+        return process.read(program.prior(particle[0]).parameters, particle[1], stretch, cloud.round, count, width)
 
-def _normalised(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's weights and its log total. A row with no weight at all gives NaN and -inf."""
+    carries, *by_particle = over_points(read, (cloud.particles, cloud.carries), process.rows_read(width))
+    log_likelihoods, readout = jax.tree.map(lambda array: jnp.moveaxis(array, 0, 1), by_particle)
+    learned = stretch.learned[rows] & (jnp.arange(width) < count)
+    log_likelihoods = jnp.where(learned[:, None], log_likelihoods, 0)
+    increments = cloud.learning_rate * jnp.where(jnp.isnan(log_likelihoods), -jnp.inf, log_likelihoods)
+    later = lax.scan(lambda total, row: (total + row,) * 2, cloud.log_weights, increments)[1]
+    log_weights = jnp.concatenate([cloud.log_weights[None], later])
     peaks = log_weights.max(axis=1)
-    with np.errstate(invalid="ignore"):
-        weights = np.exp(log_weights - peaks[:, None])
+    weights = jnp.exp(log_weights - peaks[:, None])
     totals = weights.sum(axis=1)
-    return weights / totals[:, None], np.where(np.isneginf(peaks), peaks, peaks + np.log(totals))
+    weights, log_totals = weights / totals[:, None], jnp.where(jnp.isneginf(peaks), peaks, peaks + jnp.log(totals))
+
+    is_worn = learned & ~(1 / jnp.sum(weights[1:] ** 2, axis=1) > engine.least_size)
+    last = jnp.where(is_worn.any(), is_worn.argmax(), count)
+    moved = cloud._replace(
+        carries=carries,
+        log_weights=log_weights[last] - log_totals[last],
+        pending=increments[jnp.minimum(last, width - 1)],
+        due=jnp.where(is_worn.any(), LATEST, SETTLED).astype(cloud.due.dtype),
+        log_evidence=cloud.log_evidence + log_totals[jnp.stack([last + is_worn.any(), last])],
+        round=cloud.round + last + is_worn.any(),
+    )
+    return moved, program.summarise(
+        readout, log_likelihoods, jnp.where(stretch.made[rows, None], weights[:-1], jnp.nan)
+    )
 
 
-def effective_size(log_weights: np.ndarray) -> float:
-    weights = np.exp(log_weights - log_weights.max())
+def caught_up(program: Program, process: Process, cloud: Cloud, stretch: Stretch) -> Cloud:
+    """The cloud with its carries and `pending` worked out from the past."""
+    posterior = Tempered(process, stretch, cloud)
+    _, pending, carries = posterior.over(posterior.parts, cloud.particles)
+    return cloud._replace(pending=pending, carries=carries)
+
+
+def _finite_or_impossible(value: Array) -> Array:
+    return jnp.where(jnp.isfinite(value), value, -jnp.inf)
+
+
+def effective_size(log_weights: Array) -> Array:
+    weights = jnp.exp(log_weights - log_weights.max())
     return weights.sum() ** 2 / (weights @ weights)
 
 
-def resample(log_weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Systematic resampling."""
-    if not np.isfinite(log_weights.max()):
-        raise NoSupportError
-    totals = np.cumsum(np.exp(log_weights - logsumexp(log_weights)))
-    return np.searchsorted(totals, (rng.random() + np.arange(count)) / count * totals[-1], side="right")
+def resample(key: Array, log_weights: Array, count: int) -> Array:
+    """Which particles live on, by systematic resampling."""
+    from blackjax.smc.resampling import systematic
+
+    return systematic(key, jax.nn.softmax(log_weights), count)
 
 
-def spread(points: np.ndarray) -> np.ndarray:
+def spread(points: Array) -> Array:
     """A square root of the points' covariance; a vector of scales where there are too few to estimate it."""
     count, dimension = points.shape
-    scales = np.maximum(points.std(axis=0), 1e-12 * (1 + abs(points).max(axis=0)))
+    scales = jnp.maximum(points.std(axis=0), 1e-12 * (1 + abs(points).max(axis=0)))
     if 8 * dimension > count or dimension < 2:
         return scales
     standard = (points - points.mean(axis=0)) / scales
-    return scales[:, None] * np.linalg.cholesky(standard.T @ standard / count + 1e-9 * np.eye(dimension))
+    return scales[:, None] * jnp.linalg.cholesky(standard.T @ standard / count + 1e-9 * jnp.eye(dimension))
 
 
 def stretched(factor: Any, vectors: Any) -> Any:

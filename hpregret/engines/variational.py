@@ -1,18 +1,23 @@
 """Streaming variational Bayes: one Gaussian belief, updated after every round."""
 
+import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from hpregret import checks
 from hpregret.engines.contract import DRAWS, Engine, Forecaster, Posterior, Source, check_dimension
+from hpregret.engines.driver import Call, DeviceForecaster, buffers_for, written
 from hpregret.engines.gaussian_rules import Gaussian, nearest, scaled_svb_step, standard_nodes, sva_step, svb_step
 from hpregret.engines.health import Health
-from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.engines.particles import Particles
+from hpregret.engines.smc import SMC
+from hpregret.sequences.arrays import Arrays, padded, prefixed, under
+from hpregret.targets.processes import Process, Stretch, WholeSeries
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
 
@@ -20,6 +25,7 @@ RULES = ("broderick", "svb", "sva")
 _LARGEST_FULL_COVARIANCE = 64
 # A linearised step of more standard deviations than this has left the region where it was computed.
 _OVERSHOOT = 10
+_AUDITOR, _SHORTFALL = SMC(particles=256), 5.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,139 +59,204 @@ class StreamingVB(Engine):
         return Belief(self, source.target(horizon), seed)
 
 
-class Belief(Forecaster):
-    block = 32
+class State(NamedTuple):
+    belief: Gaussian
+    prior: Gaussian
+    nodes: Array
+    gradient_sum: Array
+    squared_gradients: Array
+    # Whether the belief has been fitted to the prior. That waits for the first round, to share its compilation.
+    started: Array
+    updates: Array
+    overshoots: Array
+    # The sum of the log scores of the rounds learned from.
+    log_evidence: Array
+
+
+class Belief(DeviceForecaster):
+    draws_wanted = 256
 
     def __init__(self, engine: StreamingVB, target: Target, seed: int) -> None:
         dimension = target.program.dimension
         check_dimension(dimension)
-        self.engine, self.target, self.seed = engine, target, seed
-        self.full = engine.rule == "broderick" and dimension <= _LARGEST_FULL_COVARIANCE
+        self.engine, self.full = engine, engine.rule == "broderick" and dimension <= _LARGEST_FULL_COVARIANCE
         count = max(engine.nodes, 4 * dimension) if self.full else engine.nodes
-        self.nodes = standard_nodes(count, dimension, np.random.default_rng([seed, 0]))
-        # The prior's Gaussian is found at the first round, whose data gives the compiled step its shapes.
-        self.prior = self.belief = Gaussian(np.zeros(dimension), np.zeros(dimension))
-        self.started = False
-        self.gradient_sum, self.squared_gradients = np.zeros((2, dimension)), np.zeros((2, dimension))
-        self.updates = self.overshoots = 0
+        nodes, blank = standard_nodes(count, dimension, np.random.default_rng([seed, 0])), np.zeros((2, dimension))
+        super().__init__(target, len(nodes), seed)
+        self.block = min(self.block, 1024)
+        # A rule that tempers, or a Gibbs posterior, does not aim at the mixture's evidence.
+        is_bayes = engine.rule != "sva" and engine.learning_rate in (None, 1) and not engine.scaled_steps
+        self.is_audited = is_bayes and target.program.observed is not None
+        self._auditor: Particles | None = None
+        counts = np.array(False), np.array(0), np.array(0), np.array(0.0)
+        self.now = State(Gaussian(*blank), Gaussian(*blank), nodes, blank, blank, *counts)
 
-    def flips_at(self, position: int) -> np.ndarray:
-        """Signs for the nodes' coordinates. They keep the moments, and stop errors from adding up over rounds."""
-        return np.random.default_rng([self.seed, position + 1]).choice([-1.0, 1.0], (self.nodes.shape[1],))
-
-    def advance(self, rounds: Any) -> Any:
-        start = self.target.length
-        self.target.append(rounds)
-        return self.target.forecast([self._round(t, learn=True) for t in range(start, self.target.length)])
-
-    def peek(self, rounds: Any) -> Any:
-        with self.target.looking_at(rounds):
-            return self.target.forecast([self._round(self.target.length - 1, learn=False)])
-
-    def _round(self, position: int, learn: bool) -> Arrays:
-        if not self.started:
-            self._start()
-        nodes = self.nodes * self.flips_at(position)
-        reading = self.target.read(self.belief.at(nodes), position, position + 1, alone=True)
-        summary = self.target.summarise(reading, np.full((1, len(nodes)), 1 / len(nodes)))
-        if learn and reading.learned[0]:
-            if not np.isfinite(reading.log_likelihoods).any():
-                raise self._lost(position)
-            self.updates += 1
-            (self._minimise if self.engine.rule == "broderick" else self._linearise)(nodes, position)
-        return summary
-
-    def _start(self) -> None:
-        draws = self.target.program.draw(256, np.random.default_rng([self.seed, 0]))
+    def begin(self, draws: np.ndarray) -> None:
         low, middle, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=0)
         scales = np.maximum((high - low) / 2, 1e-12)
-        self.belief = Gaussian(middle, np.diag(scales) if self.full else scales)
-        for _ in range(2):
-            self._project(self.nodes, 0, rate=0.0)
-        self.prior, self.started = self.belief, True
+        guess = Gaussian(middle, np.diag(scales) if self.full else scales)
+        self.now = self.now._replace(belief=guess, prior=guess)
 
-    def _project(self, nodes: np.ndarray, position: int, rate: float) -> None:
-        step = self.target.program.compiled(_project)
-        self.belief = jax.device_get(step(self.belief, nodes, *self.target.round(position), rate))
+    def flips(self, start: int, count: int) -> np.ndarray:
+        """Each round's signs for the nodes' coordinates. They keep the moments, and stop errors from adding up."""
+        dimension = self.now.nodes.shape[1]
+        # One uniform draw takes one step of this generator, so any round's signs can be reached at once.
+        generator = np.random.Generator(np.random.PCG64([self.seed, 1]).advance(start * dimension))
+        return np.where(generator.random((count, dimension)) < 0.5, -1.0, 1.0)
 
-    def _minimise(self, nodes: np.ndarray, position: int) -> None:
-        self._project(nodes, position, self.engine.learning_rate or 1.0)
-
-    def _linearise(self, nodes: np.ndarray, position: int) -> None:
-        gradient = self.target.program.compiled(_gradient)(self.belief, nodes, *self.target.round(position))
-        gradient, rate = np.asarray(gradient), self.engine.learning_rate
-        with np.errstate(all="ignore"):
-            self.gradient_sum = self.gradient_sum + gradient
-            self.squared_gradients = self.squared_gradients + gradient**2
-            if self.engine.rule == "sva":
-                belief = sva_step(self.prior, Gaussian(*self.gradient_sum), rate or self.updates**-0.5)
-            else:
-                step = scaled_svb_step if self.engine.scaled_steps else svb_step
-                belief = step(self.belief, Gaussian(*gradient), rate or 1.0)
-            self.overshoots += bool((abs(belief.mean - self.belief.mean) > _OVERSHOOT * self.prior.factor).any())
-        if not np.isfinite(belief).all():
-            raise self._lost(position)
-        self.belief = belief
-
-    def _lost(self, position: int) -> ValueError:
-        remedy = "hp.SMC()" if self.engine.rule == "broderick" else "a smaller learning_rate, or rule='broderick'"
-        return ValueError(
-            f"StreamingVB's rule {self.engine.rule!r} broke down at position {position}: the outcome is impossible "
-            f"under its belief, or the step is not finite. Try {remedy}."
+    def call_for(self, start: int) -> Call:
+        process, stop, rate = self.target.process(follows_one_law=False), self.target.length, self.engine.learning_rate
+        flips = padded(self.flips(start, stop - start), self.block)
+        # The rate is an argument of the kernel, so that all rates share one compilation.
+        rule = dataclasses.replace(self.engine, learning_rate=None if rate is None and self.engine.rule == "sva" else 1)
+        arrays = (
+            self.now,
+            self.target.recent(process, start, self.block),
+            flips,
+            np.array([start, stop]),
+            np.array(rate or 1.0),
         )
+        return Call(_advance, (rule, process), arrays)
+
+    def take(self, result: Any, start: int, keep: bool) -> Arrays:
+        state, summaries, stop, is_sound = result
+        summary = self.checked(summaries, start, int(stop))
+        if not is_sound:
+            remedy = "hp.SMC()" if self.engine.rule == "broderick" else "a smaller learning_rate, or rule='broderick'"
+            raise ValueError(
+                f"StreamingVB's rule {self.engine.rule!r} broke down at position {stop - 1}: the outcome is "
+                f"impossible under its belief, or the step is not finite. Try {remedy}."
+            )
+        # A look ahead learns nothing, so its state is always safe to keep.
+        self.now = state
+        return summary
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
-        points = self.belief.at(rng.standard_normal((np.prod(DRAWS), len(self.belief.mean))))
-        parameters = self.target.program.constrain(points)
-        draws = {name: x.reshape(*DRAWS, *x.shape[1:]) for name, x in parameters.items()}
+        points = self.now.belief.at(rng.standard_normal((np.prod(DRAWS), self.now.nodes.shape[1])))
+        draws = {name: x.reshape(*DRAWS, *x.shape[1:]) for name, x in self.target.program.constrain(points).items()}
         return Posterior(draws, {}).completed(self.target)
 
     def points(self, program: Program) -> list[np.ndarray]:
-        return program.points_like(self.target.program, self.belief.at(self.nodes))
+        return program.points_like(self.target.program, self.now.belief.at(self.now.nodes))
 
     def health(self) -> Health:
-        warning = (
-            f"StreamingVB's rule {self.engine.rule!r} overshot in {self.overshoots} rounds. "
-            "Lower learning_rate, or use rule='broderick'."
-        )
-        return Health("StreamingVB", warnings=(warning,) if self.overshoots else ())
+        rule, health = self.engine.rule, Health("StreamingVB")
+        if self.now.overshoots:
+            health.warnings = (
+                f"StreamingVB's rule {rule!r} overshot in {self.now.overshoots} rounds. "
+                "Lower learning_rate, or use rule='broderick'.",
+            )
+        elif self.is_audited and (shortfall := self._shortfall()) > _SHORTFALL:
+            health.warnings = (
+                f"StreamingVB's forecasts scored about {shortfall:,.0f} nats below the exact mixture's, as a small run of "
+                "SMC estimates that. Either the prior is too vague, or one Gaussian cannot follow this posterior, as "
+                "with a change point or several modes. Use hp.SMC().",
+            )
+        return health
+
+    def _shortfall(self) -> float:
+        """A Gaussian cannot tell what it has missed, so a sampler reads the same rounds."""
+        self._auditor = self._auditor or Particles(_AUDITOR, self.target, self.seed)
+        try:
+            self._auditor.catch_up()
+        except ValueError:
+            return 0.0
+        return float(self._auditor.cloud.log_evidence[1] - self.now.log_evidence)
 
     def state(self) -> Arrays:
-        arrays = {name: np.asarray(getattr(self, name)) for name in _ARRAYS + _COUNTS}
-        beliefs = prefixed("prior", self.prior._asdict()) | prefixed("belief", self.belief._asdict())
-        return arrays | beliefs | prefixed("target", self.target.state())
+        arrays = self.now._asdict()
+        for name in ("prior", "belief"):
+            arrays |= prefixed(name, arrays.pop(name)._asdict())
+        return arrays | prefixed("target", self.target.state())
 
     def restore(self, state: Arrays) -> None:
-        self.__dict__ |= {name: state[name] for name in _ARRAYS} | {name: state[name].item() for name in _COUNTS}
-        self.prior, self.belief = Gaussian(**under("prior", state)), Gaussian(**under("belief", state))
+        # A file without the scores' sum cannot be audited, and NaN never counts as a shortfall.
+        fields = (
+            {"log_evidence": np.array(np.nan)} | state | {x: Gaussian(**under(x, state)) for x in ("prior", "belief")}
+        )
+        self.now, self.draws_wanted = State(*map(fields.get, State._fields)), 0
         self.target.restore(under("target", state))
 
 
-_ARRAYS = ("nodes", "gradient_sum", "squared_gradients")
-_COUNTS = ("started", "updates", "overshoots")
+def _advance(
+    program: Program,
+    engine: StreamingVB,
+    process: Process,
+    state: State,
+    stretch: Stretch,
+    flips: Array,
+    span: Array,
+    rate: Array,
+) -> tuple[State, Arrays, Array, Array]:
+    """The state, the summaries, the round reached, and whether the rule held up. Two turns first fit the prior."""
+    start, stop = span
+
+    def turn(t: Array, state: State) -> tuple[State, Arrays, Array]:
+        is_prior, t = t < start, jnp.maximum(t, start)
+        nodes, row = state.nodes * jnp.where(is_prior, 1, flips[t - start]), t - stretch.offset
+        visible = stretch.before(t + 1) if isinstance(process, WholeSeries) else stretch
+
+        def read(point: Array) -> tuple[Array, Arrays]:
+            return process.read(program.prior(point).parameters, (), visible, t, jnp.array(1), 1)[1:]
+
+        def expected_loss(belief: Gaussian) -> tuple[Array, Any]:
+            log_likelihoods, readout = jax.vmap(read, out_axes=1)(belief.at(nodes))
+            return -log_likelihoods.mean(), (log_likelihoods, readout)
+
+        def to_prior(point: Array, _: Array) -> Array:
+            prior = program.prior(point)
+            return -prior.log_density - prior.log_side
+
+        def to_posterior(point: Array, offset: Array) -> Array:
+            return -rate * read(point)[0][0] + jnp.sum(offset**2) / 2
+
+        learns = stretch.learned[row] & ~is_prior
+        if engine.rule == "broderick":
+            log_likelihoods, readout = expected_loss(state.belief)[1]
+            energy = lambda *where: lax.cond(is_prior, to_prior, to_posterior, *where)  # noqa: E731
+            belief = lax.cond(is_prior | learns, lambda: nearest(energy, state.belief, nodes), lambda: state.belief)
+            moved = state._replace(belief=belief)
+        else:
+            gradient, (log_likelihoods, readout) = jax.grad(expected_loss, has_aux=True)(state.belief)
+            moved = _either(learns, _linearised(engine, state, gradient, rate), state)
+            belief = lax.cond(is_prior, lambda: nearest(to_prior, state.belief, nodes), lambda: moved.belief)
+        moved = moved._replace(
+            belief=belief, prior=_either(is_prior, belief, state.prior), updates=state.updates + learns
+        )
+        score = jax.nn.logsumexp(jnp.where(jnp.isnan(log_likelihoods), -jnp.inf, log_likelihoods)) - jnp.log(len(nodes))
+        moved = moved._replace(log_evidence=state.log_evidence + jnp.where(learns, score, 0))
+        weights = jnp.full(log_likelihoods.shape, jnp.where(stretch.made[row], 1 / len(nodes), jnp.nan))
+        is_sound = (
+            jnp.isfinite(log_likelihoods).any() & jnp.isfinite(belief.mean).all() & jnp.isfinite(belief.factor).all()
+        )
+        return moved, program.summarise(readout, jnp.where(learns, log_likelihoods, 0), weights), is_sound | ~learns
+
+    turn = jax.jit(turn)
+
+    def step(loop: tuple[State, Arrays, Array, Array]) -> tuple[State, Arrays, Array, Array]:
+        state, summaries, t, _ = loop
+        state, summary, is_sound = turn(t, state)
+        return state, written(summaries, summary, jnp.maximum(t - start, 0)), t + 1, is_sound
+
+    first, state = start - 2 * ~state.started, state._replace(started=jnp.array(True))
+    summaries = buffers_for(lambda: turn(first, state)[1], len(flips))
+    return lax.while_loop(lambda loop: (loop[2] < stop) & loop[3], step, (state, summaries, first, jnp.array(True)))
 
 
-def _loss(program: Program, point: jax.Array, data: Arrays, row: jax.Array) -> jax.Array:
-    return -program.conditionals(program.prior(point).parameters, data)[0][row]
+def _linearised(engine: StreamingVB, state: State, gradient: Gaussian, rate: Array) -> State:
+    total = state.gradient_sum + jnp.stack(gradient)
+    if engine.rule == "sva":
+        belief = sva_step(
+            state.prior, Gaussian(*total), rate if engine.learning_rate else (state.updates + 1.0) ** -0.5
+        )
+    else:
+        belief = (scaled_svb_step if engine.scaled_steps else svb_step)(state.belief, gradient, rate)
+    overshot = (abs(belief.mean - state.belief.mean) > _OVERSHOOT * state.prior.factor).any()
+    squares = state.squared_gradients + jnp.stack(gradient) ** 2
+    return state._replace(
+        belief=belief, gradient_sum=total, squared_gradients=squares, overshoots=state.overshoots + overshot
+    )
 
 
-def _project(program: Program, belief: Gaussian, nodes: jax.Array, data: Arrays, row: Any, rate: Any) -> Gaussian:
-    """Broderick's step. A rate of 0 asks for the Gaussian nearest to the prior, from the same compilation."""
-
-    def to_prior(point: jax.Array, offset: jax.Array) -> jax.Array:
-        prior = program.prior(point)
-        return -prior.log_density - prior.log_side
-
-    def to_posterior(point: jax.Array, offset: jax.Array) -> jax.Array:
-        return rate * _loss(program, point, data, row) + jnp.sum(offset**2) / 2
-
-    return nearest(lambda *where: lax.cond(rate > 0, to_posterior, to_prior, *where), belief, nodes)
-
-
-def _gradient(program: Program, belief: Gaussian, nodes: jax.Array, data: Arrays, row: jax.Array) -> jax.Array:
-    """The gradients g_m and g_σ of the expected loss."""
-
-    def expected(belief: Gaussian) -> jax.Array:
-        return jnp.mean(jax.vmap(lambda point: _loss(program, point, data, row))(belief.at(nodes)))
-
-    return jnp.stack(jax.grad(expected)(belief))
+def _either(is_new: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(is_new, a, b), new, old)

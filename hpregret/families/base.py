@@ -10,7 +10,7 @@ import numpy as np
 from hpregret import checks
 from hpregret.display import Settings
 from hpregret.engines import Engine, Exact, Forecaster
-from hpregret.families.steppers import Stepper, sample_lane
+from hpregret.families.steppers import Stepper, sample_lanes
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
@@ -114,6 +114,9 @@ class BaseFamily(Settings, ABC):
     def draw(self, seed: int, run: int) -> "Law":
         """The law that this run of a study draws from the prior."""
 
+    def draw_each(self, seed: int, runs: range) -> list["Law"]:
+        return [self.draw(seed, run) for run in runs]
+
     def learner_stepper(self) -> Stepper | None:
         """The exact mixture for many runs at once, if the family has such a form."""
         return None
@@ -145,10 +148,13 @@ class ParametricFamily(BaseFamily):
         """For parameters with a leading axis: one entry for each run, or a single one for all."""
         return None
 
-    def sample(self, parameters: Arrays, seed: int, run: int, horizon: int, covariates: Arrays) -> np.ndarray:
-        stepper = self.law_stepper({name: values[None] for name, values in parameters.items()})
+    def sample_each(
+        self, laws: Sequence[Arrays], seed: int, runs: Sequence[int], horizon: int, covariates: Arrays
+    ) -> np.ndarray:
+        """A row of coded outcomes for each of some runs, from that run's parameters."""
+        stepper = self.law_stepper({name: np.stack([law[name] for law in laws]) for name in laws[0]})
         assert stepper is not None
-        return sample_lane(stepper, seed, run, horizon)
+        return sample_lanes(stepper, seed, runs, horizon)
 
 
 def check_names(parameters: Arrays, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> None:
@@ -219,7 +225,7 @@ class Law(BaseFamily):
 
     def sample(self, seed: int, run: int, horizon: int, covariates: Arrays) -> np.ndarray:
         """Coded outcomes for one run of a study."""
-        return self.family.sample(self.parameters, seed, run, horizon, covariates)
+        return self.family.sample_each([self.parameters], seed, [run], horizon, covariates)[0]
 
     def learner_stepper(self) -> Stepper | None:
         return self.family.law_stepper({name: values[None] for name, values in self.parameters.items()})

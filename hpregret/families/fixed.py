@@ -2,15 +2,20 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from hpregret.engines.contract import Forecaster, Posterior
+from hpregret.engines.driver import Call, DeviceForecaster
 from hpregret.families.counting import block_for
 from hpregret.forecasts import Table
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet
+from hpregret.targets.processes import Carry, Process, Stretch
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
 
@@ -45,32 +50,52 @@ class FixedChain(_Fixed):
         self.tails.values = state["tails"]
 
 
-class FixedModel(_Fixed):
+class FixedModel(_Fixed, DeviceForecaster):
     def __init__(self, target: Target, parameters: Arrays) -> None:
-        self.target, self.parameters = target, parameters
-        self.block = target.width(1, target.horizon or 1)
+        DeviceForecaster.__init__(self, target, particles=1, seed=0)
+        self.parameters = parameters
+        # The carry, and the round at which it stands.
+        self._carry, self._carried = (), 0
 
-    def advance(self, rounds: Rounds) -> Any:
-        self.target.append(rounds)
-        return self._forecast_from(self.target.length - len(rounds))
+    def call_for(self, start: int) -> Call:
+        process = self.target.process()
+        blank = process.blank_carries()
+        if self._carried != start or jax.tree.structure(blank) != jax.tree.structure(self._carry):
+            self._carry = blank
+            if start and jax.tree.leaves(blank):
+                self._carry = self.run(
+                    Call(_carry_at, (process,), (self.parameters, self.target.everything(process), start))
+                )
+        self._carried, count = start, self.target.length - start
+        width = 1 if count == 1 and self.target.horizon is None else self.block
+        arrays = self.parameters, self._carry, self.target.recent(process, start, width), np.array([start, count])
+        return Call(_read, (process, width), arrays)
 
-    def peek(self, rounds: Rounds) -> Any:
-        with self.target.looking_at(rounds):
-            return self._forecast_from(self.target.length - 1)
+    def take(self, result: Any, start: int, keep: bool) -> Arrays:
+        summary = self.checked(result[1], start, self.target.length)
+        if keep:
+            self._carry, self._carried = result[0], self.target.length
+        return summary
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         return super().posterior(rng).completed(self.target)
-
-    def _forecast_from(self, start: int) -> Any:
-        summaries = []
-        while start < self.target.length:
-            reading = self.target.read(self.parameters, start, self.target.length)
-            summaries.append(self.target.summarise(reading, np.ones_like(reading.log_likelihoods)))
-            start += len(reading.made)
-        return self.target.forecast(summaries)
 
     def state(self) -> Arrays:
         return self.target.state()
 
     def restore(self, state: Arrays) -> None:
         self.target.restore(state)
+
+
+def _read(
+    program: Program, process: Process, width: int, parameters: Arrays, carry: Carry, stretch: Stretch, span: Array
+) -> Any:
+    carry, *by_round = process.read(parameters, carry, stretch, span[0], span[1], width)
+    log_likelihoods, readout = jax.tree.map(lambda array: jnp.asarray(array)[:, None], by_round)
+    rows = stretch.rows(span[0], width)
+    weights = jnp.where(stretch.made[rows, None], 1.0, jnp.nan)
+    return carry, program.summarise(readout, jnp.where(stretch.learned[rows, None], log_likelihoods, 0), weights)
+
+
+def _carry_at(program: Program, process: Process, parameters: Arrays, stretch: Stretch, stop: Array) -> Carry:
+    return process.reread(parameters, process.past(stretch, stop, jnp.zeros((1, len(stretch.made)))))[1]

@@ -10,6 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 from jax import lax
+from numpyro.contrib.control_flow import scan
 
 from hpregret import checks
 from hpregret.arithmetic import over_states
@@ -55,20 +56,19 @@ class HiddenMarkov(ModelFamily):
         groups = jnp.zeros(len(y), int) if groups is None else groups
         seen = jnp.ones(len(y), bool) if seen is None else seen
 
-        def step(belief: Any, inputs: Any) -> Any:
-            symbol, is_seen, opens_group = inputs
-            belief = jnp.where(opens_group, initial, belief)
-            joint = belief * jnp.where(is_seen, jnp.take(emissions, symbol, axis=1), 1)
+        def step(state: Any, inputs: Any) -> Any:
+            (belief, previous_group), (symbol, is_seen, group) = state, inputs
+            belief = jnp.where(group == previous_group, belief, initial)
+            joint = belief * jnp.where(is_seen, lax.dynamic_index_in_dim(emissions.T, symbol, keepdims=False), 1)
             total = over_states(joint)
             # A law may give an outcome no chance at all; its filter then carries on as over a gap.
             filtered = jnp.where(total > 0, joint / jnp.where(total > 0, total, 1), belief)
-            return over_states(filtered[:, None] * transitions), belief
+            return (over_states(filtered[:, None] * transitions), group), over_states(belief[:, None] * emissions)
 
         order = jnp.argsort(groups, stable=True)
-        opens = groups[order] != jnp.roll(groups[order], 1)
-        beliefs = lax.scan(step, initial, (y[order], seen[order], opens))[1][jnp.argsort(order)]
+        chances = scan(step, (initial, groups[order[0]]), (y[order], seen[order], groups[order]))[1][jnp.argsort(order)]
         with numpyro.plate("time", len(y)):
-            numpyro.sample("y", dist.Categorical(probs=over_states(beliefs.T[..., None] * emissions[:, None])), obs=y)
+            numpyro.sample("y", dist.Categorical(probs=chances), obs=y)
 
     @property
     def _shapes(self) -> dict[str, tuple[int, ...]]:

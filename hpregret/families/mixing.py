@@ -1,11 +1,13 @@
 """The forecaster of a mixture: its members' forecasts, weighed by their past log scores."""
 
 import math
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
 from hpregret.engines import Forecaster, Health
-from hpregret.engines.contract import DRAWS, Posterior
+from hpregret.engines.contract import DRAWS, Posterior, advance_together
 from hpregret.forecasts import Forecast
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.rounds import Rounds
@@ -14,6 +16,8 @@ from hpregret.targets.program import Program
 
 
 class MixtureForecaster(Forecaster):
+    is_audited = True
+
     def __init__(self, space: Space, members: list[Forecaster], log_weights: np.ndarray) -> None:
         self.space, self.members = space, members
         self.log_prior = self.log_weights = log_weights
@@ -21,7 +25,16 @@ class MixtureForecaster(Forecaster):
         self.is_exact = all(member.is_exact for member in members)
 
     def advance(self, rounds: Rounds) -> Forecast:
-        forecasts = [member.advance(rounds) for member in self.members]
+        return self._weighed([member.advance(rounds) for member in self.members], rounds)
+
+    @classmethod
+    def advance_all(cls, batch: Sequence[Self], rounds: Sequence[Rounds]) -> list[Forecast]:
+        by_member = [
+            advance_together(members, rounds) for members in zip(*(each.members for each in batch), strict=True)
+        ]
+        return [each._weighed(list(own), seen) for each, seen, *own in zip(batch, rounds, *by_member, strict=True)]
+
+    def _weighed(self, forecasts: list[Forecast], rounds: Rounds) -> Forecast:
         scores = np.stack([forecast.log_density(rounds.outcomes) for forecast in forecasts])
         # A round that some member leaves unscored counts for none of them.
         scores[:, np.isnan(scores).any(axis=0)] = 0
@@ -49,6 +62,8 @@ class MixtureForecaster(Forecaster):
         return self._normalised(self.log_weights[:, None])[:, 0]
 
     def health(self) -> Health:
+        for member in self.members:
+            member.is_audited &= self.is_audited
         return Health.of_members([member.health() for member in self.members])
 
     def points(self, program: Program) -> list[np.ndarray]:

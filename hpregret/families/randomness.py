@@ -1,5 +1,6 @@
 """Random numbers for studies. What a run gets depends on the seed and its own number alone."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -17,9 +18,9 @@ def _scramble(x: Any) -> Any:
     return x ^ (x >> 31)
 
 
-def run_keys(seed: int, runs: range) -> np.ndarray:
+def run_keys(seed: int, runs: Sequence[int]) -> np.ndarray:
     stream = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    return _scramble(stream + np.arange(runs.start, runs.stop, dtype=np.uint64) * _GOLDEN)
+    return _scramble(stream + np.array(runs, np.uint64) * _GOLDEN)
 
 
 def uniforms(keys: jax.Array, t: jax.Array) -> jax.Array:

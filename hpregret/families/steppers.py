@@ -1,6 +1,7 @@
 """Closed forms that step many runs at once. Runs lie along the last axis, so each step is a vector operation."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Protocol
@@ -130,11 +131,11 @@ def draw_symbols(probabilities: jax.Array, keys: jax.Array, t: jax.Array) -> jax
 def _sample(stepper: Stepper, keys: jax.Array, horizon: int) -> jax.Array:
     def step(state: Any, t: jax.Array) -> Any:
         symbols = draw_symbols(stepper.forecast(state), keys, t)
-        return stepper.observe(state, symbols), symbols[0]
+        return stepper.observe(state, symbols), symbols
 
-    return lax.scan(step, stepper.start(1), jnp.arange(horizon))[1]
+    return lax.scan(step, stepper.start(len(keys)), jnp.arange(horizon))[1]
 
 
-def sample_lane(stepper: Stepper, seed: int, run: int, horizon: int) -> np.ndarray:
-    """The sequence that this run gets when it is stepped beside the others."""
-    return np.array(_sample(stepper, run_keys(seed, range(run, run + 1)), next_size(horizon, 256)))[:horizon]
+def sample_lanes(stepper: Stepper, seed: int, runs: Sequence[int], horizon: int) -> np.ndarray:
+    """A row for each run: the sequence that it gets when it is stepped beside any others."""
+    return np.asarray(_sample(stepper, run_keys(seed, runs), next_size(horizon, 256)))[:horizon].T.copy()

@@ -170,14 +170,20 @@ class Family(ModelFamily):
         return parameters
 
     def draw(self, seed: int, run: int) -> Law:
+        return self.draw_each(seed, range(run, run + 1))[0]
+
+    def draw_each(self, seed: int, runs: range) -> list[Law]:
         if self.program.has_side:
             raise ValueError("A prior with a factor or a scale cannot be drawn from. Give a law, family.at(...).")
-        point = self.program.draw(1, run_generator(seed, run, "parameters"))
-        return Law(self, {name: values[0] for name, values in self.program.constrain(point).items()})
+        points = self.program.draw_each(1, [run_generator(seed, run, "parameters") for run in runs])[:, 0]
+        parameters = self.program.constrain(points)
+        return [Law(self, {name: values[n] for name, values in parameters.items()}) for n in range(len(runs))]
 
-    def sample(self, parameters: Arrays, seed: int, run: int, horizon: int, covariates: Arrays) -> np.ndarray:
+    def sample_each(
+        self, laws: Sequence[Arrays], seed: int, runs: Sequence[int], horizon: int, covariates: Arrays
+    ) -> np.ndarray:
         own = {name: covariates[name] for name in self.covariates}
-        return sample_series(self.program, parameters, run_seed(seed, run, "outcomes"), horizon, own)
+        return sample_series(self.program, laws, [run_seed(seed, run, "outcomes") for run in runs], horizon, own)
 
 
 def _within_supports(program: ModelProgram, parameters: Arrays) -> dict[str, jax.Array]:

@@ -6,7 +6,11 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
+from hpregret.arithmetic import over_states
+
 _ROUNDING = 1e-12
+# Chances typed to a few digits, or held in float32, may miss a sum of 1 by this much.
+_TYPED = 1e-6
 
 
 def obeys_constraints(law: dist.Distribution) -> Any:
@@ -23,6 +27,9 @@ def _allows(constraint: Any, value: Any) -> Any:
     if isinstance(constraint, constraints.independent):
         axes = tuple(range(-constraint.reinterpreted_batch_ndims, 0))
         return _allows(constraint.base_constraint, value).all(axis=axes)
+    if constraint is constraints.simplex:
+        parts = jnp.moveaxis(value, -1, 0)
+        return (over_states(abs(parts)) < 1 + _TYPED) & (over_states(parts) > 1 - _TYPED)
     if constraint is not constraints.real and not {"lower_bound", "upper_bound"} & set(dir(constraint)):
         return constraint(value)
     low, high = getattr(constraint, "lower_bound", -jnp.inf), getattr(constraint, "upper_bound", jnp.inf)

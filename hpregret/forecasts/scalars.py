@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 from jax import lax
 from jax.scipy.special import betainc
 
+from hpregret.arithmetic import log_chance
 from hpregret.forecasts import truncation
 from hpregret.forecasts.constraints import obeys_constraints
 
@@ -109,6 +110,10 @@ class Scalar:
         terms = jnp.max(jnp.where(within, x - low + 1, 0)).astype(int)
         return jnp.where(within, lax.fori_loop(0, terms, add, add(0, 0.0) * 0), jnp.nan)
 
+    def chances(self, rounds: int, states: int) -> Any:
+        """A row for each round, for a distribution over 0..states-1."""
+        return jnp.exp(jax.vmap(lambda x: self.log_density(jnp.full(rounds, x)), out_axes=-1)(jnp.arange(states)))
+
     def mean(self) -> Any:
         # NumPyro gives an angle for the first of these, and NaN for the second.
         if self.law.support is dist.constraints.circular:
@@ -116,6 +121,19 @@ class Scalar:
         if isinstance(self.law, dist.CategoricalProbs | dist.CategoricalLogits):
             return self.law.probs @ jnp.arange(self.law.probs.shape[-1], dtype=float)
         return self.law.mean
+
+
+class _Chances(Scalar):
+    """Symbols whose probabilities are given. They need no round trip through logs, which are slow."""
+
+    def chances(self, rounds: int, states: int) -> Any:
+        return jnp.broadcast_to(jnp.asarray(self.law.probs, float), (rounds, states))
+
+    def log_spread(self, x: Any) -> Any:
+        probs = jnp.asarray(self.law.probs, float)
+        if probs.shape[-1] > 16:
+            return super().log_spread(x)
+        return log_chance(sum(jnp.where(x == symbol, probs[..., symbol], 0) for symbol in range(probs.shape[-1])))
 
 
 class _Point(Scalar):
@@ -306,6 +324,8 @@ def read(law: dist.Distribution) -> Scalar:
             return _gated(law, is_hurdle=author.__name__ == "HurdleProbs")
         case "_MixtureBase":
             return _mixture(law)
+        case "CategoricalProbs":
+            return _Chances(law)
         case "Levy":
             # It loses its support whenever it passes through JAX.
             law._support = dist.constraints.greater_than(law.loc)

@@ -14,7 +14,7 @@ from hpregret.bounds import any_loss
 from hpregret.display import Displayed
 from hpregret.engines import Forecaster
 from hpregret.engines.gaussian_rules import Gaussian
-from hpregret.engines.reweighting import Reweighting
+from hpregret.engines.particles import Particles
 from hpregret.engines.variational import Belief
 from hpregret.sequences.arrays import Arrays, under
 from hpregret.targets.target import Target
@@ -53,18 +53,18 @@ def guarantee_for(evidence: Evidence, best: np.ndarray, best_loss: float) -> Gua
     forecaster, total = evidence.forecaster, float(evidence.record["played"].sum())
     if reason := _missing_theorem(evidence) or _broken_range(evidence) or _broken_convexity(evidence, best):
         return Guarantee(reason=reason)
-    if isinstance(forecaster, Reweighting):
+    if isinstance(forecaster, Particles):
         assert evidence.limits is not None
         low, high = evidence.limits
         # Hoeffding's lemma holds for the particles as they were, so their error cannot break this bound.
-        loss = -float(forecaster.log_evidence[0]) / evidence.rate
+        loss = -float(forecaster.cloud.log_evidence[0]) / evidence.rate
         comparator = "the best distribution p over parameters, charged KL(p‖prior)/η, as the particles estimate it"
         bound = any_loss.gibbs_bound(evidence.rate, high - low, len(evidence.record["played"]))
         conditions = f"a convex loss in [{low:g}, {high:g}], and a constant rate"
         return Guarantee("Donsker-Varadhan", comparator, conditions, loss, total - loss, bound)
 
     assert isinstance(forecaster, Belief)
-    prior, squares = forecaster.prior, forecaster.squared_gradients.sum(axis=0)
+    prior, squares = forecaster.now.prior, forecaster.now.squared_gradients.sum(axis=0)
     if forecaster.engine.rule == "svb":
         bound = any_loss.svb_bound(best - prior.mean, evidence.rate, prior.factor, squares)
         conditions = "a convex loss, and steps η = c/σ²"
@@ -84,7 +84,7 @@ def _missing_theorem(evidence: Evidence) -> str | None:
         return "no regret bound is known for the rule 'broderick'"
     if forecaster.engine.rule == "svb" and not forecaster.engine.scaled_steps:
         return "no bound is known for 'svb' at a constant rate; StreamingVB('svb', scaled_steps=True) has one"
-    points = forecaster.prior.at(forecaster.nodes)
+    points = forecaster.now.prior.at(forecaster.now.nodes)
     parameters = program.constrain(points)
     flat = np.concatenate([parameters[name].reshape(len(points), -1) for name in program.shapes], axis=1)
     if flat.shape != points.shape or not np.allclose(flat, points):
@@ -96,7 +96,7 @@ def _broken_range(evidence: Evidence) -> str | None:
     if evidence.limits is None:
         return None
     # The Gibbs bound averages over the particles, so it needs their losses in range too.
-    names = ("played", "least", "most") if isinstance(evidence.forecaster, Reweighting) else ("played",)
+    names = ("played", "least", "most") if isinstance(evidence.forecaster, Particles) else ("played",)
     (low, high), losses = evidence.limits, np.stack([evidence.record[name] for name in names], axis=1)
     slack = _ROUNDING * (high - low)
     outside = np.argwhere((losses < low - slack) | (losses > high + slack))
@@ -122,17 +122,17 @@ def _above(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
 
 def _best_gaussian(evidence: Evidence, belief: Belief) -> tuple[float, float]:
     """SVA's comparator: its total expected loss, over the nodes that each round used, and its divergence."""
-    flips = np.stack([belief.flips_at(position) for position in range(len(evidence.record["played"]))])
+    flips = belief.flips(0, len(evidence.record["played"]))
     objective = evidence.target.program.compiled(_penalised_loss)
 
     def evaluate(free: np.ndarray) -> Any:
-        return jax.device_get(objective(free, belief.prior, belief.nodes, flips, evidence.data, evidence.rate))
+        return jax.device_get(objective(free, belief.now.prior, belief.now.nodes, flips, evidence.data, evidence.rate))
 
     def value_and_gradient(free: np.ndarray) -> tuple[float, np.ndarray]:
         (value, _), gradient = evaluate(free)
         return value, gradient
 
-    start = np.zeros(2 * len(belief.prior.mean))
+    start = np.zeros(2 * len(belief.now.prior.mean))
     found = minimize(value_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
     loss, divergence = evaluate(found)[0][1]
     return float(loss), float(divergence)

@@ -17,6 +17,7 @@ from hpregret.online.gibbs_guarantees import Evidence, Guarantee, guarantee_for
 from hpregret.online.stream import check_choices, warn_of_health
 from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, under
+from hpregret.sequences.rounds import Rounds
 from hpregret.targets.gibbs import LossProgram, RowLayout, check_not_nan, encode_rows
 from hpregret.targets.maximum import Maximum, maximise
 from hpregret.targets.target import Target
@@ -69,7 +70,10 @@ class GibbsFit(Displayed):
     def next(self) -> Arrays:
         """The posterior mean after the last round."""
         last = {name: values[-1:] for name, values in self.evidence.data.items()}
-        return {name: values[0] for name, values in under("means", self.evidence.forecaster.peek(last)).items()}
+        return {
+            name: values[0]
+            for name, values in under("means", self.evidence.forecaster.peek(Rounds.single(np.zeros(1), last))).items()
+        }
 
     @property
     def health(self) -> Health:
@@ -137,11 +141,11 @@ def gibbs(
     if hasattr(engine, "learning_rate"):
         engine = dataclasses.replace(engine, learning_rate=rate)  # type: ignore[type-var]
 
-    target = Target(program, RowLayout(), None, horizon)
+    target, rounds = Target(program, RowLayout(), None, horizon), Rounds.single(np.zeros(horizon), rows)
     forecaster, record = engine.start(_Source(target), seed, horizon), Tape(room=horizon)
     with progress("Learning", horizon) as advance:
         for start in range(0, horizon, forecaster.block):
-            record.append(forecaster.advance({name: x[start : start + forecaster.block] for name, x in rows.items()}))
+            record.append(forecaster.advance(rounds[start : start + forecaster.block]))
             advance(record.length - start)
     warn_of_health(forecaster)
     means = under("means", record.rows())

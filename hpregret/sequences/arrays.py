@@ -1,6 +1,7 @@
 """Arrays that grow, and padding to the few sizes that get compiled."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,18 @@ def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
 def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
     start = f"{prefix}/"
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+
+
+def in_batches(
+    items: Sequence[Any], key: Callable[[Any], Hashable], work: Callable[[list], Sequence[Any]]
+) -> list[Any]:
+    """Each item's result, where `work` takes all the items with one key at a time."""
+    alike, results = defaultdict(list), {}
+    for number, item in enumerate(items):
+        alike[key(item)].append(number)
+    for numbers in alike.values():
+        results.update(zip(numbers, work([items[number] for number in numbers]), strict=True))
+    return [results[number] for number in range(len(items))]
 
 
 class Tape:

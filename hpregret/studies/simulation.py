@@ -85,7 +85,7 @@ def replay(
 ) -> Replay:
     """Run number `run` of the study that `simulate` makes from the same arguments."""
     study = Study(family, horizon, 1, truth, loss, engine, 0.5, seed, None, covariates)
-    law, rounds = study.sequence(checks.whole_number("run", run))
+    (law,), (rounds,) = study.sequences(range(checks.whole_number("run", run), run + 1))
 
     def follow(family: Any, engine: Engine | None) -> Run:
         inputs = {name: study.covariates[name] for name in family.covariates}

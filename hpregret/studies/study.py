@@ -9,6 +9,7 @@ import numpy as np
 
 from hpregret import checks, devices
 from hpregret.engines import Engine, EngineWarning, Exact
+from hpregret.engines.contract import advance_together
 from hpregret.families import Law, as_family
 from hpregret.families.randomness import run_keys, run_seed
 from hpregret.forecasts import Forecast
@@ -16,6 +17,7 @@ from hpregret.limits import MAX_RESULT_CELLS, check_size
 from hpregret.losses import Loss
 from hpregret.online.run import played
 from hpregret.online.stream import bound_loss, check_choices
+from hpregret.sequences.arrays import in_batches
 from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates, in_step
 from hpregret.sequences.spaces import Alphabet
 from hpregret.studies.lanes import lane_count, step_blocks
@@ -78,19 +80,24 @@ class Study:
         Encoder.check_covariates(blank, 0, needed=np.ones(self.horizon, bool))
         for family in dict.fromkeys([self.truth, self.family]):
             family.check(blank, room=self.horizon)
-        self.truth.draw(self.seed, 0)
+        cells = sum(values.size for values in self.truth.draw(self.seed, 0).parameters.values())
+        # Runs that one device takes in a call, where they cannot go side by side in lanes.
+        self._batch_size = int(np.clip(2**18 // max(self.horizon, cells), 1, 16))
         self.is_exact = self.family.forecaster(self.engine, 0, self.horizon).is_exact
 
     def chunk(self, device_count: int) -> int:
         """Runs that make about a second of work: a whole number of blocks."""
         if self._learner is None:
-            return int(np.clip(2**18 // self.horizon, 1, 128)) if self.is_exact else 1
+            return int(np.clip(2**18 // self.horizon, 1, 128)) if self.is_exact else self._batch_size * device_count
         return self.block * device_count * int(np.clip(2**25 // (self.horizon * self.block), 1, 16))
 
     def compute(self, runs: range, advance: Callable[[int], None]) -> np.ndarray:
         """The `VARIABLES` for runs that begin a block, of shape (4, runs, times). `advance` is told of rounds."""
         if self._learner is None:
-            totals = np.stack([self._one_run(run, advance) for run in runs], axis=1)
+            size = self._batch_size * len(devices.local_devices())
+            totals = np.concatenate(
+                [self._batched(runs[n : n + size], advance) for n in range(0, len(runs), size)], axis=1
+            )
         else:
             totals = self._stepped(runs, advance)
         totals[:3] /= self.times
@@ -110,29 +117,46 @@ class Study:
             advance(min(wave, len(runs) - first) * self.horizon)
         return totals[:, : len(runs)]
 
-    def sequence(self, run: int) -> tuple[Law, Rounds]:
-        """The learner never influences the sequence, so it is drawn first."""
-        law = self.truth.draw(self.seed, run)
-        return law, Rounds.single(law.sample(self.seed, run, self.horizon, self.covariates), self.covariates)
+    def sequences(self, runs: range) -> tuple[list[Law], list[Rounds]]:
+        """The learner never influences a sequence, so it is drawn first."""
+
+        def sample(alike: list[tuple[Law, int]]) -> np.ndarray:
+            laws, numbers = zip(*alike, strict=True)
+            parameters = [law.parameters for law in laws]
+            return laws[0].family.sample_each(parameters, self.seed, numbers, self.horizon, self.covariates)
+
+        laws = self.truth.draw_each(self.seed, runs)
+        outcomes = in_batches(list(zip(laws, runs, strict=True)), lambda pair: pair[0].family, sample)
+        return laws, [Rounds.single(row, self.covariates) for row in outcomes]
 
     def engine_seed(self, run: int) -> int:
         return run_seed(self.seed, run, "engine")
 
-    def _one_run(self, run: int, advance: Callable[[int], None]) -> np.ndarray:
-        law, rounds = self.sequence(run)
-        oracle = law.forecaster(None, 0, self.horizon)
-        learner = self.family.forecaster(self.engine, self.engine_seed(run), self.horizon)
-        totals, so_far = np.empty((len(VARIABLES), len(self.times))), np.zeros((len(VARIABLES), 1))
-        for start in range(0, self.horizon, learner.block):
-            block = rounds[start : start + learner.block]
-            steps = _by_round(oracle.advance(block), learner.advance(block), self.loss, block.outcomes)
-            running = so_far + np.cumsum(steps, axis=1)
-            within = (start < self.times) & (self.times <= start + len(block))
-            totals[:, within], so_far = running[:, self.times[within] - start - 1], running[:, -1:]
-            advance(len(block))
-        if not self._has_warned and (problems := learner.health().warnings):
-            self._has_warned = True
-            warnings.warn(f"In run {run}, and perhaps later ones: {' '.join(problems)}", EngineWarning, stacklevel=2)
+    def _batched(self, runs: range, advance: Callable[[int], None]) -> np.ndarray:
+        laws, sequences = self.sequences(runs)
+        oracles = [law.forecaster(None, 0, self.horizon) for law in laws]
+        learners = [self.family.forecaster(self.engine, self.engine_seed(run), self.horizon) for run in runs]
+        totals, so_far = (
+            np.empty((len(VARIABLES), len(runs), len(self.times))),
+            np.zeros((len(VARIABLES), len(runs), 1)),
+        )
+        for start in range(0, self.horizon, learners[0].block):
+            blocks = [rounds[start : start + learners[0].block] for rounds in sequences]
+            forecasts = zip(advance_together(oracles, blocks), advance_together(learners, blocks), blocks, strict=True)
+            steps = np.stack(
+                [_by_round(truth, own, self.loss, block.outcomes) for truth, own, block in forecasts], axis=1
+            )
+            running = so_far + np.cumsum(steps, axis=2)
+            within = (start < self.times) & (self.times <= start + len(blocks[0]))
+            totals[..., within], so_far = running[..., self.times[within] - start - 1], running[..., -1:]
+            advance(len(runs) * len(blocks[0]))
+        for run, learner in zip(runs, learners, strict=True):
+            learner.is_audited &= run == 0
+            if not self._has_warned and (problems := learner.health().warnings):
+                self._has_warned = True
+                warnings.warn(
+                    f"In run {run}, and perhaps later ones: {' '.join(problems)}", EngineWarning, stacklevel=2
+                )
         return totals
 
 

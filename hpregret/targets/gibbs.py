@@ -10,6 +10,7 @@ import pandas as pd
 
 from hpregret.sequences.alignment import aligned, refuse_newest_first
 from hpregret.sequences.arrays import Arrays, prefixed
+from hpregret.sequences.rounds import Rounds
 from hpregret.targets import precision, sites
 from hpregret.targets.examination import problem_with_prior
 from hpregret.targets.inspection import explained
@@ -46,9 +47,11 @@ def encode_rows(data: Any) -> tuple[Arrays, Any]:
 
 
 class RowLayout(Layout):
-    def rows(self, rounds: Arrays, first: int, keep: bool) -> Rows:
-        every = np.ones(len(rounds["0"]), bool)
-        return Rows(rounds, every, every)
+    """The rows of a Gibbs fit travel as the covariates of rounds that have no outcome of their own."""
+
+    def rows(self, rounds: Rounds, first: int, keep: bool) -> Rows:
+        every = np.ones(len(rounds), bool)
+        return Rows(rounds.covariates, every, every)
 
 
 class LossProgram(Program):
@@ -75,7 +78,7 @@ class LossProgram(Program):
         program = cls(prior, loss, structure, isolated)
         point = np.zeros(program.dimension)
         with explained("loss"), precision.tracing(isolated):
-            precision.dry_run(lambda inputs: program.terms(*inputs), (point, example))
+            precision.dry_run(lambda inputs: program.everything(*inputs), (point, example))
         program = program.pinned(example, structure)
         if problem := problem_with_prior(program):
             raise sites.ModelError(problem)
@@ -95,13 +98,15 @@ class LossProgram(Program):
         losses = jax.vmap(lambda row: self.loss(parameters, row))(data)
         return -losses, {name: value[None] for name, value in parameters.items()}
 
-    def summarise(self, readout: Arrays, log_likelihoods: np.ndarray, weights: np.ndarray, first: int) -> Arrays:
-        heaviest = np.take_along_axis(log_likelihoods, weights.argmax(axis=1)[:, None], axis=1)
-        losses = -np.where(weights > 0, log_likelihoods, heaviest)
-        check_not_nan(losses.sum(axis=1), first)
-        means = {name: np.einsum("tn,tn...->t...", weights, values) for name, values in readout.items()}
+    def summarise(self, readout: Arrays, log_likelihoods: jax.Array, weights: jax.Array) -> Arrays:
+        heaviest = jnp.take_along_axis(log_likelihoods, weights.argmax(axis=1)[:, None], axis=1)
+        losses = -jnp.where(weights > 0, log_likelihoods, heaviest)
+        means = {name: jnp.einsum("tn,n...->t...", weights, values[0]) for name, values in readout.items()}
         spread = {"expected": (weights * losses).sum(axis=1), "least": losses.min(axis=1), "most": losses.max(axis=1)}
-        return prefixed("means", means) | spread
+        return prefixed("means", means) | spread | {"lost": losses.sum(axis=1)}
+
+    def refuse_breakdown(self, lost: np.ndarray, first: int) -> None:
+        check_not_nan(lost, first)
 
     def forecast(self, space: Any, summary: Arrays) -> Arrays:
         return summary

@@ -142,4 +142,6 @@ def trusted_model(family: Callable, local: bool, **inputs: type) -> ModelProgram
     """A program for one of hpregret's own models, which takes symbols and inputs of the given types."""
     example = _example(_PROBE_LENGTH, np.int64, {name: np.zeros(1, dtype) for name, dtype in inputs.items()})
     with precision.tracing(isolated=False):
-        return ModelProgram(lambda y, given: family(y, **given), example, local=local)
+        program = ModelProgram(lambda y, given: family(y, **given), example, local=local)
+    program.can_step = program.can_step is None
+    return program

@@ -21,7 +21,7 @@ class Landscape:
     """Points are unconstrained. A height is −∞ wherever the log-likelihood is NaN."""
 
     def __init__(self, program: Program, data: Arrays, weights: np.ndarray, rng: np.random.Generator) -> None:
-        self.program, self.rng, self.rounds = program, rng, len(weights) - 1
+        self.program, self.rng, self.rounds = program, rng, len(weights)
         with jax.enable_x64(True):
             self._inputs = jax.device_put((data, weights))
         self.draws = program.draw(1024, rng)
@@ -80,7 +80,7 @@ def _or_lowest(heights: np.ndarray) -> np.ndarray:
 
 
 def _height(program: Program, point: jax.Array, data: Arrays, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
-    terms = program.terms(point, data)[1]
+    terms = program.conditionals(program.prior(point).parameters, data)[0]
     return weighted_sum(weights, terms), jnp.max(jnp.where(weights > 0, terms, -jnp.inf))
 
 

@@ -20,12 +20,19 @@ class Rows(NamedTuple):
 
 
 class Layout(ABC):
+    # Whether each round follows on from the row before it, or else starts a group, so that one carry serves.
+    is_in_order = True
+
     def __init__(self) -> None:
         self.tails: dict[str, Tails] = {}
 
     @abstractmethod
     def rows(self, rounds: Any, first: int, keep: bool) -> Rows:
         """Rows for rounds that begin at position `first`. Without `keep`, nothing is remembered of them."""
+
+    def restore(self, tails: Arrays, data: Arrays) -> None:
+        for name, own in self.tails.items():
+            own.values = tails[name]
 
 
 class ChainLayout(Layout):
@@ -43,7 +50,18 @@ class ChainLayout(Layout):
 class FilterLayout(Layout):
     """For a model that steps over gaps and keeps groups apart by itself."""
 
+    _was_in_order, _latest_group = True, 0
+
+    def _follow(self, groups: np.ndarray, keep: bool) -> None:
+        self.is_in_order = self._was_in_order and bool((np.diff(groups, prepend=self._latest_group) >= 0).all())
+        if keep:
+            self._was_in_order, self._latest_group = self.is_in_order, groups[-1]
+
+    def restore(self, tails: Arrays, data: Arrays) -> None:
+        self._follow(data["inputs/groups"], keep=True)
+
     def rows(self, rounds: Rounds, first: int, keep: bool) -> Rows:
+        self._follow(rounds.groups, keep)
         inputs = {"groups": rounds.groups.astype(np.int64), "seen": rounds.observed}
         data = {"y": np.maximum(rounds.outcomes, 0).astype(np.int64)} | prefixed("inputs", inputs)
         return Rows(data, np.ones(len(rounds), bool), rounds.observed)

@@ -15,7 +15,8 @@ from hpregret.sequences.spaces import Alphabet
 from hpregret.targets import sites
 from hpregret.targets.layouts import WindowLayout, model_data
 from hpregret.targets.model import ModelProgram
-from hpregret.targets.program import Parameters
+from hpregret.targets.processes import Stepped, Stretch
+from hpregret.targets.program import Parameters, over_points
 from hpregret.targets.sites import ModelError
 from hpregret.targets.target import capacity_for
 
@@ -44,6 +45,37 @@ def check_model(program: ModelProgram, rounds: Rounds, room: int = 0) -> None:
     resized = [repeat_last({name: array[:size] for name, array in data.items()}, size) for size in others]
     report = jax.device_get(program.compiled(_audit)(points, data, futures, cuts, resized, _windows(program, data)))
     _refuse(program, report, data, cuts, others)
+    if program.can_step is not False and not program.local:
+        program.can_step = _can_step(program, data, rng)
+
+
+def _can_step(program: ModelProgram, data: Arrays, rng: np.random.Generator) -> bool:
+    """Whether handing the scan's carry on gives the same rounds. It does not if the model reads the round's own index.
+
+    That may matter only under some parameters, as with a change point, so many are tried.
+    """
+    points = program.draw(256, rng)[: max(2**21 // len(data["y"]), 16)]
+    try:
+        return program.fits(program.skip + 1) and not program.compiled(_steps_differ, optimise=False)(points, data)
+    except (TypeError, ValueError, IndexError):
+        return False
+
+
+def _steps_differ(program: ModelProgram, points: jax.Array, data: Arrays) -> jax.Array:
+    length, process = len(data["y"]), Stepped(program, program.skip)
+    stretch = Stretch(data, jnp.ones(length, bool), jnp.ones(length, bool), jnp.array(0))
+
+    def at(point: jax.Array) -> jax.Array:
+        parameters = program.prior(point).parameters
+
+        def step(carry: Any, first: jax.Array) -> Any:
+            reading = process.read(parameters, carry, stretch, first, jnp.array(1), 1)
+            return reading.carry, reading.log_likelihoods
+
+        stepped = lax.scan(step, process.blank_carries(), jnp.arange(length))[1].ravel()
+        return _differ(stepped, program.conditionals(parameters, data)[0])[program.skip :].any()
+
+    return over_points(at, points, length).any()
 
 
 def _futures(program: ModelProgram, seen: Arrays, every: Arrays, length: int, rng: np.random.Generator) -> Arrays:

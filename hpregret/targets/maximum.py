@@ -48,8 +48,7 @@ class Maximum(NamedTuple):
 
 def maximise(target: Target, covered: np.ndarray, known: list[np.ndarray]) -> Maximum:
     """`known` holds sets of points that others have found likely. They can raise the top, but never vouch for it."""
-    data, weights, _ = target.history(target.length, covered)
-    weights[-1] = 0
+    data, weights = target.weighted_rows(covered)
     # The searches depend on the model and data alone, so runs on other engines can share them.
     key = hashlib.sha256(b"".join(array.tobytes() for array in [weights, *jax.tree.leaves(data)])).digest()
     kept = target.program.searches

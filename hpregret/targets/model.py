@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hpregret.arithmetic import over_states
 from hpregret.forecasts import Blend, Forecast, Part, Table, components, scalars
 from hpregret.forecasts.constraints import requirements
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.spaces import Alphabet, Space
 from hpregret.targets import precision, sites
+from hpregret.targets.processes import ScanFinder
 from hpregret.targets.program import Parameters, Program
 from hpregret.targets.sites import ModelError
 
@@ -50,7 +52,13 @@ class ModelProgram(Program):
         self.problem: str | None = None
 
         def inspect(data: Arrays) -> None:
-            trace = sites.drawn(self._applied(data))
+            scans = ScanFinder()
+            with scans:
+                trace = sites.drawn(self._applied(data))
+            if len(scans.carries) == 1:
+                self.carry_shapes = scans.carries[0]
+            else:
+                self.can_step = False
             self.observed = sites.observed_name(trace, observed)
             Program.__init__(self, trace, isolated)
             self._inspect_outcomes(trace[self.observed], len(data["y"]))
@@ -67,6 +75,9 @@ class ModelProgram(Program):
         parts = [part for part in scalars.read(law).laws() if part is not None]
         self.distributions, self._requirements = [*map(type, parts)], [x for part in parts for x in requirements(part)]
         self.readout_size = self.space.size if isinstance(self.space, Alphabet) else 1 + len(leaves)
+        self.summary_size = (
+            0 if isinstance(self.space, Alphabet) else 1 + sum(_per_round(leaf, scored) for leaf in leaves)
+        )
         # A leaf has a row for each round, one row for all of them, or no such axis.
         self._rows = [{scored: "each", 1: "one"}.get((*jnp.shape(leaf), 0)[0], "none") for leaf in leaves]
 
@@ -118,9 +129,8 @@ class ModelProgram(Program):
             return jnp.broadcast_to(jnp.where(scalar.is_valid(), scalar.log_density(values), jnp.nan), scored.shape)
 
         if isinstance(self.space, Alphabet):
-            each = jax.vmap(lambda symbol: log_density(jnp.full(scored.shape, symbol)), out_axes=1)
-            chances = jnp.exp(each(jnp.arange(self.space.size)))
-            is_whole = abs(chances.sum(axis=1, keepdims=True) - 1) < _ROUNDING
+            chances = scalar.chances(len(scored), self.space.size)
+            is_whole = (scalar.is_valid() & (abs(over_states(chances.T) - 1) < _ROUNDING))[:, None]
             readout = {"chances": self._whole_length(jnp.where(is_whole, chances, jnp.nan))}
         else:
             at_usual_value = log_density(jnp.full(scored.shape, self.usual_values[0]))
@@ -166,21 +176,20 @@ class ModelProgram(Program):
     def leaves(self, readout: dict[str, Any]) -> Arrays:
         return under("leaf", readout)
 
-    def summarise(self, readout: Arrays, log_likelihoods: np.ndarray, weights: np.ndarray, first: int) -> Arrays:
-        if isinstance(self.space, Alphabet):
-            table = np.matmul(weights[:, None, :], readout["chances"])[:, 0]
-            if (np.isnan(table).any(axis=1) & ~np.isnan(weights[:, 0])).any():
-                weights = self._without(np.isnan(readout["chances"]).any(axis=2), weights, first)
-                table = np.matmul(weights[:, None, :], np.nan_to_num(readout["chances"]))[:, 0]
-            return {"probabilities": table / table.sum(axis=1, keepdims=True)}
+    def summarise(self, readout: Arrays, log_likelihoods: jax.Array, weights: jax.Array) -> Arrays:
+        is_symbol = isinstance(self.space, Alphabet)
+        broken = jnp.isnan(readout["chances"][..., 0]) if is_symbol else readout["broken"]
         # The outcome's own density may raise the alarm, but must not change the forecast.
-        self._without(np.isnan(log_likelihoods), weights, first)
-        return prefixed("leaf", self.leaves(readout)) | {"weights": self._without(readout["broken"], weights, first)}
+        lost = {"lost": jnp.sum(weights * (broken | jnp.isnan(log_likelihoods)), axis=1)}
+        weights = weights * ~broken
+        weights /= weights.sum(axis=1, keepdims=True)
+        if is_symbol:
+            table = jnp.einsum("tn,tns->ts", weights, jnp.where(broken[..., None], 0, readout["chances"]))
+            return lost | {"probabilities": table / table.sum(axis=1, keepdims=True)}
+        leaves = {name: jnp.broadcast_to(x, weights.shape + x.shape[2:]) for name, x in self.leaves(readout).items()}
+        return lost | prefixed("leaf", leaves) | {"weights": weights}
 
-    def _without(self, broken: Any, weights: np.ndarray, first: int) -> np.ndarray:
-        if not broken.any():
-            return weights
-        lost = (weights * broken).sum(axis=1)
+    def refuse_breakdown(self, lost: np.ndarray, first: int) -> None:
         if (lost > NAN_SHARE).any():
             row, rules = int(np.argmax(lost > NAN_SHARE)), "".join(f"{x}. " for x in dict.fromkeys(self._requirements))
             raise ModelError(
@@ -189,7 +198,6 @@ class ModelProgram(Program):
                 "negative scale or rate, chances that do not sum to 1, the log of zero, or an overflow under a wide "
                 "prior."
             )
-        return np.where(broken, 0, weights) / (1 - lost[:, None])
 
     def forecast(self, space: Space, summary: Arrays) -> Forecast:
         if isinstance(space, Alphabet):
@@ -215,6 +223,10 @@ class ModelProgram(Program):
         scores = jnp.broadcast_to(law.log_prob(y.astype(int if law.support.is_discrete else float)), y.shape)
         scores = jnp.where(law.support(y) | jnp.isnan(scores), scores, -jnp.inf)
         return jnp.append(self._whole_length(scores), prior.log_density + prior.log_side)
+
+
+def _per_round(leaf: Any, rounds: int) -> int:
+    return jnp.size(leaf) // (rounds if jnp.shape(leaf)[:1] == (rounds,) else 1)
 
 
 def one_round(arrays: Any, position: jax.Array) -> Any:

@@ -1,18 +1,20 @@
 """A prior and a likelihood for each round, as pure JAX functions of one unconstrained vector."""
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh, PartitionSpec
 
 from hpregret import devices
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, next_size
 from hpregret.targets import indexing, precision, sites
 from hpregret.targets.fingerprint import Fingerprint, fingerprint
 
@@ -41,6 +43,13 @@ class Program(ABC):
     observed: str | None = None
     # Numbers in one particle's readout of one round, roughly.
     readout_size: int = 1
+    # Numbers that a round's summary keeps for each particle.
+    summary_size: int = 0
+    # Rounds at the start that the model does not score.
+    skip: int = 0
+    # If the model has one scan: its carry's shapes, and whether handing that on has been seen to give the same rounds.
+    carry_shapes: Any = ()
+    can_step: bool | None = None
     # For a user's function: whether it indexes any table, and how to tell that it is still the function given.
     reads_tables = False
     _specimen: Arrays | None = None
@@ -73,8 +82,12 @@ class Program(ABC):
         """Each round's log-likelihood, and a readout whose arrays have a row a round, or one row for all."""
 
     @abstractmethod
-    def summarise(self, readout: Arrays, log_likelihoods: np.ndarray, weights: np.ndarray, first: int) -> Arrays:
-        """Combine the particles (axis 1) of some rounds (axis 0), the first of which is round `first`."""
+    def summarise(self, readout: Arrays, log_likelihoods: jax.Array, weights: jax.Array) -> Arrays:
+        """In JAX: combine the particles (axis 1) of some rounds (axis 0). "lost" tells of those that gave NaN."""
+
+    @abstractmethod
+    def refuse_breakdown(self, lost: np.ndarray, first: int) -> None:
+        """For rounds from position `first` on."""
 
     @abstractmethod
     def forecast(self, space: Any, summary: Arrays) -> Any: ...
@@ -139,6 +152,23 @@ class Program(ABC):
             self._compiled[key] = precision.compile_function(bound, self.isolated, optimise)
         return self._compiled[key]
 
+    def each(self, function: Callable, static: tuple[Hashable, ...], calls: Sequence[tuple]) -> list[Any]:
+        """`compiled(function, *static)` for each of several tuples of arrays, in one call shared among the devices."""
+        if len(calls) == 1:
+            return [jax.device_get(self.compiled(function, *static)(*calls[0]))]
+        local = tuple(devices.local_devices())
+        size = len(local) * next_size(-(-len(calls) // len(local)), 1, 4)
+        # Calls are dealt out in turn, and each device skips its share of the padding.
+        order = np.arange(size).reshape(-1, len(local)).T.ravel()
+        stacked = jax.tree.map(lambda *arrays: np.stack(arrays)[order.clip(max=len(calls) - 1)], *calls)
+        found = jax.device_get(self.compiled(_sharded, local, function, static)(order < len(calls), stacked))
+        return [jax.tree.map(operator.itemgetter(place), found) for place in np.argsort(order)[: len(calls)]]
+
+    def carries_from(self, leaves: Arrays) -> Any:
+        """Carries that were saved leaf by leaf, if any were."""
+        ordered = [leaves[str(number)] for number in range(len(leaves))]
+        return jax.tree.unflatten(jax.tree.structure(self.carry_shapes), ordered) if leaves else ()
+
     def _free(self, point: jax.Array) -> Parameters:
         ends = np.cumsum([math.prod(shape) for shape in self.free_shapes.values()], dtype=int)
         return {
@@ -161,21 +191,19 @@ class Program(ABC):
             log_side += 0 if name == self.observed else sites.log_density(site) + sites.log_scaling(site)
         return Prior({name: trace[name]["value"] for name in self.shapes}, log_density, log_side)
 
-    def terms(self, point: jax.Array, data: Arrays) -> tuple[jax.Array, jax.Array]:
-        """The log prior, and the terms that can be weighted: each round's log-likelihood, then the side's."""
-        prior = self.prior(point)
-        return prior.log_density, jnp.append(self.conditionals(prior.parameters, data)[0], prior.log_side)
-
-    def log_posterior(self, point: jax.Array, data: Arrays, weights: jax.Array) -> jax.Array:
-        log_prior, terms = self.terms(point, data)
-        return log_prior + weighted_sum(weights, terms)
-
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Forward draws from the prior, as unconstrained points."""
+        return self.draw_each(count, [rng])[0]
+
+    def draw_each(self, count: int, rngs: Sequence[np.random.Generator]) -> np.ndarray:
+        """The same for several generators at once."""
         # One batch size serves every request, since the samplers are slow to compile.
-        draw = self.compiled(_draw, optimise=False)
-        batches = [draw(seed) for seed in rng.integers(2**62, size=-(-count // _DRAWS_PER_CALL))]
-        return _off_the_edge(np.concatenate(batches)[:count])
+        seeds = [(seed,) for rng in rngs for seed in rng.integers(2**62, size=-(-count // _DRAWS_PER_CALL))]
+        if len(rngs) == 1:
+            batches = [self.compiled(_draw, optimise=False)(*seed) for seed in seeds]
+        else:
+            batches = self.each(_draw, (), seeds)
+        return _off_the_edge(np.stack([np.concatenate(own)[:count] for own in np.split(np.array(batches), len(rngs))]))
 
     def constrain(self, points: np.ndarray) -> Arrays:
         return {name: np.array(values) for name, values in self.compiled(_constrain, optimise=False)(points).items()}
@@ -199,7 +227,7 @@ def _off_the_edge(points: np.ndarray) -> np.ndarray:
 
 
 def weighted_sum(weights: jax.Array, terms: jax.Array) -> jax.Array:
-    return jnp.sum(jnp.where(weights != 0, weights * terms, 0))
+    return jnp.sum(jnp.where(weights != 0, weights * terms, 0), axis=-1)
 
 
 def over_points(function: Callable, points: Any, rounds: int) -> Any:
@@ -208,6 +236,24 @@ def over_points(function: Callable, points: Any, rounds: int) -> Any:
     count = len(jax.tree.leaves(points)[0])
     batch = 1 << max(cells // rounds, 16).bit_length() - 1
     return jax.vmap(function)(points) if batch >= count else lax.map(function, points, batch_size=batch)
+
+
+def _sharded(program: Program, local: tuple, function: Callable, static: tuple, is_real: jax.Array, calls: Any) -> Any:
+    def one(call: tuple[jax.Array, Any]) -> Any:
+        # Traced once, though it is needed both for its shapes and to run.
+        run = jax.jit(lambda arrays: function(program, *static, *arrays))
+        blank = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), run.eval_shape(call[1]))
+        return lax.cond(call[0], run, lambda _: blank, call[1])
+
+    # One after another: under vmap, every run would pay for every other's refreshes.
+    split = PartitionSpec("runs")
+    return jax.shard_map(
+        lambda *own: lax.map(one, own),
+        mesh=Mesh(np.array(local), ("runs",)),
+        in_specs=split,
+        out_specs=split,
+        check_vma=False,
+    )(is_real, calls)
 
 
 def _point_of(trace: sites.Trace) -> jax.Array:

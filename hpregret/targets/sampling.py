@@ -1,5 +1,7 @@
 """Drawing a series from a model with known parameters."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,15 +14,17 @@ from hpregret.targets.program import Parameters
 
 
 def sample_series(
-    program: ModelProgram, parameters: Parameters, seed: int, horizon: int, covariates: Arrays
+    program: ModelProgram, laws: Sequence[Parameters], seeds: Sequence[int], horizon: int, covariates: Arrays
 ) -> np.ndarray:
-    """Rounds that the observed site skips hold the model's first usual value: 0 where that is possible."""
+    """A row for each law. Rounds that the site skips hold the model's first usual value: 0 where that is possible."""
     length = max(horizon, program.window or 0, program.skip + 1)
     data = {name: np.resize(array, (length, *array.shape[1:])) for name, array in covariates.items()}
     data = prefixed("inputs", data) | {"y": np.full(length, program.usual_values[0], program.dtype)}
-    series = np.asarray(program.compiled(_sample)(parameters, data, seed))[:horizon]
+    series = np.stack(program.each(_sample, (), [(law, data, seed) for law, seed in zip(laws, seeds, strict=True)]))[
+        :, :horizon
+    ]
     if not np.isfinite(series).all():
-        position = np.argmin(np.isfinite(series))
+        position = np.argmin(np.isfinite(series).all(axis=0))
         raise ValueError(f"A series drawn from the truth overflows at position {position}. Narrow its prior.")
     return series.astype(np.int32 if isinstance(program.space, Alphabet) else np.float64)
 

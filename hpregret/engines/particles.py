@@ -1,0 +1,174 @@
+"""The host's side of SMC and NUTS: the record of refreshes, saving, and starting again from the prior."""
+
+import copy
+import math
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from hpregret.engines import reweighting
+from hpregret.engines.contract import Posterior, check_dimension
+from hpregret.engines.driver import Call, DeviceForecaster, begin_all, joined
+from hpregret.engines.health import Health
+from hpregret.engines.reweighting import EVERYTHING, NOTHING, SETTLED, Cloud, Reweighting
+from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
+from hpregret.targets.processes import Process, WholeSeries
+from hpregret.targets.program import Program
+from hpregret.targets.target import Target
+
+_SAVED = ("particles", "log_weights", "step_size", "log_evidence", "lead")
+
+
+class Particles(DeviceForecaster):
+    def __init__(self, engine: Reweighting, target: Target, seed: int) -> None:
+        check_dimension(target.program.dimension)
+        self.engine, self.records = engine, Tape()
+        self.count = self.draws_wanted = math.prod(engine.shape)
+        super().__init__(target, self.count, seed)
+        # The rate is an argument of the kernel, so that all rates share one compilation.
+        self._rule = copy.copy(engine)
+        self._rule._set(learning_rate=1.0)
+        self.cloud = Cloud(
+            particles=np.zeros((self.count, target.program.dimension)),
+            carries=(),
+            log_weights=np.full(self.count, -np.log(self.count)),
+            pending=np.zeros(self.count),
+            due=np.array(SETTLED),
+            step_size=np.array(0.5),
+            log_evidence=np.zeros(2),
+            lead=np.array(0.0),
+            statistics=engine.blank_statistics(),
+            round=np.array(0),
+            refreshes=np.array(0),
+            seed=np.random.default_rng([seed, 1]).integers(2**62),
+            learning_rate=np.array(engine.learning_rate, float),
+        )
+
+    def begin(self, draws: np.ndarray) -> None:
+        self.cloud = self.cloud._replace(particles=draws)
+
+    def call_for(self, start: int) -> Call:
+        process = self.target.process()
+        self.cloud = self._with_carries(self.cloud, process)
+        if start == 0 and self.target.program.has_side and not self.records.length:
+            self.cloud = self._refreshed(self._from_scratch(self.cloud, process), process, keep=True)
+            self.cloud = self.cloud._replace(log_evidence=np.zeros(2))
+        # A live round seldom ends in a refresh, so it goes without the past, which grows.
+        return self._call(
+            self.cloud, process, has_past=self.target.horizon is not None or self.target.length > start + 1
+        )
+
+    def _call(self, cloud: Cloud, process: Process, has_past: bool, stop: int | None = None) -> Call:
+        if has_past:
+            width = max(min(2**15 // self.count, self.block), 1)
+            if isinstance(process, WholeSeries):
+                width = min(max(process.lengths[-1] // 8, 4 * width), self.block)
+            sizes, stretch = (self.block, width, True), self.target.everything(process)
+        else:
+            sizes, stretch = (0, 1, False), self.target.recent(process, int(cloud.round), 1)
+        stop = self.target.length if stop is None else stop
+        return Call(reweighting.advance, (self._rule, process, sizes), (cloud, stretch, np.array(stop)))
+
+    def take(self, result: Any, start: int, keep: bool) -> Arrays:
+        summaries, process = [], self.target.process()
+        while True:
+            cloud, summary, records = result
+            summaries.append(self.checked(summary, start, int(cloud.round)))
+            if keep:
+                self._keep(cloud, records)
+            if cloud.due == SETTLED:
+                return joined(summaries)
+            start = int(cloud.round)
+            if not np.isfinite(cloud.log_weights + cloud.pending).any():
+                # No particle allows this outcome, but some parameter may.
+                draws = self.target.program.draw(self.count, np.random.default_rng([self.seed, start]))
+                cloud = self._from_scratch(cloud._replace(particles=draws), process)
+            result = self.run(self._call(cloud, process, has_past=True))
+
+    def catch_up(self) -> None:
+        """Learn from the rounds that are on the tape already, and keep no forecasts."""
+        begin_all([self])
+        tape, length = self.target.tape, self.target.length
+        try:
+            for start in range(int(self.cloud.round), length, self.block):
+                tape.length = min(start + self.block, length)
+                self.take(self.run(self.call_for(start)), start, keep=True)
+        finally:
+            tape.length = length
+
+    def _keep(self, cloud: Cloud, records: Arrays) -> None:
+        types = {"position": int, "ess_before": float} | dict(self.engine.records)
+        if count := int(cloud.refreshes) - self.records.length:
+            self.records.append({name: records[name][:count].astype(kind) for name, kind in types.items()})
+        self.cloud = cloud
+
+    def _refreshed(self, cloud: Cloud, process: Process, keep: bool) -> Cloud:
+        cloud, _, records = self.run(self._call(cloud, process, has_past=True, stop=int(cloud.round)))
+        if keep:
+            self._keep(cloud, records)
+        return cloud
+
+    def _from_scratch(self, cloud: Cloud, process: Process) -> Cloud:
+        """For particles that are forward draws from the prior, and have taken in nothing."""
+        even, evidence = np.full(self.count, -np.log(self.count)), np.array([cloud.log_evidence[0], 0])
+        cloud = self._caught_up(
+            cloud._replace(log_weights=even, due=np.array(EVERYTHING), log_evidence=evidence), process
+        )
+        if np.isfinite(cloud.pending).any():
+            return cloud
+        if not cloud.round:
+            raise ValueError("The model's density is zero or NaN at every draw from its prior.")
+        raise ValueError(f"The outcome at position {cloud.round - 1} has probability zero under every parameter tried.")
+
+    def _caught_up(self, cloud: Cloud, process: Process) -> Cloud:
+        return self.run(Call(reweighting.caught_up, (process,), (cloud, self.target.everything(process))))
+
+    def _with_carries(self, cloud: Cloud, process: Process) -> Cloud:
+        """A cloud may have been saved without carries, or last have read the rounds in a way that needs none."""
+        blank = process.blank_carries(self.count)
+        if jax.tree.structure(blank) == jax.tree.structure(cloud.carries):
+            return cloud
+        cloud = cloud._replace(carries=blank)
+        return self._caught_up(cloud, process) if cloud.round and jax.tree.leaves(blank) else cloud
+
+    def posterior(self, rng: np.random.Generator) -> Posterior:
+        process = self.target.process()
+        unsettled = {"pending": np.zeros(self.count), "due": np.array(NOTHING), "seed": rng.integers(2**62)}
+        cloud = self._refreshed(self._with_carries(self.cloud, process)._replace(**unsettled), process, keep=False)
+        # Resampling leaves copies side by side, which is no order for a single chain.
+        points = cloud.particles if cloud.statistics else rng.permutation(cloud.particles)
+        draws = {
+            name: x.reshape(*self.engine.shape, *x.shape[1:])
+            for name, x in self.target.program.constrain(points).items()
+        }
+        return Posterior(draws, cloud.statistics).completed(self.target)
+
+    def points(self, program: Program) -> list[np.ndarray]:
+        likely = np.random.default_rng(0).choice(self.cloud.particles, 256, p=softmax(self.cloud.log_weights))
+        return program.points_like(self.target.program, likely)
+
+    def health(self) -> Health:
+        health = Health(type(self.engine).__name__, pd.DataFrame(self.records.rows(), copy=True))
+        self.engine.judge(health, self.cloud.log_evidence, self.target.length)
+        return health
+
+    def state(self) -> Arrays:
+        own = {name: np.asarray(getattr(self.cloud, name)) for name in _SAVED}
+        own |= {f"carries/{number}": leaf for number, leaf in enumerate(jax.tree.leaves(self.cloud.carries))}
+        return own | prefixed("target", self.target.state()) | prefixed("records", self.records.rows())
+
+    def restore(self, state: Arrays) -> None:
+        self.target.restore(under("target", state))
+        self.records, self.draws_wanted = Tape(under("records", state)), 0
+        if self.records.length:
+            # A number that was not recorded when the file was written counts as 0.
+            blank = {name: np.zeros(self.records.length, kind) for name, kind in self.engine.records.items()}
+            self.records = Tape(self.records.rows() | blank | self.records.rows())
+        counts = {"round": np.array(self.target.length), "refreshes": np.array(self.records.length)}
+        carries = self.target.program.carries_from(under("carries", state))
+        self.cloud = self.cloud._replace(
+            **{name: state[name] for name in _SAVED if name in state}, **counts, carries=carries
+        )
