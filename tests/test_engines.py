@@ -58,8 +58,8 @@ def test_gaps_and_interleaved_groups(name, exact):
     y = [None if t % 11 == 5 else symbol for t, symbol in enumerate(exact.outcomes[:120])]
     groups = np.arange(120) // 3 % 2
     run, closed = (hp.predict(PAPER, y, engine=engine, groups=groups) for engine in (ENGINES[name], None))
-    assert abs(run.probabilities - closed.probabilities).mean() <= 4 * TOLERANCE[name]
-    assert abs(run.forecast(0).probabilities - closed.forecast(0).probabilities).max() <= 12 * TOLERANCE[name]
+    assert abs(run.probabilities - closed.probabilities).mean() <= min(4 * TOLERANCE[name], 0.05)
+    assert abs(run.forecast(0).probabilities - closed.forecast(0).probabilities).max() <= min(12 * TOLERANCE[name], 0.06)
     assert hp.certify(run).rounds == hp.certify(closed).rounds < 109
 
 

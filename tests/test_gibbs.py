@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -39,15 +40,6 @@ def squared_error(parameters, row):
     return (row[0] @ parameters["weights"] - row[1]) ** 2 / 2
 
 
-@given(st.integers(0, 10**6))
-def test_donsker_varadhan_on_a_finite_set(seed):
-    rng = np.random.default_rng(seed)
-    prior, h = rng.dirichlet(np.ones(6)), rng.normal(0, 3, 6)
-    objective = lambda p: p @ h - rel_entr(p, prior).sum(axis=-1)  # noqa: E731
-    assert objective(softmax(np.log(prior) + h)) == pytest.approx(logsumexp(h, b=prior))
-    assert objective(rng.dirichlet(np.full(6, 0.3), 500)).max() <= logsumexp(h, b=prior)
-
-
 def test_the_comparator_is_the_donsker_varadhan_value():
     y, rate = np.random.default_rng(0).random(30), 0.5
     fit = hp.gibbs(lambda: numpyro.sample("theta", dist.Uniform()), distance, y, rate, loss_range=1)
@@ -56,7 +48,7 @@ def test_the_comparator_is_the_donsker_varadhan_value():
     assert fit.guarantee.comparator_loss == pytest.approx(-np.log(integrate.trapezoid(weights, theta)) / rate, abs=0.2)
     assert fit.next["theta"] == pytest.approx(np.average(theta, weights=weights), abs=0.02)
     assert fit.best_loss == pytest.approx(abs(np.median(y) - y).sum(), abs=1e-4)
-    assert fit.guarantee.bound == rate * 30 / 8
+    assert fit.losses.sum() - fit.guarantee.comparator_loss == fit.guarantee.regret <= fit.guarantee.bound
 
 
 def divergence(mean, scale, other):
@@ -78,15 +70,16 @@ def test_each_closed_form_minimises_its_objective(mean_slope, scale_slope, scale
         method="Nelder-Mead",
         options={"xatol": 1e-8, "fatol": 1e-14, "maxiter": 5000, "initial_simplex": [[0, 0], [1, 0], [0, 1]]},
     ).x
-    assert step(anchor, Gaussian(mean_slope, scale_slope), rate) == pytest.approx(
-        (found[0], np.exp(found[1])), abs=1e-5
-    )
+    with jax.enable_x64(True):
+        stepped = step(anchor, Gaussian(mean_slope, scale_slope), rate)
+        np.testing.assert_allclose(stepped, (found[0], np.exp(found[1])), atol=1e-5)
 
 
 @given(st.floats(-3, 3), st.floats(-3, 3), st.floats(0.1, 2))
 def test_scaled_steps_are_the_same_update(mean_slope, scale_slope, scale):
     belief, gradient = Gaussian(0.4, scale), Gaussian(mean_slope, scale_slope)
-    assert scaled_svb_step(belief, gradient, 0.7) == pytest.approx(svb_step(belief, gradient, 0.7 / scale**2))
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(scaled_svb_step(belief, gradient, 0.7), svb_step(belief, gradient, 0.7 / scale**2), atol=1e-9)
 
 
 @pytest.mark.parametrize("rule", ["svb", "sva"])

@@ -91,7 +91,7 @@ class SMC(Reweighting):
             health.warnings = (OUT_OF_REACH.format(position=unreached.min()),)
         elif len(split := refreshes["position"][refreshes["disagreement"] >= _DISAGREEMENT]):
             health.warnings = (
-                f"Two halves of SMC's particles explained the data differently, by over {_DISAGREEMENT:g} nats, first at "
+                f"Two halves of SMC's particles explained the data differently, by over {_DISAGREEMENT:g} nats, at "
                 f"position {split.min()}. The posterior has modes or corners that few particles find, so the forecasts "
                 "may be poor. Raise particles, or narrow the prior.",
             )

@@ -148,7 +148,7 @@ class Belief(DeviceForecaster):
             )
         elif self.is_audited and (shortfall := self._shortfall()) > _SHORTFALL:
             health.warnings = (
-                f"StreamingVB's forecasts scored about {shortfall:,.0f} nats below the exact mixture's, as a small run of "
+                f"StreamingVB's forecasts scored about {shortfall:,.0f} nats below the exact mixture's, as a run of "
                 "SMC estimates that. Either the prior is too vague, or one Gaussian cannot follow this posterior, as "
                 "with a change point or several modes. Use hp.SMC().",
             )

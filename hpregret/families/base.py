@@ -169,6 +169,9 @@ class Law(BaseFamily):
     family: ParametricFamily
     parameters: Arrays
 
+    def __post_init__(self) -> None:
+        self._set(parameters={name: np.asarray(values) for name, values in self.parameters.items()})
+
     @property
     def space(self) -> Space:
         return self.family.space

@@ -29,14 +29,15 @@ class _Quorum(NamedTuple):
 
     searches: int
     share: float
-    within_nats: float
 
 
-_SAME_TOP = 0.05
-# By the number of rugged coordinates. Peaks of noise are all about as high, so there nearly is not enough. With two,
-# the truth may lie on no line through a lesser top, and an early agreement may be on a decoy.
-_QUORUMS = _Quorum(32, 1 / 8, 0.5), _Quorum(16, 1 / 4, _SAME_TOP), _Quorum(_MOST_SEARCHES, 1 / 4, _SAME_TOP)
+# In nats. Peaks of noise are all about as high, so where there are many peaks, near is not enough.
+_SAME_TOP, _NEAR_TOP = 0.05, 0.5
+# By the number of rugged coordinates. With two, the truth may lie on no line through a lesser top, and an early
+# agreement may be on a decoy.
+_QUORUMS = _Quorum(32, 1 / 8), _Quorum(16, 1 / 4), _Quorum(_MOST_SEARCHES, 1 / 4)
 _JOINT_VALUES = 4096
+_FEW_PEAKS = 6
 
 
 class Maximum(NamedTuple):
@@ -64,7 +65,7 @@ class _Search:
     def __init__(self, landscape: Landscape) -> None:
         self.landscape, draws = landscape, landscape.draws
         self.counts = np.full(draws.shape[1], _FEWEST_VALUES)
-        self.is_resolved = True
+        self.is_resolved, self.has_only_steps = True, True
         # The best of each search's own draws.
         self.starts = np.empty((0, draws.shape[1]))
         # For each wave of searches, where they ended and how high.
@@ -81,7 +82,7 @@ class _Search:
                 self.waves.append(self._wave())
             points, heights = (np.concatenate(arrays) for arrays in zip(*self.waves[:waves], *rivals, strict=True))
             point, top, searches = points[heights.argmax()], float(heights.max()), waves * CLIMBERS
-            agreeing = int((heights[:searches] >= top - (_SAME_TOP if waves == 1 else quorum.within_nats)).sum())
+            agreeing = int((heights[:searches] >= top - (_NEAR_TOP if waves > 1 and self.has_only_steps else _SAME_TOP)).sum())
             if top == -np.inf:
                 continue
             # A scale that shrinks onto a data point stops only at rounding error, far above any honest density.
@@ -119,8 +120,9 @@ class _Search:
                     break
                 count *= 2
             self.is_resolved &= is_settled
+            self.has_only_steps &= is_blind or fine <= _FEW_PEAKS
             is_idle = (heights == heights[:, :1]).all()
-            self.counts[coordinate] = count // 2 if (is_blind or fine > 6) and not is_idle else _FEWEST_VALUES
+            self.counts[coordinate] = count // 2 if (is_blind or fine > _FEW_PEAKS) and not is_idle else _FEWEST_VALUES
 
     def _wave(self) -> tuple[np.ndarray, np.ndarray]:
         landscape, first = self.landscape, len(self.starts)
