@@ -22,7 +22,16 @@ def float64_jit(function: Callable, **options: Any) -> Callable:
 
 @contextlib.contextmanager
 def device(kind: str) -> Iterator[None]:
-    """Run the enclosed calls on "cpu", "gpu" or "tpu". A kind that is not there is an error."""
+    """Run the enclosed calls on one kind of device. A kind that is not there is an error.
+
+    Args:
+        kind: "cpu", "gpu" or "tpu".
+
+    >>> import hpregret as hp
+    >>> with hp.device("cpu"):
+    ...     hp.predict(hp.Markov(2), [0, 1]).device
+    'cpu'
+    """
     if kind not in ("cpu", "gpu", "tpu"):
         raise ValueError(f"device takes 'cpu', 'gpu' or 'tpu', not {kind!r}.")
     try:

@@ -10,6 +10,15 @@ from hypothesis import settings
 
 from hpregret.cli import main
 
+# Most of the suite's time is compilation, so it is done quickly, and kept for other workers and later runs.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+for name, value in {
+    "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "jax"),
+    "jax_persistent_cache_min_compile_time_secs": 0,
+}.items():
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
+
 matplotlib.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")

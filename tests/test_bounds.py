@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.special import rel_entr
 
 import hpregret as hp
@@ -23,23 +24,31 @@ def every_path(p, q, costs, horizon):
         yield p[past, y].prod(), regret.mean(), abs(p - q).sum(1)[past].mean() / 2, np.log(p / q)[past, y].sum()
 
 
-@given(seeds, st.integers(1, 6), st.sampled_from([0.5, 0.2, 0.05]))
-def test_envelopes_hold_exactly_by_enumeration(seed, horizon, delta):
+@given(seeds, st.integers(1, 6))
+def test_expected_envelopes_hold_exactly_by_enumeration(seed, horizon):
     rng = np.random.default_rng(seed)
     p, q = rng.dirichlet([0.5] * 3, (2, 3))
     costs = rng.random((2, 3)) * 4
     chances, regrets, tvs, ratios = np.array(list(every_path(p, q, costs, horizon))).T
     tv, divergence, scale = chances @ tvs, max(chances @ ratios, 0), np.ptp(costs)
-    tail = {"horizon": horizon, "delta": delta, "loss_range": scale}
     assert chances @ regrets <= bounds.expected_tv(tv=tv, loss_range=scale)
     assert bounds.expected_tv(tv=tv) <= bounds.expected_kl(divergence=divergence, horizon=horizon) + 1e-12
-    for envelope in (
-        bounds.pathwise(tv=tvs, **tail),
-        bounds.tail_tv(tv=tv, **tail),
-        bounds.tail_kl(divergence=divergence, **tail),
-        bounds.tail_redundancy(redundancy=ratios.max(), **tail),
-    ):
-        assert chances[regrets > envelope].sum() <= delta
+
+
+@given(st.floats(0.5, 0.7), st.floats(0.3, 0.4999), st.integers(200, 5000), st.sampled_from([0.5, 0.2, 0.05]))
+def test_tail_envelopes_hold_for_a_wrong_coin_where_they_are_not_vacuous(p, q, horizon, delta):
+    """The oracle calls 1 and the learner 0, so regret is the lead of the 1s, whose distribution is binomial."""
+    q = 0.5 - (0.5 - q) * (p - 0.5)
+    ones, tail = np.arange(horizon + 1), {"horizon": horizon, "delta": delta}
+    chances, regrets = stats.binom(horizon, p).pmf(ones), (2 * ones - horizon) / horizon
+    envelopes = [
+        bounds.pathwise(tv=p - q, **tail),
+        bounds.tail_tv(tv=p - q, **tail),
+        bounds.tail_kl(divergence=horizon * stats.entropy([p, 1 - p], [q, 1 - q]), **tail),
+        bounds.tail_redundancy(redundancy=horizon * np.log(p / q), **tail),
+    ]
+    assert envelopes[0] < 1
+    assert all(chances[regrets > envelope].sum() <= delta for envelope in envelopes)
 
 
 def test_the_case_that_breaks_the_printed_theorem_3():

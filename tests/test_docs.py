@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 import shlex
@@ -41,6 +42,17 @@ def test_docstring_examples():
     results = [doctest.testmod(importlib.import_module(name)) for name in names if not name.endswith("__main__")]
     assert sum(result.failed for result in results) == 0
     assert sum(result.attempted for result in results) > 10
+
+
+def test_every_public_name_gives_its_arguments_and_an_example():
+    for module in (hp, hp.bounds, hp.losses, hp.plot):
+        for public in (x for name in module.__all__ if not inspect.ismodule(x := getattr(module, name))):
+            text = inspect.getdoc(public)
+            assert ">>> " in text, public
+            if public not in (hp.Run, hp.Certificate, hp.GibbsFit, hp.EngineWarning):
+                assert re.findall(r"^    (\w+):", text.partition(">>> ")[0], re.M) == list(
+                    inspect.signature(public).parameters
+                )
 
 
 def test_the_reference_names_everything_public():

@@ -59,7 +59,9 @@ def test_gaps_and_interleaved_groups(name, exact):
     groups = np.arange(120) // 3 % 2
     run, closed = (hp.predict(PAPER, y, engine=engine, groups=groups) for engine in (ENGINES[name], None))
     assert abs(run.probabilities - closed.probabilities).mean() <= min(4 * TOLERANCE[name], 0.05)
-    assert abs(run.forecast(0).probabilities - closed.forecast(0).probabilities).max() <= min(12 * TOLERANCE[name], 0.06)
+    assert abs(run.forecast(0).probabilities - closed.forecast(0).probabilities).max() <= min(
+        12 * TOLERANCE[name], 0.06
+    )
     assert hp.certify(run).rounds == hp.certify(closed).rounds < 109
 
 

@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 from scipy.optimize import minimize
-from scipy.special import logsumexp, rel_entr, softmax
 
 import hpregret as hp
 from hpregret.engines.gaussian_rules import Gaussian, scaled_svb_step, sva_step, svb_step
@@ -79,7 +78,9 @@ def test_each_closed_form_minimises_its_objective(mean_slope, scale_slope, scale
 def test_scaled_steps_are_the_same_update(mean_slope, scale_slope, scale):
     belief, gradient = Gaussian(0.4, scale), Gaussian(mean_slope, scale_slope)
     with jax.enable_x64(True):
-        np.testing.assert_allclose(scaled_svb_step(belief, gradient, 0.7), svb_step(belief, gradient, 0.7 / scale**2), atol=1e-9)
+        np.testing.assert_allclose(
+            scaled_svb_step(belief, gradient, 0.7), svb_step(belief, gradient, 0.7 / scale**2), atol=1e-9
+        )
 
 
 @pytest.mark.parametrize("rule", ["svb", "sva"])

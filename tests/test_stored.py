@@ -58,10 +58,10 @@ def test_forecasts_that_format_1_lost_are_made_again(monkeypatch):
 
 @pytest.fixture
 def newer_markov(monkeypatch):
-    newer = dataclasses.make_dataclass("Markov", [("novelty", float, 1.0)], bases=(hp.Markov,), frozen=True, repr=False)
-
     def install():
-        monkeypatch.setitem(descriptions._CLASSES, "Markov", newer)
+        fields = [("novelty", float, 1.0)]
+        newer = dataclasses.make_dataclass("Markov", fields, bases=(hp.Markov,), frozen=True, repr=False)
+        monkeypatch.setattr(newer, "__module__", hp.Markov.__module__)
         monkeypatch.setattr("hpregret.families.Markov", newer)
         return newer
 

@@ -38,31 +38,83 @@ def _fluctuation(horizon: np.ndarray, delta: np.ndarray) -> np.ndarray:
 
 
 def expected_tv(*, tv: ArrayLike, loss_range: ArrayLike = 1) -> Any:
-    """EΔ ≤ 2 L V_T: Theorem 3, with the factor of 2 that the printed statement lacks. `tv` is V_T, (8)."""
+    """EΔ ≤ 2 L V_T: Theorem 3, with the factor of 2 that the printed statement lacks.
+
+    Args:
+        tv: V_T of (8), the expected average total variation between the truth's forecasts and the learner's.
+        loss_range: L, the largest loss less the smallest.
+
+    >>> import hpregret as hp
+    >>> float(hp.bounds.expected_tv(tv=0.05))
+    0.1
+    """
     tv, loss_range = _checked(tv=tv, loss_range=loss_range)
     return 2 * loss_range * tv
 
 
 def expected_kl(*, divergence: ArrayLike, horizon: ArrayLike, loss_range: ArrayLike = 1) -> Any:
-    """EΔ ≤ L √(2 D / T): Corollary 1, corrected likewise. `divergence` is D(P‖Q) over the whole horizon."""
+    """EΔ ≤ L √(2 D / T): Corollary 1, with the factor of 2 that the printed statement lacks.
+
+    Args:
+        divergence: D(P‖Q) over the whole horizon, in nats.
+        horizon: T, the number of rounds.
+        loss_range: L, the largest loss less the smallest.
+
+    >>> import hpregret as hp
+    >>> float(hp.bounds.expected_kl(divergence=5, horizon=1000))
+    0.1
+    """
     divergence, horizon, loss_range = _checked(divergence=divergence, horizon=horizon, loss_range=loss_range)
     return loss_range * np.sqrt(2 * divergence / horizon)
 
 
 def pathwise(*, tv: ArrayLike, horizon: ArrayLike, delta: ArrayLike, loss_range: ArrayLike = 1) -> Any:
-    """Δ < 2 L V̂_T + 2√2 L √(log(1/δ) / T) with probability 1 − δ: Lemma 2. `tv` is the run's own V̂_T, (7)."""
+    """Δ < 2 L V̂_T + 2√2 L √(log(1/δ) / T) with probability 1 − δ: Lemma 2.
+
+    Args:
+        tv: V̂_T of (7), the run's own average total variation.
+        horizon: T, the number of rounds.
+        delta: δ, the chance that the guarantee may fail.
+        loss_range: L, the largest loss less the smallest.
+
+    >>> import hpregret as hp
+    >>> round(float(hp.bounds.pathwise(tv=0.05, horizon=1000, delta=0.05)), 3)
+    0.255
+    """
     tv, horizon, delta, loss_range = _checked(tv=tv, horizon=horizon, delta=delta, loss_range=loss_range)
     return loss_range * (2 * tv + _fluctuation(horizon, delta))
 
 
 def tail_tv(*, tv: ArrayLike, horizon: ArrayLike, delta: ArrayLike, loss_range: ArrayLike = 1) -> Any:
-    """Δ < 4 L V_T / δ + 2√2 L √(log(2/δ) / T) with probability 1 − δ: (17)."""
+    """Δ < 4 L V_T / δ + 2√2 L √(log(2/δ) / T) with probability 1 − δ: (17).
+
+    Args:
+        tv: V_T of (8), the expected average total variation between the truth's forecasts and the learner's.
+        horizon: T, the number of rounds.
+        delta: δ, the chance that the guarantee may fail.
+        loss_range: L, the largest loss less the smallest.
+
+    >>> import hpregret as hp
+    >>> round(float(hp.bounds.tail_tv(tv=0.0464, horizon=1000, delta=0.05)), 2)
+    3.88
+    """
     tv, horizon, delta, loss_range = _checked(tv=tv, horizon=horizon, delta=delta, loss_range=loss_range)
     return loss_range * (4 * tv / delta + _fluctuation(horizon, delta / 2))
 
 
 def tail_kl(*, divergence: ArrayLike, horizon: ArrayLike, delta: ArrayLike, loss_range: ArrayLike = 1) -> Any:
-    """Δ < 2 L √(D / (T δ)) + 2√2 L √(log(2/δ) / T) with probability 1 − δ: (18)."""
+    """Δ < 2 L √(D / (T δ)) + 2√2 L √(log(2/δ) / T) with probability 1 − δ: (18).
+
+    Args:
+        divergence: D(P‖Q) over the whole horizon, in nats.
+        horizon: T, the number of rounds.
+        delta: δ, the chance that the guarantee may fail.
+        loss_range: L, the largest loss less the smallest.
+
+    >>> import hpregret as hp
+    >>> round(float(hp.bounds.tail_kl(divergence=14.8, horizon=1000, delta=0.05)), 2)
+    1.26
+    """
     divergence, horizon, delta, loss_range = _checked(
         divergence=divergence, horizon=horizon, delta=delta, loss_range=loss_range
     )
@@ -71,6 +123,12 @@ def tail_kl(*, divergence: ArrayLike, horizon: ArrayLike, delta: ArrayLike, loss
 
 def tail_redundancy(*, redundancy: ArrayLike, horizon: ArrayLike, delta: ArrayLike, loss_range: ArrayLike = 1) -> Any:
     """Δ ≤ L √(2 (R_T + log(1/δ)) / T) with probability 1 − δ, if log P − log Q ≤ R_T on every sequence.
+
+    Args:
+        redundancy: R_T, as from `family.redundancy(horizon)`.
+        horizon: T, the number of rounds.
+        delta: δ, the chance that the guarantee may fail.
+        loss_range: L, the largest loss less the smallest.
 
     >>> round(float(tail_redundancy(redundancy=38.7, horizon=1000, delta=0.05)), 3)
     0.289

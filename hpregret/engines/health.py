@@ -19,7 +19,13 @@ TOO_VAGUE = (
 
 
 class EngineWarning(UserWarning):
-    """The forecasts may be far from the exact mixture's. A certificate allows for that, and is looser."""
+    """The forecasts may be far from the exact mixture's. A certificate allows for that, and is looser.
+
+    >>> import hpregret as hp
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=hp.EngineWarning):
+    ...     run = hp.predict(hp.Markov(2), [0, 1])
+    """
 
 
 @dataclass(repr=False, eq=False)

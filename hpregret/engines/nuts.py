@@ -26,10 +26,20 @@ _LONE_DRAWS = 3
 
 @dataclass(frozen=True, repr=False)
 class NUTS(Reweighting):
-    """Several chains, each of `warmup` steps and `draws` draws, started from the last fit.
+    """NumPyro's No-U-Turn sampler. Its draws are reweighted as outcomes arrive, and refitted when the weights wear out.
 
-    The draws are reweighted as outcomes arrive, and refitted when their effective size falls to
-    `threshold` of their number, or after `every_round`. `learning_rate` tempers the likelihood.
+    Args:
+        chains: How many chains a fit runs. Each starts from a draw of the last fit.
+        draws: The draws that each chain keeps.
+        warmup: The steps that each chain spends adapting first.
+        threshold: A refresh comes when the weights' effective size falls to this share of their number.
+        every_round: Whether to refit after every round.
+        target_acceptance: What the step size is adapted to. Raise it if transitions diverge.
+        learning_rate: The power to which the likelihood is raised.
+
+    >>> import hpregret as hp
+    >>> hp.Learner(hp.HiddenMarkov(2, hidden=2), engine=hp.NUTS(chains=2)).engine.chains
+    2
     """
 
     records: ClassVar[Mapping[str, type]] = {"r_hat": float, "ess": float, "divergences": int, "acceptance": float}

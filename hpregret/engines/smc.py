@@ -21,10 +21,20 @@ _DISAGREEMENT = 4.0
 
 @dataclass(frozen=True, repr=False)
 class SMC(Reweighting):
-    """Weighted particles, resampled and moved when their effective size falls to `threshold` of their number.
+    """Weighted particles, resampled and moved when the weights wear out. The default where there is no closed form.
 
-    A surprising outcome is taken in by stages. Each stage makes up to `moves` moves of eight evaluations each, and
-    stops early once the particles have forgotten where they were. `learning_rate` tempers the likelihood.
+    A surprising outcome is taken in by stages. The moves of a stage stop once the particles have forgotten where they
+    were.
+
+    Args:
+        particles: How many there are.
+        threshold: A refresh comes when the weights' effective size falls to this share of their number.
+        moves: The most moves in a stage, each worth about eight gradients of the model.
+        learning_rate: The power to which the likelihood is raised.
+
+    >>> import hpregret as hp
+    >>> hp.Learner(hp.HiddenMarkov(2, hidden=2), engine=hp.SMC(particles=256)).engine
+    SMC(particles=256, threshold=0.5, moves=6, learning_rate=1)
     """
 
     records: ClassVar[Mapping[str, type]] = {

@@ -30,15 +30,22 @@ _AUDITOR, _SHORTFALL = SMC(particles=256), 5.0
 
 @dataclass(frozen=True, repr=False)
 class StreamingVB(Engine):
-    """A Gaussian over the unconstrained parameters, started from the one nearest to the prior.
+    """A Gaussian q over the unconstrained parameters, started from the one nearest to the prior.
 
-    - "broderick" minimises E_q loss + KL(q‖q_t)/η in full (Broderick et al. 2013), with a full
-      covariance for up to 64 parameters. It cannot diverge.
-    - "svb" linearises the loss first. With `scaled_steps` it uses η = learning_rate/σ², the schedule
-      for which it has a regret bound.
+    - "broderick" minimises E_q loss + KL(q‖q_t)/η in full (Broderick et al. 2013), with a full covariance for up to 64
+      parameters. It cannot diverge.
+    - "svb" linearises the loss first.
     - "sva" sums the linearised losses and stays close to the prior (Chérief-Abdellatif et al. 2019).
 
-    `learning_rate` is η: by default 1, and 1/√t for "sva". Expectations use at least `nodes` points.
+    Args:
+        rule: One of the three above.
+        learning_rate: η. The default is 1, and 1/√t for "sva".
+        nodes: The least number of points over which an expectation is taken.
+        scaled_steps: For "svb": use η = learning_rate/σ², the schedule for which it has a regret bound.
+
+    >>> import hpregret as hp
+    >>> hp.Learner(hp.HiddenMarkov(2, hidden=2), engine=hp.StreamingVB("svb")).engine.rule
+    'svb'
     """
 
     rule: str = "broderick"

@@ -39,7 +39,7 @@ class NoClosedFormError(ValueError):
 
 
 class BaseFamily(Settings, ABC):
-    """A set of laws with a prior over them. Only `space`, `best_fit` and `draw` must be supplied."""
+    """A set of laws with a prior over them. Only `space` must be supplied, and `exact` to predict."""
 
     default_engine: Engine = Exact()
 
@@ -96,9 +96,9 @@ class BaseFamily(Settings, ABC):
         """The rounds whose outcome is known, and whose law the family gives from what was observed."""
         return rounds.observed if self.chain is None else rounds.observed & self.chain.known(rounds)
 
-    @abstractmethod
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         """`hints` are forecasters that have seen these rounds, and may know where the likelihood is high."""
+        raise ValueError(f"{type(self).__name__} has no best_fit, so it cannot be assumed. Give another in assume.")
 
     def redundancy(self, horizon: int) -> float:
         """R_T: the most that log P_θ − log Q can be, over all θ and all unbroken sequences of this length."""
@@ -110,9 +110,9 @@ class BaseFamily(Settings, ABC):
 
     # Simulating
 
-    @abstractmethod
     def draw(self, seed: int, run: int) -> "Law":
         """The law that this run of a study draws from the prior."""
+        raise ValueError(f"{type(self).__name__} has no draw, so it cannot be a truth. Give another in truth.")
 
     def draw_each(self, seed: int, runs: range) -> list["Law"]:
         return [self.draw(seed, run) for run in runs]
@@ -164,7 +164,16 @@ def check_names(parameters: Arrays, required: tuple[str, ...], optional: tuple[s
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Law(BaseFamily):
-    """One P_θ, made by `family.at(...)`. It has nothing to learn, so every engine just evaluates it."""
+    """One P_θ, made by `family.at(...)`. It has nothing to learn, so every engine just evaluates it.
+
+    Args:
+        family: The family that it belongs to.
+        parameters: θ, as an array for each site.
+
+    >>> import hpregret as hp
+    >>> hp.predict(hp.Markov(2, order=0).at(rows=[[0.25, 0.75]]), [0, 0]).next.probabilities
+    array([0.25, 0.75])
+    """
 
     family: ParametricFamily
     parameters: Arrays

@@ -20,10 +20,18 @@ from hpregret.sequences.rounds import Rounds
 
 @dataclass(frozen=True, repr=False)
 class ContextTree(ChainFamily):
-    """Chains whose memory varies with the context, up to `depth` symbols (Kontoyiannis et al. 2022).
+    """Chains whose memory varies with the context, mixed over every tree of contexts (Kontoyiannis et al. 2022).
 
-    The prior grows a tree from the root, and stops at each node with probability `stop`, by default
-    1 − 2^(1−S). Each leaf has a Dirichlet(`concentration`) row. `states` and `start` are as in `Markov`.
+    Args:
+        states: A count, for the symbols 0..S-1, or a list of labels.
+        depth: The longest context.
+        concentration: α of the Dirichlet prior on each row. Smaller values expect rows that are nearly certain.
+        stop: The prior's chance that a node is a leaf. The default is 1 − 2^(1−S).
+        start: The symbols before round 1 of each group, oldest first. With None that past is unknown.
+
+    >>> import hpregret as hp
+    >>> hp.predict(hp.ContextTree("ab", depth=3), "aab" * 20).most_probable_tree().leaves
+    [('a', 'a'), ('b', 'a'), ('b',)]
     """
 
     states: Any

@@ -29,11 +29,20 @@ from hpregret.targets.model import ModelProgram
 
 @dataclass(frozen=True, repr=False)
 class HiddenMarkov(ModelFamily):
-    """A chain on `hidden` states, each of which emits a symbol. The hidden path is summed out.
+    """A chain on hidden states, each of which emits a symbol. The hidden path is summed out.
 
-    This is a NumPyro model of integer codes. Its sites "initial" (hidden,), "transitions" (hidden, hidden)
-    and "emissions" (hidden, S) have Dirichlet(`concentration`) rows. The filter steps over a gap, and
-    starts again for each group.
+    It is a NumPyro model of integer codes, with the sites "initial" (hidden,), "transitions" (hidden, hidden) and
+    "emissions" (hidden, S). Its filter steps over a gap, and starts again for each group.
+
+    Args:
+        states: A count, for the symbols 0..S-1, or a list of labels.
+        hidden: How many hidden states there are.
+        concentration: α of the Dirichlet prior on each row. Smaller values expect rows that are nearly certain.
+
+    >>> import hpregret as hp
+    >>> flip = hp.HiddenMarkov("ab", 2).at(initial=[1, 0], transitions=[[0, 1], [1, 0]], emissions=[[1, 0], [0, 1]])
+    >>> hp.predict(flip, "aba").next.action
+    'b'
     """
 
     states: Any

@@ -34,12 +34,17 @@ _LARGEST_STEPPED_TABLE = 2**20
 
 @dataclass(frozen=True, repr=False)
 class Markov(ChainFamily, ParametricFamily):
-    """A chain that remembers `order` symbols, with a Dirichlet(`concentration`) prior on each row.
+    """A chain whose next symbol depends on the last few, with a Dirichlet prior on each row: the paper's (23).
 
-    `states` is a count or a list of labels. `start` is the past before round 1, oldest first; with None
-    that past is unknown. This is a NumPyro model of integer codes. Its site "rows" has shape
-    (S**order, S), where a context's row is the context read as a base-S number, oldest symbol first.
-    Contexts with an unknown part have their rows in the site "openings".
+    It is a NumPyro model of integer codes. Its site "rows" has shape (S**order, S), where a context's row is the
+    context read as a base-S number, oldest symbol first. Contexts with an unknown part have their rows in the site
+    "openings".
+
+    Args:
+        states: A count, for the symbols 0..S-1, or a list of labels.
+        order: How many past symbols make a context.
+        concentration: α of the Dirichlet prior on each row. Smaller values expect rows that are nearly certain.
+        start: The symbols before round 1 of each group, oldest first. With None that past is unknown.
 
     >>> import hpregret as hp
     >>> hp.predict(hp.Markov(["a", "b"]), ["a", "b", "a", "a", None, "a", "a"]).next.probabilities

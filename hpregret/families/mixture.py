@@ -26,13 +26,31 @@ UNIVERSAL_CONCENTRATIONS = (1 / 2, 1 / 8, 1 / 32, 1 / 128)
 
 
 def universal(states: Any, depth: int = 8) -> "Mixture":
-    """Context trees with four concentrations: a default for symbols when nothing else is known."""
+    """Context trees with four concentrations: a default for symbols when nothing else is known.
+
+    Args:
+        states: A count, for the symbols 0..S-1, or a list of labels.
+        depth: The longest context.
+
+    >>> import hpregret as hp
+    >>> hp.predict(hp.universal("abc"), "abcb" * 10).next.action
+    'a'
+    """
     return Mixture([ContextTree(states, depth, alpha, UNIVERSAL_STOP) for alpha in UNIVERSAL_CONCENTRATIONS])
 
 
 @dataclass(frozen=True, repr=False)
 class Mixture(BaseFamily):
-    """Weighs its members' forecasts by `weights` (equal by default) and by their past log scores."""
+    """Weighs its members' forecasts by their prior weights and their past log scores.
+
+    Args:
+        members: Families or laws with the same outcomes.
+        weights: A positive number for each member. By default they are equal.
+
+    >>> import hpregret as hp
+    >>> hp.predict(hp.Mixture([hp.Markov(2, order=0), hp.Markov(2, order=1)]), [0, 1] * 10).next.action
+    0
+    """
 
     members: Any
     weights: Any = None

@@ -11,8 +11,17 @@ from hpregret.families.markov import Markov
 def counterexample(phi: float, psi: float) -> tuple[Law, Law]:
     """The laws (P, Q) of (37) and (36), which show that the 1/δ in `tail_tv` cannot be improved.
 
-    Q draws 0, 1, 2 with chances φ, 1 − φ − ψ, ψ. P does the same, unless it begins with 0: then it gives
-    2 for ever. A learner that trusts Q has regret (T − 1)/T with probability φ, and otherwise none.
+    Q draws 0, 1, 2 with chances φ, 1 − φ − ψ, ψ. P does the same, unless it begins with 0: then it gives 2 for ever. A
+    learner that trusts Q has regret (T − 1)/T with probability φ, and otherwise none.
+
+    Args:
+        phi: φ, the chance of the symbol 0.
+        psi: ψ, the chance of the symbol 2. The two add up to less than ½.
+
+    >>> import hpregret as hp
+    >>> truth, learner = hp.counterexample(0.1, 0.2)
+    >>> hp.predict(truth, [0]).next.action, hp.predict(learner, [0]).next.action
+    (2, 1)
     """
     phi, psi = checks.fraction("phi", phi), checks.fraction("psi", psi)
     if phi + psi >= 0.5:

@@ -32,11 +32,23 @@ _LONGEST_MEMORY = 16 * MAX_ORDER
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Family(ModelFamily):
-    """A NumPyro model `model(y, **covariates)` with one observed site whose leading axis is time.
+    """A NumPyro model of your own, with one observed site whose leading axis is time.
 
-    `data` names the model's argument for the series, `args` holds its fixed arguments, and `observed`
-    names the series' site if others are observed too. `memory=k` declares that a round depends on the last
-    k rounds and not on its own index; gaps and groups need it. `states` gives labels to the symbols 0..S-1.
+    Args:
+        model: The function `model(y, **covariates)`.
+        data: The name of its argument for the series.
+        args: Its fixed arguments, by name.
+        observed: The name of the series' site, if others are observed too.
+        memory: Declares that a round depends on this many past rounds, and not on its own index. Gaps and groups need
+            it.
+        states: Labels for the symbols 0..S-1.
+
+    >>> import hpregret as hp
+    >>> import numpyro, numpyro.distributions as dist
+    >>> def coin(y):
+    ...     numpyro.sample("y", dist.Bernoulli(numpyro.sample("bias", dist.Beta(1, 1))), obs=y)
+    >>> hp.predict(hp.Family(coin, states="ht").at(bias=0.75), "hht").next.action
+    't'
     """
 
     model: Callable

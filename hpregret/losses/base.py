@@ -16,7 +16,12 @@ from hpregret.sequences.spaces import Alphabet, Space
 
 @dataclass(frozen=True, repr=False)
 class Loss(Settings, ABC):
-    """`decide` returns a *decision*: arrays with a row a round, holding what the other methods need."""
+    """The base of every loss. `decide` returns a *decision*: arrays with a row a round, for the other methods to use.
+
+    >>> import hpregret as hp
+    >>> isinstance(hp.losses.Brier(), hp.losses.Loss), hp.losses.Brier().range
+    (True, 2.0)
+    """
 
     space: Any = field(default=None, init=False, repr=False)
 

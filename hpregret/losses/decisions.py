@@ -50,7 +50,12 @@ def _first_best(gains: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, repr=False)
 class ZeroOne(Loss):
-    """Name the next symbol, and lose 1 if it is wrong. The default for a finite alphabet."""
+    """Name the next symbol, and lose 1 if it is wrong. The default for a finite alphabet.
+
+    >>> import hpregret as hp
+    >>> hp.score([0.9, 0.9], [1, 0], loss=hp.losses.ZeroOne()).losses
+    array([0., 1.])
+    """
 
     @property
     def range(self) -> float:
@@ -86,10 +91,14 @@ class ZeroOne(Loss):
 
 @dataclass(frozen=True, repr=False)
 class Costs(Loss):
-    """`matrix` has a row for each action and a column for each outcome, in the order of the states.
+    """A cost for each pair of an action and an outcome.
 
-    `actions` names the rows. `edges` cuts a count or real outcome into columns, each closed on the right.
-    `outcomes` labels the columns, which may then come in any order. A DataFrame brings both sets of labels.
+    Args:
+        matrix: A row for each action, and a column for each outcome in the order of the states. A DataFrame brings its
+            own labels for both.
+        actions: Names for the rows.
+        edges: Cuts a count or real outcome into columns, each closed on the right.
+        outcomes: Labels for the columns, which may then come in any order.
 
     >>> import hpregret as hp
     >>> umbrella = hp.losses.Costs([[0, 5], [1, 1]], actions=["leave it", "take it"])

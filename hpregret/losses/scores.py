@@ -16,7 +16,12 @@ from hpregret.sequences.arrays import Arrays
 
 @dataclass(frozen=True, repr=False)
 class Brier(Loss):
-    """The squared distance from the probabilities to the outcome's indicator. It lies in [0, 2]."""
+    """The squared distance from the probabilities to the outcome's indicator. It lies in [0, 2].
+
+    >>> import hpregret as hp
+    >>> hp.score([0.5, 1.0], [1, 0], loss=hp.losses.Brier()).losses
+    array([0.5, 2. ])
+    """
 
     @property
     def range(self) -> float:
@@ -45,7 +50,12 @@ class Brier(Loss):
 
 @dataclass(frozen=True, repr=False)
 class Log(Loss):
-    """−log q(y), in nats. The default for counts and real values. It is unbounded, so no envelope applies."""
+    """−log q(y), in nats. The default for counts and real values. It is unbounded, so no envelope applies.
+
+    >>> import hpregret as hp
+    >>> hp.score([0.5, 1.0], [1, 1], loss=hp.losses.Log()).losses.round(3)
+    array([0.693, 0.   ])
+    """
 
     def _check_space(self) -> None:
         pass

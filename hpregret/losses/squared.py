@@ -17,7 +17,16 @@ from hpregret.sequences.spaces import Alphabet
 
 @dataclass(frozen=True, repr=False)
 class Squared(Loss):
-    """Clip the outcome to [low, high], and play the mean of the clipped outcome."""
+    """Squared error on a bounded scale. The outcome is clipped, and the action is the mean of the clipped outcome.
+
+    Args:
+        low: The bottom of the scale.
+        high: Its top.
+
+    >>> import hpregret as hp
+    >>> hp.score([0.5, 0.5], [1, 0], loss=hp.losses.Squared(0, 1)).losses
+    array([0.25, 0.25])
+    """
 
     low: float
     high: float

@@ -25,12 +25,17 @@ from hpregret.sequences.spaces import Alphabet, Numbers
 class Certificate(Displayed):
     """What a run's own data say about its regret, per covered round.
 
-    `bound` holds with probability 1 − `delta` if the truth is in `assume`, and is None when the data refute that.
-    It needs the likeliest law in `assume`, and `maximum` says whether that came from a "closed form" or a "search".
-    If a search is in doubt, `reason` says why, `refuted` is None, and `bound` is one that assumes nothing.
+    `bound` holds with probability 1 − `delta` if the truth is in `assume`, and is None when the data refute that. It
+    needs the likeliest law in `assume`, and `maximum` says whether that came from a "closed form" or a "search". If a
+    search is in doubt, `reason` says why, `refuted` is None, and `bound` is one that assumes nothing.
 
     `hindsight` is the regret against the best fixed rule on `assume`'s `contexts`; it assumes nothing. `refuted` is
     None where no test was possible, and False proves nothing. When it is True, `reason` says what did it.
+
+    >>> import hpregret as hp
+    >>> certificate = hp.certify(hp.predict(hp.Markov(2), [0, 1] * 50))
+    >>> certificate.basis, certificate.rounds, certificate.refuted
+    ('hindsight', 99, False)
     """
 
     bound: float | None
@@ -69,11 +74,14 @@ class Certificate(Displayed):
 def certify(
     run: Run, delta: float = 0.05, assume: Any = None, challenger: Run | None = None, *, until: int | None = None
 ) -> Certificate:
-    """Bound the run's average regret against an oracle that knows the true law, if that law is in `assume`.
+    """Bound a run's average regret against an oracle that knows the true law, if that law is in an assumed family.
 
-    `assume` is any family on the same outcomes, by default the run's own. `challenger` is another run on the
-    same data, chosen before seeing how it did, that joins the test of the assumption. `until` uses the first
-    rounds only; the guarantee holds for all values of it at once.
+    Args:
+        run: The result of `predict`, `score` or `Learner.run`.
+        delta: δ, the chance that the guarantee may fail.
+        assume: Any family on the same outcomes. By default it is the run's own.
+        challenger: Another run on the same data, chosen before seeing how it did, that joins the test of `assume`.
+        until: Use this many rounds only. The guarantee holds for all values of it at once.
 
     >>> import hpregret as hp
     >>> hp.certify(hp.predict(hp.Markov(2), [0, 1] * 50)).hindsight * 99

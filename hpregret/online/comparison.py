@@ -13,8 +13,16 @@ from hpregret.online.run import Run
 def compare(runs: Mapping[str, Run] | Sequence[Run]) -> pd.DataFrame:
     """Runs from best to worst by total log score, over the rounds that all of them scored.
 
-    `difference` is from the best run, in nats. Its `standard_error` allows for correlation between nearby
-    rounds (Newey and West 1987).
+    `difference` is from the best run, in nats. Its `standard_error` allows for correlation between nearby rounds (Newey
+    and West 1987).
+
+    Args:
+        runs: A dict or list of runs on the same data.
+
+    >>> import hpregret as hp
+    >>> y = [0, 1] * 20
+    >>> hp.compare({order: hp.predict(hp.Markov(2, order), y) for order in (0, 1)}).index.tolist()
+    [1, 0]
     """
     if not isinstance(runs, Mapping | Sequence) or len(runs) < 2:
         raise ValueError("runs takes a dict or list of at least two runs on the same data.")

@@ -8,17 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hpregret import engines, families, losses
+from hpregret import engines, losses  # noqa: F401 (their classes are found by name)
 from hpregret.display import Settings
 from hpregret.families import BaseFamily, Family, Law, Mixture
 from hpregret.sequences.spaces import plain
 
-_CLASSES: dict[str, Any] = {
-    name: kind
-    for package in (engines, families, losses)
-    for name, kind in vars(package).items()
-    if dataclasses.is_dataclass(kind) and issubclass(kind, Settings)  # type: ignore[arg-type]
-}
 # The settings that the names of format 1 studies were made from. Never add to these.
 _ALWAYS_NAMED = {
     "Markov": "states order concentration start",
@@ -44,8 +38,8 @@ def describe(value: Any, lasting: bool = False) -> Any:
     if isinstance(value, Family):
         kept = {name: x for name, x in _settings(value, lasting).items() if name not in ("model", "args")}
         return {"function": getattr(value.model, "__name__", "model"), "settings": describe(kept, lasting)}
-    if _CLASSES.get(type(value).__name__) is type(value):
-        return {"class": type(value).__name__, "settings": describe(_settings(value, lasting), lasting)}
+    if isinstance(value, Settings) and dataclasses.is_dataclass(value):
+        return {"class": _name_of(type(value)), "settings": describe(_settings(value, lasting), lasting)}
     if isinstance(value, tuple):
         return [describe(item, lasting) for item in value]
     if isinstance(value, dict):
@@ -55,6 +49,26 @@ def describe(value: Any, lasting: bool = False) -> Any:
     if isinstance(value, datetime.date):
         return {"timestamp" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
     raise ValueError(f"{value!r} cannot be saved. Labels and group ids can be strings, numbers, dates or tuples.")
+
+
+def _name_of(kind: type) -> str:
+    """A class of the user's is marked, so that it can never be taken for one of ours."""
+    return kind.__name__ if kind.__module__.startswith("hpregret.") else f"own.{kind.__name__}"
+
+
+def _class_named(name: str) -> Any:
+    """Among the classes that are already defined. A file never causes an import. The newest of a name wins."""
+    found, unseen = None, [Settings]
+    while unseen:
+        unseen += (kind := unseen.pop(0)).__subclasses__()
+        found = kind if _name_of(kind) == name and dataclasses.is_dataclass(kind) else found
+    if found is None and name.startswith("own."):
+        raise ValueError(
+            f"This learner needs your class {name.removeprefix('own.')}. Define or import it before loading."
+        )
+    if found is None:
+        raise KeyError(name)
+    return found
 
 
 def _settings(value: Any, lasting: bool) -> dict[str, Any]:
@@ -78,7 +92,7 @@ def rebuild(value: Any, functions: Iterator[Family]) -> Any:
                 )
             return dataclasses.replace(given, **rebuild(settings, functions))
         case {"class": name, "settings": settings}:
-            return _CLASSES[name](**rebuild(settings, functions))
+            return _class_named(name)(**rebuild(settings, functions))
         case {"dict": items}:
             return {name: rebuild(item, functions) for name, item in items.items()}
         case {"array": numbers, "shape": shape}:

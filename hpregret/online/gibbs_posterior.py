@@ -28,6 +28,11 @@ class GibbsFit(Displayed):
     """`means` maps each site to (T, ...): the posterior mean before each round. `losses` is (T,), their losses.
 
     `regret` and `bound` are totals over all the rounds, against the `best` fixed parameter in hindsight.
+
+    >>> import hpregret as hp
+    >>> fit = hp.gibbs(prior, loss, data, loss_range=1)  # doctest: +SKIP
+    >>> fit.regret <= fit.bound  # doctest: +SKIP
+    True
     """
 
     means: Arrays
@@ -121,11 +126,23 @@ def gibbs(
     *,
     loss_range: float | tuple[float, float] | None = None,
 ) -> GibbsFit:
-    """Follow the Gibbs posterior p_t ∝ prior × exp(−η Σ loss) through the rows of `data`.
+    """Follow the Gibbs posterior p_t ∝ prior × exp(−η Σ loss) through some rows of data, and play its mean.
 
-    `prior()` is a NumPyro function. `loss(parameters, row)` returns a scalar, from a dict of sites and one
-    row: of an array, of each array in a tuple, or of a DataFrame as a dict. `loss_range` is B for losses in
-    [0, B], or (low, high). Given a range and no rate, η comes from the range and the number of rounds alone.
+    Args:
+        prior: A NumPyro function with no arguments.
+        loss: `loss(parameters, row)` returns a scalar, from a dict of sites and one row.
+        data: An array, a tuple of arrays, or a DataFrame, whose rows reach the loss as dicts.
+        learning_rate: η. By default it comes from `loss_range` and the number of rounds alone.
+        engine: `SMC`, which is the default, `NUTS` or `StreamingVB`.
+        seed: Decides every random draw.
+        loss_range: B for losses in [0, B], or (low, high).
+
+    >>> import hpregret as hp
+    >>> import numpyro, numpyro.distributions as dist
+    >>> prior = lambda: numpyro.sample("guess", dist.Uniform())
+    >>> fit = hp.gibbs(prior, lambda at, row: abs(at["guess"] - row), [0.7] * 50, loss_range=1)
+    >>> fit.next["guess"].round(1).item()
+    0.7
     """
     check_choices(None, engine, seed)
     checks.instance("prior", prior, Callable, "a NumPyro function with no arguments")  # type: ignore[arg-type]

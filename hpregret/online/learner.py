@@ -27,6 +27,12 @@ class Learner(Displayed):
 
     Rounds with `group=None` form one sequence. `attachments` holds arrays of your own, saved with it.
 
+    Args:
+        family: A family such as `Markov(2)`, a law, or a NumPyro function.
+        loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
+        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        seed: Decides every random draw.
+
     >>> import hpregret as hp
     >>> learner = hp.Learner(hp.Markov(["dry", "wet"], order=0))
     >>> learner.update("wet")

@@ -30,12 +30,18 @@ def predict(
     covariates: Any = None,
     seed: int = 0,
 ) -> Run:
-    """Forecast each value of `y` from the values before it, act on the forecast, and take the loss.
+    """Forecast each value of a sequence from the values before it, act on the forecast, and take the loss.
 
-    `family` is a family, a law or a NumPyro function. `y` is a list, array or Series, in which None and NaN
-    are missing. `groups` gives each round a sequence id: parameters are shared, and contexts are not.
-    `covariates` maps the model's argument names to arrays with a row a round. The engine is `Exact` where
-    there is a closed form, and `SMC` otherwise. Series and DataFrames are matched to `y` by their index.
+    Series and DataFrames are matched to `y` by their index.
+
+    Args:
+        family: A family such as `Markov(2)`, a law, or a NumPyro function.
+        y: A list, array or Series, in which None and NaN are missing.
+        loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
+        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        groups: An id for each round's sequence. Sequences share their parameters, and not their pasts.
+        covariates: Maps the model's other argument names to arrays with a row a round.
+        seed: Decides every random draw.
 
     >>> import hpregret as hp
     >>> hp.predict(hp.Markov(2, order=0), [1, 1, 0]).probabilities[:, 1].round(3)
@@ -55,9 +61,17 @@ def predict(
 def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = None, groups: Any = None) -> Run:
     """A run from forecasts that any tool made, each before its own outcome. It can be certified like any other.
 
-    `probabilities` is (T, S), in the order of `states`. A DataFrame's columns are matched to the states by
-    label, and are the states if none are given. Rows are rescaled to sum to 1; a row of NaN is no forecast.
-    With two states it can be (T,), the chance of the second.
+    Args:
+        probabilities: (T, S), in the order of the states, or (T,) for the second of two. A DataFrame goes by its
+            labels. Rows are rescaled to sum to 1, and a row of NaN is no forecast.
+        y: The outcomes.
+        states: The labels. By default they are a DataFrame's columns, or else 0..S-1.
+        loss: One of `hp.losses`. The default is `ZeroOne`.
+        groups: An id for each round's sequence.
+
+    >>> import hpregret as hp
+    >>> hp.score([0.9, 0.2, 0.4], [1, 0, 1]).losses
+    array([0., 0., 1.])
     """
     check_choices(loss, None, 0)
     column = _outcome_column(y)

@@ -37,8 +37,13 @@ def played(forecast: Forecast, loss: Loss, outcomes: np.ndarray) -> Arrays:
 class Run(Displayed):
     """Every one-step-ahead forecast of a sequence. Row t of each array has seen y[:t] only.
 
-    `log_scores` and `losses` are NaN where a round is unscored: its outcome is missing, or it has no
-    forecast. `family` and `forecaster` are None for a run from `score`.
+    `log_scores` and `losses` are NaN where a round is unscored: its outcome is missing, or it has no forecast. `family`
+    and `forecaster` are None for a run from `score`.
+
+    >>> import hpregret as hp
+    >>> run = hp.predict(hp.Markov(2), [0, 1, 1] * 10)
+    >>> run.probabilities.shape, run.next.action
+    ((30, 2), 1)
     """
 
     rounds: Rounds

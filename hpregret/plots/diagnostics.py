@@ -16,7 +16,18 @@ _MOST_LEAVES = 24
 
 
 def calibration(run: Run, ax: Axes | None = None, *, bins: int = 10) -> Axes:
-    """For symbols, how often those given each probability came. For numbers, a histogram of `run.pit`."""
+    """For symbols, how often those given each probability came. For numbers, a histogram of `run.pit`.
+
+    Args:
+        run: The result of `predict`, `score` or `Learner.run`.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+        bins: How many ranges of probability there are.
+
+    >>> import hpregret as hp
+    >>> run = hp.predict(hp.Markov(2), [0, 1, 1] * 10)
+    >>> hp.plot.calibration(run).get_title("left")
+    'Calibration'
+    """
     edges = np.linspace(0, 1, checks.whole_number("bins", bins, 1) + 1)
     if run.probabilities is None:
         ax = prepared(ax, "Calibration", "where the outcome fell in its forecast (PIT)", "share of rounds")
@@ -42,7 +53,16 @@ def calibration(run: Run, ax: Axes | None = None, *, bins: int = 10) -> Axes:
 
 
 def tree(run: Run | Tree, ax: Axes | None = None) -> Axes:
-    """The most probable context tree, read from the root into the past. Only its busiest leaves are drawn."""
+    """The most probable context tree, read from the root into the past. Only its busiest leaves are drawn.
+
+    Args:
+        run: A run of a `ContextTree` or of `universal`, or its `most_probable_tree()`.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+
+    >>> import hpregret as hp
+    >>> hp.plot.tree(hp.predict(hp.ContextTree("ab", 3), "aab" * 20)).get_xlabel()
+    'rounds back'
+    """
     found = run if isinstance(run, Tree) else run.most_probable_tree()
     busiest = np.sort(np.argsort(-found.visits, kind="stable")[:_MOST_LEAVES])
     part = f"the {len(busiest)} busiest of " if len(busiest) < len(found.leaves) else ""
@@ -73,7 +93,17 @@ def tree(run: Run | Tree, ax: Axes | None = None) -> Axes:
 
 
 def health(run: Any, ax: Axes | None = None) -> Axes:
-    """The effective sample size before and after each refresh of SMC or NUTS, for a run or a Gibbs fit."""
+    """The effective sample size before and after each refresh of SMC or NUTS, for a run or a Gibbs fit.
+
+    Args:
+        run: A run or a Gibbs fit.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+
+    >>> import hpregret as hp
+    >>> run = hp.predict(hp.Markov(2), [0, 1, 1] * 10)
+    >>> hp.plot.health(run).get_title("left")
+    'Exact: 0 refreshes'
+    """
     report, refreshes = run.health, run.health.refreshes
     ax = prepared(ax, f"{report.engine}: {len(refreshes):,} refreshes", "round", "effective sample size")
     if refreshes.empty:

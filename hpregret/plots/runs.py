@@ -17,9 +17,18 @@ _MOST_POINTS = 2000
 
 
 def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150, group: Any = None) -> Axes:
-    """The `last` forecasts with what then happened: probabilities for symbols, and intervals for numbers.
+    """The latest forecasts with what then happened: probabilities for symbols, and intervals for numbers.
 
-    Where there are several groups it draws one: `group`, or by default the last round's.
+    Args:
+        run: The result of `predict`, `score` or `Learner.run`.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+        last: How many rounds to draw.
+        group: Which group to draw. By default it is the last round's.
+
+    >>> import hpregret as hp
+    >>> run = hp.predict(hp.Markov(2), [0, 1, 1] * 10)
+    >>> hp.plot.forecasts(run).get_title("left")
+    'Forecasts and outcomes'
     """
     if group is not None and group not in run.group_labels:
         raise ValueError(f"group takes one of the run's groups, {brief(run.group_labels)}, not {group!r}.")
@@ -69,7 +78,17 @@ def _shaded_rows(ax: Axes, time: np.ndarray, probabilities: np.ndarray, outcomes
 
 
 def losses(run: Run, ax: Axes | None = None) -> Axes:
-    """Cumulative loss, beside that of naive rules."""
+    """Cumulative loss, beside that of naive rules.
+
+    Args:
+        run: The result of `predict`, `score` or `Learner.run`.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+
+    >>> import hpregret as hp
+    >>> run = hp.predict(hp.Markov(2), [0, 1, 1] * 10)
+    >>> hp.plot.losses(run).get_title("left")
+    'Cumulative loss'
+    """
     ax = prepared(ax, "Cumulative loss", "", "total loss")
     time = time_axis(run, ax, np.flatnonzero(run.scored))
     points = np.linspace(0, len(time) - 1, min(len(time), _MOST_POINTS)).astype(int)
@@ -81,7 +100,20 @@ def losses(run: Run, ax: Axes | None = None) -> Axes:
 
 
 def certificate(run: Run, ax: Axes | None = None, *, delta: float = 0.05, assume: Any = None, points: int = 20) -> Axes:
-    """What `certify` would have said after each of some rounds. Its guarantee holds for all of them at once."""
+    """What `certify` would have said after each of some rounds. Its guarantee holds for all of them at once.
+
+    Args:
+        run: The result of `predict`, `score` or `Learner.run`.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+        delta: δ, the chance that the guarantee may fail.
+        assume: As in `certify`.
+        points: How many rounds to certify at.
+
+    >>> import hpregret as hp
+    >>> run = hp.predict(hp.Markov(2), [0, 1, 1] * 10)
+    >>> hp.plot.certificate(run, points=3).get_title("left")
+    'The certificate over time, δ = 0.05'
+    """
     ax = prepared(ax, f"The certificate over time, δ = {delta:g}", "rounds so far", "regret a round")
     times = np.geomspace(min(10, len(run)), len(run), checks.whole_number("points", points, 1))
     times = np.unique(times.round().astype(int))

@@ -20,7 +20,17 @@ _ENVELOPES = {
 
 
 def envelopes(study: "xr.Dataset", ax: Axes | None = None) -> Axes:
-    """The paper's Figure 1, with the envelopes. Dashed ones bound the 1 − δ quantile, and dotted ones the mean."""
+    """The paper's Figure 1, with the envelopes. Dashed ones bound the 1 − δ quantile, and dotted ones the mean.
+
+    Args:
+        study: The result of `simulate`.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+
+    >>> import hpregret as hp
+    >>> study = hp.simulate(hp.Markov(2), horizon=100, runs=500)
+    >>> hp.plot.envelopes(study).get_xlabel()
+    'rounds T'
+    """
     delta, runs, loss_range = study.attrs["delta"], study.sizes["run"], study.attrs["loss_range"]
     ax = prepared(
         ax, f"Regret in {runs:,} runs, and its envelopes at δ = {delta:g}", "rounds T", "average regret a round"

@@ -13,7 +13,13 @@ _LONGEST_HORIZON = 2**62
 
 
 def plan(family: Any, regret: float, delta: float = 0.05, loss: Loss | None = None) -> int:
-    """The smallest horizon at which `tail_redundancy` is at most `regret`, whichever law in the family is true.
+    """The smallest horizon at which `tail_redundancy` is at most a given regret, whichever law in a family is true.
+
+    Args:
+        family: A family whose worst-case redundancy has a closed form.
+        regret: The average regret a round to get below.
+        delta: δ, the chance that the guarantee may fail.
+        loss: A bounded loss. The default is `ZeroOne`.
 
     >>> import hpregret as hp
     >>> hp.plan(hp.Markov(2, order=3, concentration=1, start=[0, 0, 0]), regret=0.289)

@@ -33,11 +33,22 @@ def simulate(
     times: Any = None,
     covariates: Any = None,
 ) -> "xr.Dataset":
-    """Run the learner on sequences drawn from `truth`, and set its realised regret beside the envelopes.
+    """Run the learner on sequences drawn from a known truth, and set its realised regret beside the envelopes.
 
-    `truth` is a law, or a family from whose prior each run draws one; by default it is `family`. Over `run` and
-    `time` the result holds `regret` (Δ_t / t), `tv`, `kl` and `log_ratio`; over `bound` and `time`, `envelope`.
-    `times` lists the rounds to keep: by default about a hundred, log-spaced. Run i depends on `seed` and i alone.
+    Over `run` and `time` the result holds `regret` (Δ_t / t), `tv`, `kl` and `log_ratio`; over `bound` and `time`,
+    `envelope`. Run i depends on `seed` and i alone.
+
+    Args:
+        family: A family such as `Markov(2)`, a law, or a NumPyro function.
+        horizon: T, the number of rounds.
+        runs: How many sequences to draw.
+        truth: A law, or a family from whose prior each run draws one. By default it is `family`.
+        loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
+        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        delta: δ, the chance that the guarantee may fail.
+        seed: Decides every random draw.
+        times: The rounds to keep. By default there are about a hundred, log-spaced.
+        covariates: Maps the model's other argument names to arrays with a row a round.
 
     >>> import hpregret as hp
     >>> study = hp.simulate(hp.Markov(2), horizon=100, runs=500)
@@ -83,7 +94,22 @@ def replay(
     *,
     covariates: Any = None,
 ) -> Replay:
-    """Run number `run` of the study that `simulate` makes from the same arguments."""
+    """One run, in full, of the study that `simulate` makes from the same arguments.
+
+    Args:
+        family: A family such as `Markov(2)`, a law, or a NumPyro function.
+        run: Its number, from 0.
+        horizon: T, the number of rounds.
+        truth: A law, or a family from whose prior each run draws one. By default it is `family`.
+        loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
+        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        seed: Decides every random draw.
+        covariates: Maps the model's other argument names to arrays with a row a round.
+
+    >>> import hpregret as hp
+    >>> hp.replay(hp.Markov(2), run=3, horizon=100).truth.parameters["rows"].shape
+    (2, 2)
+    """
     study = Study(family, horizon, 1, truth, loss, engine, 0.5, seed, None, covariates)
     (law,), (rounds,) = study.sequences(range(checks.whole_number("run", run), run + 1))
 

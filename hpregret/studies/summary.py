@@ -21,13 +21,22 @@ def envelopes_of(study: "xr.Dataset", delta: float) -> dict[str, np.ndarray]:
 
 
 def summarise(study: "xr.Dataset", time: int | None = None, delta: float | None = None) -> pd.DataFrame:
-    """A row for each envelope, at one of the study's times (the last) and any δ (the study's).
+    """A row for each envelope of a study: how often it was exceeded, and how loose it is.
 
-    `realised` is what the envelope bounds: the mean regret for `expected_*`, and otherwise the 1 − δ quantile.
-    `ratio` is the envelope over that. `exceeded` is the share of runs above the envelope; for `expected_*`, which
-    do not bound single runs, it is 1 if the mean is above it and 0 if not. An envelope is `vacuous` where it is
-    at least the loss's range, last at the time `vacuous_until`. `pathwise` differs by run, and is shown
-    at its own 1 − δ quantile.
+    `realised` is what the envelope bounds: the mean regret for `expected_*`, and otherwise the 1 − δ quantile. `ratio`
+    is the envelope over that. `exceeded` is the share of runs above the envelope; for `expected_*`, which do not bound
+    single runs, it is 1 if the mean is above it and 0 if not. An envelope is `vacuous` where it is at least the loss's
+    range, last at the time `vacuous_until`. `pathwise` differs by run, and is shown at its own 1 − δ quantile.
+
+    Args:
+        study: The result of `simulate`.
+        time: One of its times. By default it is the last.
+        delta: Any δ. By default it is the study's.
+
+    >>> import hpregret as hp
+    >>> study = hp.simulate(hp.Markov(2), horizon=100, runs=500)
+    >>> bool(hp.summarise(study).loc["tail_tv", "vacuous"])
+    True
     """
     times, loss_range = study["time"].values, study.attrs["loss_range"]
     delta = study.attrs["delta"] if delta is None else checks.fraction("delta", delta)

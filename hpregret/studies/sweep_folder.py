@@ -91,6 +91,13 @@ def load_sweep(folder: str | os.PathLike[str]) -> dict[str, "xr.Dataset"]:
     """The finished studies in a folder, by name. Each is read from its file as it is used.
 
     A study's attributes hold its settings: `model`, `order` and the rest, as the sweep file gave them.
+
+    Args:
+        folder: The folder that `sweep` wrote.
+
+    >>> import hpregret as hp
+    >>> [study.attrs["order"] for study in hp.load_sweep("results").values()]  # doctest: +SKIP
+    [0, 1]
     """
     files = sorted(Path(folder).glob("*.nc"))
     if not files:

@@ -20,8 +20,20 @@ _POLL_SECONDS = 0.2
 def sweep(path: str | os.PathLike[str], out: str | os.PathLike[str]) -> list[Path]:
     """Run the studies of a TOML grid that `out` lacks, and return the files of them all.
 
-    After `jax.distributed.initialize`, every process makes this same call, on a folder that all of them see.
-    They share out the chunks, and the first one writes the studies.
+    After `jax.distributed.initialize`, every process makes this same call, on a folder that all of them see. They share
+    out the chunks, and the first one writes the studies.
+
+    Args:
+        path: The TOML file.
+        out: The folder for the studies.
+
+    >>> import hpregret as hp
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     grid = pathlib.Path(folder, "sweep.toml")
+    ...     _ = grid.write_text("order = [0, 1]\\nhorizon = 10")
+    ...     len(hp.sweep(grid, folder))
+    2
     """
     entries, folder = read_grid(Path(path)), SweepFolder(Path(out))
     rank, processes = jax.process_index(), jax.process_count()

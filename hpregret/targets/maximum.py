@@ -82,7 +82,9 @@ class _Search:
                 self.waves.append(self._wave())
             points, heights = (np.concatenate(arrays) for arrays in zip(*self.waves[:waves], *rivals, strict=True))
             point, top, searches = points[heights.argmax()], float(heights.max()), waves * CLIMBERS
-            agreeing = int((heights[:searches] >= top - (_NEAR_TOP if waves > 1 and self.has_only_steps else _SAME_TOP)).sum())
+            agreeing = int(
+                (heights[:searches] >= top - (_NEAR_TOP if waves > 1 and self.has_only_steps else _SAME_TOP)).sum()
+            )
             if top == -np.inf:
                 continue
             # A scale that shrinks onto a data point stops only at rounding error, far above any honest density.
