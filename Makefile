@@ -14,8 +14,9 @@ demo: $(VENV)/examples.installed
 	@$(BIN)/hpregret simulate --horizon 10000 --plot output/figure-1.png
 	@printf '\nThe weather is from NOAA, through vega_datasets. See output/seattle.png and output/figure-1.png.\n'
 
+# NumPyro orders fields through a set, so only with one hash seed can kept compilations be used again.
 test: $(VENV)/test.installed
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	PYTHONHASHSEED=0 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
@@ -29,7 +30,7 @@ benchmarks: $(VENV)/test.installed
 	$(BIN)/python -m benchmarks speed
 
 validity: $(VENV)/test.installed
-	$(BIN)/python -m benchmarks validity
+	$(BIN)/python -m benchmarks validity searches
 
 # An environment is made again if its Python is too old, or is not the one that PYTHON asks for.
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'

@@ -60,7 +60,7 @@ def test_a_model_that_changes_under_a_run_is_not_used():
 
 def test_parameters_outside_their_constraints_are_refused():
     def sales(y, closed):
-        rate = numpyro.sample("base", dist.Gamma(20, 1)) + numpyro.sample("b", dist.Normal(0, 10)) * closed
+        rate = numpyro.sample("base", dist.Gamma(20, 1)) + numpyro.sample("b", dist.Normal(0, 30)) * closed
         numpyro.sample("y", dist.Poisson(rate), obs=y)
 
     def weights(y):
@@ -82,6 +82,16 @@ def test_parameters_outside_their_constraints_are_refused():
     ]:
         with pytest.raises(ValueError, match=cause):
             hp.predict(model, y, engine=SMALL, covariates=covariates)
+
+
+def test_a_small_share_outside_the_constraints_is_dropped():
+    def sales(y, closed):
+        numpyro.sample("y", dist.Poisson(25 + numpyro.sample("b", dist.Normal(0, 10)) * closed), obs=y)
+
+    closed = np.arange(70) % 7 == 6
+    run = hp.predict(sales, np.where(closed, 0, 25), covariates={"closed": closed})
+    assert (run.log_scores <= 0).all()
+    assert 0 <= run.mean[-1] < 0.5
 
 
 def test_a_limit_of_a_constraint_is_allowed():

@@ -1,5 +1,6 @@
 """The commands and their options. Each hands its arguments, by name, to the module that does the work."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated
@@ -8,7 +9,7 @@ import typer
 
 from hpregret import __version__
 from hpregret.cli import options
-from hpregret.cli.machine import join_processes, on_device, use_every_core
+from hpregret.cli.machine import on_device, use_every_core, with_other_processes
 
 # Plain help and errors: rich takes longer to import than all the rest, and would read [red] as markup.
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -183,9 +184,8 @@ def sweep(
 ) -> None:
     """Run a grid of studies. Started again, it carries on where it stopped."""
     use_every_core()
-    if distributed or (coordinator, processes, process_id) != (None, None, None):
-        join_processes(coordinator, processes, process_id)
-    with on_device(device):
+    is_shared = distributed or (coordinator, processes, process_id) != (None, None, None)
+    with with_other_processes(coordinator, processes, process_id) if is_shared else nullcontext(), on_device(device):
         from hpregret.cli import studying
 
         studying.sweep(file, out)

@@ -1,5 +1,6 @@
 """Streaming variational Bayes: one Gaussian belief, updated after every round."""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -94,7 +95,8 @@ class Belief(DeviceForecaster):
         # A rule that tempers, or a Gibbs posterior, does not aim at the mixture's evidence.
         is_bayes = engine.rule != "sva" and engine.learning_rate in (None, 1) and not engine.scaled_steps
         self.is_audited = is_bayes and target.program.observed is not None
-        self._auditor: Particles | None = None
+        # The rounds that were last audited, and the shortfall on them.
+        self._audit = np.array([0.5, 0])
         counts = np.array(False), np.array(0), np.array(0), np.array(0.0)
         self.now = State(Gaussian(*blank), Gaussian(*blank), nodes, blank, blank, *counts)
 
@@ -162,19 +164,19 @@ class Belief(DeviceForecaster):
         return health
 
     def _shortfall(self) -> float:
-        """A Gaussian cannot tell what it has missed, so a sampler reads the same rounds."""
-        self._auditor = self._auditor or Particles(_AUDITOR, self.target, self.seed)
-        try:
-            self._auditor.catch_up()
-        except ValueError:
-            return 0.0
-        return float(self._auditor.cloud.log_evidence[1] - self.now.log_evidence)
+        """A Gaussian cannot tell what it has missed, so a sampler reads the same rounds, each time that they double."""
+        if self.target.length >= 2 * self._audit[0]:
+            auditor = Particles(_AUDITOR, self.target, self.seed)
+            with contextlib.suppress(ValueError):
+                auditor.catch_up()
+                self._audit = np.array([self.target.length, auditor.cloud.log_evidence[1] - self.now.log_evidence])
+        return float(self._audit[1])
 
     def state(self) -> Arrays:
         arrays = self.now._asdict()
         for name in ("prior", "belief"):
             arrays |= prefixed(name, arrays.pop(name)._asdict())
-        return arrays | prefixed("target", self.target.state())
+        return arrays | {"audit": self._audit} | prefixed("target", self.target.state())
 
     def restore(self, state: Arrays) -> None:
         # A file without the scores' sum cannot be audited, and NaN never counts as a shortfall.
@@ -182,6 +184,7 @@ class Belief(DeviceForecaster):
             {"log_evidence": np.array(np.nan)} | state | {x: Gaussian(**under(x, state)) for x in ("prior", "belief")}
         )
         self.now, self.draws_wanted = State(*map(fields.get, State._fields)), 0
+        self._audit = state.get("audit", self._audit)
         self.target.restore(under("target", state))
 
 

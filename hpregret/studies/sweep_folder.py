@@ -1,7 +1,6 @@
 """The folder of a sweep: finished studies as .nc files, and the finished chunks of the others beneath them."""
 
 import contextlib
-import hashlib
 import io
 import json
 import os
@@ -12,11 +11,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpregret import devices
+from hpregret import __version__
 from hpregret.files.locking import locked
 from hpregret.files.netcdf import write_netcdf
 from hpregret.files.writing import whole_file
-from hpregret.studies.dataset import FORMAT_VERSION, as_dataset, versions
+from hpregret.studies.dataset import FORMAT_VERSION, as_dataset
 from hpregret.studies.grid import Entry
 from hpregret.studies.study import VARIABLES
 
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
 class SweepFolder:
     def __init__(self, path: Path) -> None:
         self.path, self._work = path, path / ".unfinished"
-        # Chunks from other versions or devices may differ in their last bits, so they are kept apart.
-        self._stamp = hashlib.sha256(json.dumps([versions(), devices.device_name()]).encode()).hexdigest()[:8]
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -52,8 +49,12 @@ class SweepFolder:
     def result(self, entry: Entry) -> Path:
         return self.path / f"{entry.name}.nc"
 
+    def _chunk_folder(self, entry: Entry) -> Path:
+        """Another version's samplers may draw differently. Devices differ in the last bits only, and hosts share."""
+        return self._work / entry.name / __version__
+
     def _chunks(self, entry: Entry) -> dict[range, Path]:
-        files = sorted((self._work / entry.name / self._stamp).glob("*-*.npy"))
+        files = sorted(self._chunk_folder(entry).glob("*-*.npy"))
         return {range(*map(int, file.stem.split("-"))): file for file in files}
 
     def done(self, entry: Entry) -> np.ndarray:
@@ -64,7 +65,7 @@ class SweepFolder:
         return done | self.result(entry).exists()
 
     def write_chunk(self, entry: Entry, runs: range, results: np.ndarray) -> None:
-        folder = self._work / entry.name / self._stamp
+        folder = self._chunk_folder(entry)
         folder.mkdir(parents=True, exist_ok=True)
         with whole_file(folder / f"{runs.start}-{runs.stop}.npy") as partial:
             # NumPy's own writer would report a full disk without its cause.
