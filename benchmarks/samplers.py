@@ -9,6 +9,8 @@ import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS
 
 import hpregret as hp
+from benchmarks import searches
+from benchmarks.lone_search import lone_search
 from benchmarks.measuring import COLUMNS, PAPER, Row, fastest, process, seconds
 from benchmarks.trials import small_engines
 from models import garch, seasonal_smoothing
@@ -90,6 +92,21 @@ def panel_against_refits() -> Iterator[Row]:
     yield Row(name, 10_000 * theirs / ours, detail=f"{ours:.3g} s against 10,000 × {theirs:.3g} s")
 
 
+def certify_against_the_lone_search() -> Iterator[Row]:
+    worst = 0.0, ""
+    for name, (family, horizon, covariates) in searches.ordinary_cases().items():
+        with small_engines():
+            series = [y for _, y in searches.truths_of(family, horizon, covariates, 4)]
+            runs = [hp.predict(family, y, engine=searches.SMALL_SMC, covariates=covariates) for y in series]
+        # The first run of each pays for compiling.
+        ours = [seconds(lambda run=run: hp.certify(run)) for run in runs]
+        with lone_search():
+            theirs = [seconds(lambda run=run: (run.cache.clear(), hp.certify(run))) for run in runs]
+        for when, part in (("the first time", slice(1)), ("once compiled", slice(1, None))):
+            worst = max(worst, (sum(ours[part]) / sum(theirs[part]), f"the worst is {name}, {when}"))
+    yield Row("Time of `certify` over that of the lone search, on ordinary families", worst[0], most=3, detail=worst[1])
+
+
 def live_round_of_a_scan_model() -> Iterator[Row]:
     y, times = np.random.default_rng(0).normal(size=10_040), []
     for rounds in (100, 10_000):
@@ -106,5 +123,6 @@ MEASUREMENTS = [
     hidden_markov_against_refits,
     gallery_against_refits,
     panel_against_refits,
+    certify_against_the_lone_search,
     live_round_of_a_scan_model,
 ]

@@ -11,7 +11,7 @@ import numpy as np
 import hpregret as hp
 from benchmarks.lone_search import lone_search
 from benchmarks.rugged import FAMILIES
-from benchmarks.trials import Tally, is_declined, realised_regret, small_engines
+from benchmarks.trials import Tally, realised_regret, small_engines
 
 COLUMNS = ("Family", "Forecasts", "Truths", "Declined", "Failed", "Refuted")
 DELTA = 0.05
@@ -43,7 +43,7 @@ class Count:
     def add(self, truth: hp.Law, run: hp.Run, oracle: hp.Run, family: Any, challenger: hp.Run | None) -> None:
         certificate = hp.certify(run, DELTA, family, challenger)
         self.truths += 1
-        self.declined += is_declined(certificate)
+        self.declined += certificate.reason is not None and not certificate.refuted
         self.refuted += bool(certificate.refuted)
         self.failed += not certificate.refuted and realised_regret(run, oracle, truth) > certificate.bound + 1e-9
 
@@ -97,12 +97,16 @@ def rugged_families(trials: int = 100) -> Iterator[Count]:
         yield from try_family(name, trials, ENGINES, with_control=name in ("an unknown frequency", "a change point"))
 
 
-def ordinary_families(trials: int = 100) -> Iterator[Count]:
+def ordinary_cases() -> dict[str, tuple]:
     x = {"x": np.random.default_rng(0).normal(size=1000)}
     cases = {f"`{name}`": (hp.Family(importlib.import_module(f"models.{name}").model), 200, {}) for name in GALLERY}
     cases["`covariate_transitions`"] = cases["`covariate_transitions`"][0], 1000, x
     cases["`HiddenMarkov(3, 2)`"] = hp.HiddenMarkov(3, hidden=2), 1000, {}
-    for name, (family, horizon, covariates) in cases.items():
+    return cases
+
+
+def ordinary_families(trials: int = 100) -> Iterator[Count]:
+    for name, (family, horizon, covariates) in ordinary_cases().items():
         count = Count(name, "`SMC`", most_declined=0.05)
         for truth, y in truths_of(family, horizon, covariates, trials):
             with small_engines():

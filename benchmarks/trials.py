@@ -29,14 +29,11 @@ class Tally:
     trials: int
     looseness: float = np.nan
     should_fail: bool = False
-    # Trials in which a search was in doubt, and the most of them that may be.
-    declined: int | None = None
-    most_declined: float = 1.0
     passed: bool = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         too_many = stats.binom.sf(self.failures - 1, self.trials, self.delta) < _SIGNIFICANCE
-        self.passed = bool(too_many) == self.should_fail and (self.declined or 0) <= self.most_declined * self.trials
+        self.passed = bool(too_many) == self.should_fail
 
     @property
     def rate(self) -> float:
@@ -46,11 +43,7 @@ class Tally:
         low, high = stats.binomtest(self.failures, self.trials).proportion_ci(0.95)
         interval = f"{low:.2%} to {high:.2%}" if self.delta or self.trials > 1 else ""
         looseness = "" if np.isnan(self.looseness) else f"{self.looseness:,.1f}×"
-        failures, declined = (
-            f"{self.failures:,} of {self.trials:,}",
-            "" if self.declined is None else f"{self.declined}",
-        )
-        return [self.claim, f"{self.delta:g}", self.case, failures, interval, looseness, declined]
+        return [self.claim, f"{self.delta:g}", self.case, f"{self.failures:,} of {self.trials:,}", interval, looseness]
 
 
 def small_engines() -> warnings.catch_warnings:
@@ -82,10 +75,6 @@ def realised_regret(run: hp.Run, oracle: hp.Run, law: hp.Law, until: int | None 
     return float((run.losses - oracle.losses)[:until][covered].mean())
 
 
-def is_declined(certificate: hp.Certificate) -> bool:
-    return certificate.reason is not None and not certificate.refuted
-
-
 def try_certificates(
     claim: str, case: str, trials: int, make: Callable[[int], tuple[hp.Law, hp.Run, hp.Run, Any]]
 ) -> Iterator[Tally]:
@@ -104,8 +93,7 @@ def try_certificates(
             level = 0 if is_sure else delta
             typical = np.nanmean if is_sure else functools.partial(np.nanquantile, q=1 - delta)
             looseness = _ratio(typical(bounds), typical(regrets))
-            declined = None if is_sure else sum(map(is_declined, found))
-            yield Tally(claim, case, level, failures, trials, looseness, declined=declined, most_declined=0.05)
+            yield Tally(claim, case, level, failures, trials, looseness)
         if found[0].refuted is not None:
             yield Tally("Refutation of a true assumption", case, delta, sum(c.refuted is True for c in found), trials)
 

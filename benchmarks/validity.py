@@ -16,7 +16,7 @@ from hpregret.bounds import martingale
 from hpregret.losses import Brier, Costs, Log, Squared
 from models import covariate_transitions, gaussian_autoregression, poisson_autoregression
 
-COLUMNS = ("Claim", "δ", "Worst case", "Failures", "95% interval", "Least looseness", "Declined")
+COLUMNS = ("Claim", "δ", "Worst case", "Failures", "95% interval", "Least looseness")
 
 UMBRELLA = Costs([[0, 5], [1, 1]])
 NEAR_TIE = hp.Markov(2).at(rows=[[0.51, 0.49], [0.48, 0.52]])

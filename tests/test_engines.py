@@ -23,6 +23,9 @@ ENGINES = {
     "sva": hp.StreamingVB("sva"),
 }
 TOLERANCE = {"exact": 1e-12, "smc": 0.003, "nuts": 0.004, "broderick": 0.01, "svb": 0.025, "sva": 0.15}
+# Where accuracy is not the point, short chains do.
+QUICK = ENGINES | {"nuts": hp.NUTS(draws=32, warmup=20)}
+quietly = pytest.mark.filterwarnings("ignore::hpregret.EngineWarning")
 every_engine = pytest.mark.parametrize("name", ENGINES)
 
 
@@ -43,13 +46,14 @@ def test_the_papers_experiment(name, exact):
     assert not jax.config.jax_enable_x64
 
 
+@quietly
 @every_engine
 @settings(max_examples=4)
 @given(cut=st.integers(0, 29), seed=st.integers(0, 100))
 def test_the_future_changes_no_forecast(name, cut, seed):
     y = np.random.default_rng(seed).integers(2, size=30).tolist()
     changed = [*y[:cut], *(None if t % 5 == 4 else 1 - symbol for t, symbol in enumerate(y[cut:]))]
-    one, other = (hp.predict(PAPER, series, engine=ENGINES[name], seed=seed).probabilities for series in (y, changed))
+    one, other = (hp.predict(PAPER, series, engine=QUICK[name], seed=seed).probabilities for series in (y, changed))
     np.testing.assert_array_equal(one[: cut + 1], other[: cut + 1])
 
 
@@ -65,10 +69,11 @@ def test_gaps_and_interleaved_groups(name, exact):
     assert hp.certify(run).rounds == hp.certify(closed).rounds < 109
 
 
+@quietly
 @every_engine
 def test_a_saved_learner_resumes_to_identical_results(name, exact, tmp_path):
     rounds = [(None if t == 7 else symbol, "ab"[t % 2]) for t, symbol in enumerate(exact.outcomes[:30])]
-    unbroken, resumed = (hp.Learner(PAPER, engine=ENGINES[name], seed=3) for _ in range(2))
+    unbroken, resumed = (hp.Learner(PAPER, engine=QUICK[name], seed=3) for _ in range(2))
     for t, (outcome, group) in enumerate(rounds):
         if t in (0, 15):
             resumed.save(tmp_path / "learner")
@@ -104,9 +109,10 @@ def test_a_learning_rate_tempers_the_posterior(name, exact):
     assert "tail_redundancy" not in hp.simulate(PAPER, 20, runs=2, engine=engine)["bound"]
 
 
+@quietly
 @pytest.mark.parametrize("name", ["smc", "nuts", "broderick", "svb"])
 def test_nothing_is_compiled_or_kept_for_each_refit(name, exact, compilations):
-    engine = hp.NUTS(every_round=True) if name == "nuts" else ENGINES[name]
+    engine = hp.NUTS(draws=32, warmup=20, every_round=True) if name == "nuts" else ENGINES[name]
     hp.predict(PAPER, exact.outcomes[:3], engine=engine)
     hp.predict(PAPER, np.zeros(40, int), engine=engine)
     compilations.clear()

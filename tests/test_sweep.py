@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import xarray as xr
 

@@ -49,7 +49,10 @@ def _named_forecasts(like: Blend, stored: Arrays, outcomes: np.ndarray, log_scor
             rows = np.arange(checked_from, row + 1)
             misses[rows] = rounds.misses([orders[current]] * len(rows), rows)
         if current is None or misses[row] > _SURE:
-            others = rounds.misses(orders, np.full(len(orders), row))
+            others = rounds.misses(orders, np.full(len(orders), row), with_cdf=False)
+            # A CDF is slow, and is needed only to choose among the orders that fit so far.
+            near = np.flatnonzero(others < others.min() + _PLAUSIBLE)
+            others[near] = rounds.misses([orders[number] for number in near], np.full(len(near), row))
             if current is None or others.min() < min(_PLAUSIBLE, others[current] / 2):
                 current, checked_from, misses[row] = int(others.argmin()), row, others.min()
         chosen[row] = current
@@ -97,7 +100,7 @@ class _Rounds:
             parts.append(Part(part.kind, leaves, self.stored[f"{index}/weights"][rows]))
         return Blend(self.like.space, tuple(parts), self.stored["mean"][rows])
 
-    def misses(self, orders: Sequence[Order], rows: np.ndarray) -> np.ndarray:
+    def misses(self, orders: Sequence[Order], rows: np.ndarray, with_cdf: bool = True) -> np.ndarray:
         """How far each reading is from the stored score and mean, and its CDF from its density."""
         blend, y, origin = self.blend(orders, rows), self.outcomes[rows], np.zeros((len(rows), 1))
         scores, means = self.log_scores[rows], self.stored["mean"][rows]
@@ -107,7 +110,7 @@ class _Rounds:
             if all(part.kind.has_mean for part in blend.parts):
                 size = np.fmin(np.fmax(abs(means - y), np.exp(-scores)), 1 + abs(means))
                 misses += _apart(blend.average(components.mean, origin)[:, 0], means, size)
-            if all(part.kind.has_cdf for part in blend.parts):
+            if with_cdf and all(part.kind.has_cdf for part in blend.parts):
                 width = np.ones(len(y)) if blend.space.whole else np.fmin(1e-4 * np.exp(-found), 1e-4 * (1 + abs(y)))
                 ends = np.nan_to_num(np.column_stack([y - width, y]))
                 slopes = np.diff(blend.average(components.cdf, ends))[:, 0] / width
