@@ -14,10 +14,12 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from hpregret import bounds, losses
     from hpregret import plots as plot
+    from hpregret.any_loss import GibbsFit, gibbs
+    from hpregret.certificates import Certificate, certify, compare
     from hpregret.devices import device
     from hpregret.engines import NUTS, SMC, EngineWarning, Exact, StreamingVB
     from hpregret.families import ContextTree, Family, HiddenMarkov, Law, Markov, Mixture, counterexample, universal
-    from hpregret.online import Certificate, GibbsFit, Learner, Run, certify, compare, gibbs, predict, score
+    from hpregret.online import Learner, Run, predict, score
     from hpregret.studies import load_sweep, plan, replay, simulate, summarise, sweep
 
 __all__ = [
@@ -56,7 +58,7 @@ __all__ = [
 ]
 
 _MODULES = {"bounds": "bounds", "losses": "losses", "plot": "plots"}
-_PACKAGES = ("devices", "engines", "families", "online", "studies")
+_PACKAGES = ("devices", "engines", "families", "online", "certificates", "any_loss", "studies")
 
 
 def __getattr__(name: str) -> Any:

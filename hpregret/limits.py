@@ -8,6 +8,8 @@ MAX_TABLE_CELLS = 2**27
 MAX_RESULT_CELLS = 2**29
 # Unconstrained parameters that a sampler or a variational rule will follow.
 MAX_PARAMETERS = 4096
+# A line of a text file.
+MAX_LINE_BYTES = 2**27
 # A saved learner once unpacked: its settings and labels, and the whole of it.
 MAX_MANIFEST_BYTES = 2**27
 MAX_LEARNER_BYTES = 2**34

@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -10,7 +11,7 @@ import hpregret
 PACKAGE = Path(hpregret.__file__).parent
 
 
-def test_imports_between_the_parts_form_no_cycle():
+def test_each_part_imports_only_those_above_it_in_the_manual():
     parts = {path.stem for path in PACKAGE.iterdir()} - {"__init__"}
     needs = defaultdict(set)
     for file in PACKAGE.rglob("*.py"):
@@ -19,7 +20,11 @@ def test_imports_between_the_parts_form_no_cycle():
             if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("hpregret"):
                 needs[part] |= set(node.module.split(".")[1:2] or [name.name for name in node.names]) & parts - {part}
     order = list(graphlib.TopologicalSorter(needs).static_order())
-    assert order.index("sequences") < order.index("engines") < order.index("families") < order.index("cli")
+    page = (PACKAGE.parent / "docs" / "architecture.md").read_text()
+    listed = re.findall(r"`(\w+)(?:\.py)?`", "".join(re.findall(r"^\| (`.*?`) \|", page.split("\n## ")[1], re.M)))
+    assert {part for part in order if (PACKAGE / part).is_dir()} <= set(listed)
+    for number, part in enumerate(listed):
+        assert not needs[part] & set(listed[number + 1 :]), part
 
 
 def test_computing_needs_no_arviz_or_matplotlib_and_changes_no_setting():

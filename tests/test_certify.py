@@ -10,9 +10,9 @@ from vega_datasets import data as vega
 
 import hpregret as hp
 from benchmarks import trials
+from hpregret.certificates import challengers
 from hpregret.files import read_sequence
 from hpregret.losses import Brier, Costs, Log, Squared, ZeroOne
-from hpregret.online import challengers
 from tests import oracles
 
 gappy = st.lists(st.sampled_from([0, 1, 0, 1, 1, None]), max_size=40).map(lambda y: [0, 1, 1, *y])

@@ -12,7 +12,7 @@ import hpregret as hp
 from hpregret.families.counting import ChainForecaster
 from hpregret.files.locking import locked
 from hpregret.losses import Costs
-from hpregret.online import learner_file
+from hpregret.storage import learner_file
 
 FAMILIES = [
     hp.Markov("abc", 0),

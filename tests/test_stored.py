@@ -14,7 +14,7 @@ import numpyro.distributions as dist
 import pytest
 
 import hpregret as hp
-from hpregret.online import descriptions, format_1, learner_file
+from hpregret.storage import descriptions, format_1, learner_file
 from hpregret.studies.grid import read_grid
 from tests.stored.models_of_format_1 import MODELS, SERIES
 
@@ -45,12 +45,12 @@ def test_past_forecasts_survive_any_hash_seed(tmp_path):
 
 
 def test_forecasts_that_format_1_lost_are_made_again(monkeypatch):
-    original = format_1._named_forecasts
+    original = format_1.named_forecasts
 
     def with_digits_lost(like, stored, *rest):
         return original(like, stored | {"0/0": stored["0/0"].astype(int) // 8}, *rest)
 
-    monkeypatch.setattr(format_1, "_named_forecasts", with_digits_lost)
+    monkeypatch.setattr(format_1, "named_forecasts", with_digits_lost)
     learner = hp.Learner.load(STORED / "normal-format-1.learner", MODELS["normal"])
     np.testing.assert_allclose(learner.run().quantiles()[4:], learner.attachments["quantiles"][4:], atol=0.2)
     np.testing.assert_array_equal(learner.run().outcomes, SERIES)
@@ -61,7 +61,6 @@ def newer_markov(monkeypatch):
     def install():
         fields = [("novelty", float, 1.0)]
         newer = dataclasses.make_dataclass("Markov", fields, bases=(hp.Markov,), frozen=True, repr=False)
-        monkeypatch.setattr(newer, "__module__", hp.Markov.__module__)
         monkeypatch.setattr("hpregret.families.Markov", newer)
         return newer
 

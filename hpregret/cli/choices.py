@@ -17,10 +17,10 @@ from hpregret.files.spelling import listing
 from hpregret.ledger import Ledger
 from hpregret.losses import Costs, Loss
 from hpregret.online import Learner
-from hpregret.online.learner_file import describe
 from hpregret.online.stream import bound_loss
 from hpregret.recipes import ModelRecipe
 from hpregret.sequences.spaces import Alphabet, Space
+from hpregret.storage.descriptions import describe
 
 _MODEL_OPTIONS = ("order", "concentration", "hidden", "memory")
 _READING_OPTIONS = ("format", "column", "group", "time", "consecutive", "separator", "wide", "end")

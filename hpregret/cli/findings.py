@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from hpregret.certificates import Certificate, certify
 from hpregret.cli.outlook import NextRound, Outlook
 from hpregret.display import printable
 from hpregret.families import Markov
 from hpregret.files import SequenceFile
-from hpregret.online import Certificate, Run, certify
+from hpregret.online import Run
 from hpregret.online.baselines import baseline_losses
 from hpregret.progress import progress
 

@@ -36,10 +36,10 @@ def with_other_processes(coordinator: str | None, processes: int | None, process
     # JAX's own reading of the scheduler. It is asked first because by itself it would listen on every interface.
     from jax._src.clusters import ClusterEnv
 
-    *found, own_gpu = ClusterEnv.auto_detect_unset_distributed_params(
+    coordinator, processes, process_id, own_gpu = ClusterEnv.auto_detect_unset_distributed_params(
         coordinator, processes, process_id, None, None, 300
     )
-    if None in found:
+    if coordinator is None:
         raise ValueError(
             "--distributed found no Slurm or MPI job, so give --coordinator, --processes and --process-id."
         )
@@ -48,10 +48,12 @@ def with_other_processes(coordinator: str | None, processes: int | None, process
     # That service would swallow SIGTERM, to let a checkpoint be written. A sweep can stop at any moment.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
-        *found,
+        coordinator,
+        processes,
+        process_id,
         local_device_ids=None if _has_gpus_of_its_own() else own_gpu,
         cluster_detection_method="deactivate",
-        coordinator_bind_address=found[0],
+        coordinator_bind_address=coordinator,
         heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
     )
     try:

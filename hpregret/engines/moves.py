@@ -5,6 +5,7 @@ seldom accepted, a step along the difference of two other particles (ter Braak 2
 goes far, and Hamiltonian moves follow.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -126,7 +127,7 @@ def _cheap_moves(
 def _hamiltonian_moves(walk: Walk, origin: Array, factor: Array, posterior: Tempered, power: Array, most: int) -> Walk:
     """In coordinates that the particles' own covariance makes round. The walk's `parts` are left stale."""
 
-    def trajectory(point: Array, momentum: Array, step_size: Array, leaps: Array) -> tuple[Array, Array]:
+    def trajectory(leaps: Array, point: Array, momentum: Array, step_size: Array) -> tuple[Array, Array]:
         def potential(offset: Array) -> Array:
             return -posterior.log_density(point + stretched(factor, offset), power)
 
@@ -151,7 +152,7 @@ def _hamiltonian_moves(walk: Walk, origin: Array, factor: Array, posterior: Temp
         leaps = jnp.minimum(jnp.ceil(_TRAJECTORY / walk.step_size), _MOST_LEAPS).astype(int)
         # Steps of many sizes let particles in a narrow part of the posterior move too.
         sizes = walk.step_size * jnp.exp(size - 0.7)
-        proposals, gains = posterior.over(lambda *one: trajectory(*one, leaps), walk.points, momenta, sizes)
+        proposals, gains = posterior.over(functools.partial(trajectory, leaps), walk.points, momenta, sizes)
         accepted = jnp.log(chance) < gains
         step_size = jnp.clip(walk.step_size * jnp.exp(2 * (accepted.mean() - _ACCEPTANCE)), 1e-6, 1.0)
         return _stepped(walk, origin, proposals, accepted)._replace(key=key, step_size=step_size), number + 1

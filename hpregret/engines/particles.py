@@ -127,16 +127,15 @@ class Particles(DeviceForecaster):
         return self.run(Call(reweighting.caught_up, (process,), (cloud, self.target.everything(process))))
 
     def _with_carries(self, cloud: Cloud, process: Process) -> Cloud:
-        """A cloud may have been saved without carries, or last have read the rounds in a way that needs none."""
-        blank = process.blank_carries(self.count)
-        if jax.tree.structure(blank) == jax.tree.structure(cloud.carries):
+        if process.can_use(cloud.carries):
             return cloud
+        blank = process.blank_carries(self.count)
         cloud = cloud._replace(carries=blank)
         return self._caught_up(cloud, process) if cloud.round and jax.tree.leaves(blank) else cloud
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         process = self.target.process()
-        unsettled = {"pending": np.zeros(self.count), "due": np.array(NOTHING), "seed": rng.integers(2**62)}
+        unsettled: Arrays = {"pending": np.zeros(self.count), "due": np.array(NOTHING), "seed": rng.integers(2**62)}
         cloud = self._refreshed(self._with_carries(self.cloud, process)._replace(**unsettled), process, keep=False)
         # Resampling leaves copies side by side, which is no order for a single chain.
         points = cloud.particles if cloud.statistics else rng.permutation(cloud.particles)
@@ -165,9 +164,9 @@ class Particles(DeviceForecaster):
         self.records, self.draws_wanted = Tape(under("records", state)), 0
         if self.records.length:
             # A number that was not recorded when the file was written counts as 0.
-            blank = {name: np.zeros(self.records.length, kind) for name, kind in self.engine.records.items()}
+            blank: Arrays = {name: np.zeros(self.records.length, kind) for name, kind in self.engine.records.items()}
             self.records = Tape(self.records.rows() | blank | self.records.rows())
-        counts = {"round": np.array(self.target.length), "refreshes": np.array(self.records.length)}
+        counts: Arrays = {"round": np.array(self.target.length), "refreshes": np.array(self.records.length)}
         carries = self.target.program.carries_from(under("carries", state))
         self.cloud = self.cloud._replace(
             **{name: state[name] for name in _SAVED if name in state}, **counts, carries=carries

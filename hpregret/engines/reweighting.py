@@ -15,7 +15,7 @@ from jax import Array, lax
 from hpregret.engines.contract import Engine, Forecaster, Source
 from hpregret.engines.driver import buffers_for, written
 from hpregret.engines.health import Health
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.targets.processes import Carry, Process, Stretch
 from hpregret.targets.program import Program, over_points
 
@@ -26,23 +26,23 @@ SETTLED, LATEST, EVERYTHING, NOTHING = range(4)
 class Cloud(NamedTuple):
     """Weighted particles. Each is an unconstrained point and its carry."""
 
-    particles: Array
+    particles: Tensor
     carries: Carry
-    log_weights: Array
+    log_weights: Tensor
     # Each particle's log-likelihood of whatever is `due`, times the learning rate.
-    pending: Array
-    due: Array
-    step_size: Array
+    pending: Tensor
+    due: Tensor
+    step_size: Tensor
     # The sum of the log scores, and the same sum by the refresh's own estimate where it has one.
-    log_evidence: Array
+    log_evidence: Tensor
     # How many nats better the first half of the particles has explained the data than the second.
-    lead: Array
+    lead: Tensor
     # A sampler's own statistics of its last refresh, for ArviZ.
     statistics: Arrays
-    round: Array
-    refreshes: Array
-    seed: Array
-    learning_rate: Array
+    round: Tensor
+    refreshes: Tensor
+    seed: Tensor
+    learning_rate: Tensor
 
 
 class Tempered:

@@ -17,7 +17,7 @@ from hpregret.engines.gaussian_rules import Gaussian, nearest, scaled_svb_step, 
 from hpregret.engines.health import Health
 from hpregret.engines.particles import Particles
 from hpregret.engines.smc import SMC
-from hpregret.sequences.arrays import Arrays, padded, prefixed, under
+from hpregret.sequences.arrays import Arrays, Tensor, padded, prefixed, under
 from hpregret.targets.processes import Process, Stretch, WholeSeries
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
@@ -70,15 +70,15 @@ class StreamingVB(Engine):
 class State(NamedTuple):
     belief: Gaussian
     prior: Gaussian
-    nodes: Array
-    gradient_sum: Array
-    squared_gradients: Array
+    nodes: Tensor
+    gradient_sum: Tensor
+    squared_gradients: Tensor
     # Whether the belief has been fitted to the prior. That waits for the first round, to share its compilation.
-    started: Array
-    updates: Array
-    overshoots: Array
+    started: Tensor
+    updates: Tensor
+    overshoots: Tensor
     # The sum of the log scores of the rounds learned from.
-    log_evidence: Array
+    log_evidence: Tensor
 
 
 class Belief(DeviceForecaster):
@@ -183,7 +183,7 @@ class Belief(DeviceForecaster):
         fields = (
             {"log_evidence": np.array(np.nan)} | state | {x: Gaussian(**under(x, state)) for x in ("prior", "belief")}
         )
-        self.now, self.draws_wanted = State(*map(fields.get, State._fields)), 0
+        self.now, self.draws_wanted = State._make(map(fields.get, State._fields)), 0
         self._audit = state.get("audit", self._audit)
         self.target.restore(under("target", state))
 

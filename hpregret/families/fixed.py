@@ -59,10 +59,9 @@ class FixedModel(_Fixed, DeviceForecaster):
 
     def call_for(self, start: int) -> Call:
         process = self.target.process()
-        blank = process.blank_carries()
-        if self._carried != start or jax.tree.structure(blank) != jax.tree.structure(self._carry):
-            self._carry = blank
-            if start and jax.tree.leaves(blank):
+        if self._carried != start or not process.can_use(self._carry):
+            self._carry = process.blank_carries()
+            if start and jax.tree.leaves(self._carry):
                 self._carry = self.run(
                     Call(_carry_at, (process,), (self.parameters, self.target.everything(process), start))
                 )

@@ -3,7 +3,8 @@
 import contextlib
 import sys
 
-MAX_LINE_BYTES = 2**27
+from ..limits import MAX_LINE_BYTES
+
 _BLOCK_BYTES = 2**20
 
 

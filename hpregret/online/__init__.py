@@ -1,10 +1,7 @@
-"""Predicting, scoring and certifying, and the results that they return."""
+"""Feeding rounds to a forecaster, whole or one at a time, and the run that results."""
 
-from hpregret.online.certificate import Certificate, certify
-from hpregret.online.comparison import compare
-from hpregret.online.gibbs_posterior import GibbsFit, gibbs
 from hpregret.online.learner import Learner
 from hpregret.online.prediction import predict, score
 from hpregret.online.run import Run
 
-__all__ = ["Certificate", "GibbsFit", "Learner", "Run", "certify", "compare", "gibbs", "predict", "score"]
+__all__ = ["Learner", "Run", "predict", "score"]

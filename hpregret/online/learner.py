@@ -12,13 +12,13 @@ from hpregret.engines import Engine
 from hpregret.families import as_family
 from hpregret.files.locking import locked
 from hpregret.losses import Loss
-from hpregret.online import format_1, learner_file
 from hpregret.online.run import Run
 from hpregret.online.stream import Stream, bound_family, check_choices, warn_of_health
 from hpregret.online.upcoming import Upcoming
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
-from hpregret.sequences.rounds import encode_covariates, in_step, one_row
+from hpregret.sequences.rounds import Rounds, encode_covariates, in_step, one_row
 from hpregret.sequences.spaces import as_column
+from hpregret.storage import format_1, learner_file
 from hpregret.targets.sites import ModelError
 
 
@@ -138,12 +138,25 @@ class Learner(Displayed):
             stream.encoder.groups = {label: number for number, label in enumerate(settings["groups"])}
             stream.encoder.columns = settings.get("columns", {})
             if version == 1 and "record/forecast/mean" in arrays:
-                stream.record = format_1.named_record(stream)
+                stream.record = _record_of_format_1(stream)
         return learner
 
     def _facts(self) -> Mapping[str, Any]:
         loss = self.loss if self._stream is None else self._stream.loss
         return {"family": self.family, "engine": self.engine or "default", "loss": loss, "rounds": len(self)}
+
+
+def _record_of_format_1(stream: Stream) -> Tape:
+    """The record of a stream that was just restored, with its forecasts of numbers in today's form."""
+    rounds, record = Rounds.from_arrays(stream.rounds.rows()), stream.record.rows()
+    like, stored = stream.forecaster.peek(rounds[-1:]), under("forecast", record)
+    forecasts, is_whole = format_1.named_forecasts(like, stored, rounds.outcomes, record["log_scores"])
+    if not is_whole:
+        again = Stream(stream.family, stream.loss, stream.engine, stream.seed, rounds.covariates)
+        again.feed(rounds)
+        forecasts = under("forecast", again.record.rows())
+    kept = {name: values for name, values in record.items() if not name.startswith("forecast/")}
+    return Tape(kept | prefixed("forecast", forecasts))
 
 
 def _feed(stream: Stream, encode: Callable, *data: Any) -> None:

@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hpregret import checks
+from hpregret.certificates import certify
 from hpregret.display import brief
-from hpregret.online import Run, certify
+from hpregret.online import Run
 from hpregret.online.baselines import baseline_losses
 from hpregret.plots.style import BLUE, LINES, ORANGE, SHADE, SKY, legend, prepared, text, time_axis
 from hpregret.sequences.arrays import under

@@ -1,13 +1,14 @@
 """Arrays that grow, and padding to the few sizes that get compiled."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-# NumPy arrays on the host, and tracers in compiled code.
-Arrays = dict[str, Any]
+# A NumPy array on the host, and a tracer in compiled code.
+Tensor = Any
+Arrays = dict[str, Tensor]
 
 
 def padded(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:
@@ -37,7 +38,7 @@ def next_size(length: int, smallest: int, factor: int = 2) -> int:
     return size
 
 
-def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+def prefixed(prefix: str, arrays: Mapping[str, Tensor]) -> Arrays:
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
@@ -47,10 +48,10 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
 
 
 def in_batches(
-    items: Sequence[Any], key: Callable[[Any], Hashable], work: Callable[[list], Sequence[Any]]
+    items: Sequence[Any], key: Callable[[Any], Hashable], work: Callable[[list], Iterable[Any]]
 ) -> list[Any]:
     """Each item's result, where `work` takes all the items with one key at a time."""
-    alike, results = defaultdict(list), {}
+    alike, results = defaultdict(list), dict[int, Any]()
     for number, item in enumerate(items):
         alike[key(item)].append(number)
     for numbers in alike.values():

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from hpregret import recipes
-from hpregret.online.descriptions import describe
 from hpregret.recipes import ModelRecipe
+from hpregret.storage.descriptions import describe
 from hpregret.studies.study import Study
 
 _MOST_STUDIES = 10_000

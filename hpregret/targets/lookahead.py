@@ -52,11 +52,15 @@ def check_model(program: ModelProgram, rounds: Rounds, room: int = 0) -> None:
 def _can_step(program: ModelProgram, data: Arrays, rng: np.random.Generator) -> bool:
     """Whether handing the scan's carry on gives the same rounds. It does not if the model reads the round's own index.
 
-    That may matter only under some parameters, as with a change point, so many are tried.
+    That may matter only under some parameters, as with a change point, or only on data not yet seen, as with a flag
+    that has always been off. So many parameters are tried, and the data with some of its values raised.
     """
     points = program.draw(256, rng)[: max(2**21 // len(data["y"]), 16)]
+    raised = {name: x + (rng.random(x.shape) < 0.5).astype(x.dtype) for name, x in data.items() if name != "y"}
+    varied = raised | {"y": rng.choice(program.usual_values, len(data["y"])).astype(program.dtype)}
     try:
-        return program.fits(program.skip + 1) and not program.compiled(_steps_differ, optimise=False)(points, data)
+        differ = program.compiled(_steps_differ, optimise=False)
+        return program.fits(program.skip + 1) and not (differ(points, data) or differ(points, varied))
     except (TypeError, ValueError, IndexError):
         return False
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 from numpyro.primitives import Messenger
 
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.targets.program import Parameters, Program, weighted_sum
 
 # Any pytree of arrays.
@@ -29,12 +29,12 @@ class Stretch(NamedTuple):
     """Consecutive rounds, padded to a length that has been compiled. Round t is row t − `offset`."""
 
     data: Arrays
-    made: Array
-    learned: Array
-    offset: Array
+    made: Tensor
+    learned: Tensor
+    offset: Tensor
     # Where rows repeat: the distinct ones in order of first appearance, and which of them each round is.
     distinct: Arrays | None = None
-    kinds: Array | None = None
+    kinds: Tensor | None = None
 
     def rows(self, first: Array, width: int) -> Array:
         return jnp.minimum(first - self.offset + jnp.arange(width), len(self.made) - 1)
@@ -46,11 +46,11 @@ class Stretch(NamedTuple):
 
 
 class Past(NamedTuple):
-    """The rows to reread, of which the first `count` matter, and several sets of weights (axis 0) for them."""
+    """The rows to reread, of which the first `in_use` matter, and several sets of weights (axis 0) for them."""
 
     data: Arrays
     weights: Array
-    count: Array
+    in_use: Array
 
 
 class Reading(NamedTuple):
@@ -68,6 +68,10 @@ class Process(ABC):
     def blank_carries(self, *particles: int) -> Carry:
         """Zeros of the carry's shape. At its first round a process starts from the model's own carry instead."""
         return ()
+
+    def can_use(self, carries: Carry) -> bool:
+        """Carries may have been left out of a saved file, or kept by a process that needs none."""
+        return str(jax.tree.structure(carries)) == str(jax.tree.structure(self.blank_carries()))
 
     def rows_read(self, width: int) -> int:
         """How many rows `read` holds at a time."""
@@ -154,7 +158,7 @@ class Stepped(Process):
 
         def chunk(parameters: Parameters, carry: Carry, first: Array) -> tuple[Carry, Array]:
             data = _take(past.data, first + jnp.arange(-self.skip, width))
-            reading = self._window(parameters, carry, data, first == self.skip, past.count - first)
+            reading = self._window(parameters, carry, data, first == self.skip, past.in_use - first)
             return reading.carry, reading.log_likelihoods[self.skip :]
 
         return _in_chunks(chunk, parameters, self.blank_carries(), past, width, self.skip)
@@ -193,7 +197,7 @@ class WholeSeries(Process):
             data = {name: array[:length] for name, array in past.data.items()}
             return weighted_sum(past.weights[:, :length], self.program.conditionals(parameters, data)[0])
 
-        return self._on_enough(past.count, at, parameters), ()
+        return self._on_enough(past.in_use, at, parameters), ()
 
 
 def _take(data: Arrays, rows: Array) -> Arrays:
@@ -220,7 +224,7 @@ def _in_chunks(chunk: Callable, parameters: Parameters, carry: Carry, past: Past
 
     def step(so_far: tuple[Array, Carry], first: Array) -> Any:
         return lax.cond(
-            first < past.count, lambda: jax.checkpoint(add)(parameters, *so_far, first), lambda: so_far
+            first < past.in_use, lambda: jax.checkpoint(add)(parameters, *so_far, first), lambda: so_far
         ), None
 
     nothing = jnp.zeros(len(weights)), carry

@@ -104,7 +104,7 @@ class Target:
         """Padded data, and how many times each row counts towards the likelihood of the rounds `among`."""
         stretch = self.everything(self.process())
         weights = (stretch.learned & padded(among, len(stretch.made))).astype(float)
-        if stretch.distinct is None:
+        if stretch.distinct is None or stretch.kinds is None:
             return stretch.data, weights
         return stretch.distinct, np.bincount(stretch.kinds, weights, len(jax.tree.leaves(stretch.distinct)[0]))
 

@@ -1,10 +1,10 @@
 """How much better anything could have done, in a few lines, and by assumed order for those who ask."""
 
+from hpregret.certificates import Certificate
 from hpregret.cli.findings import Findings
 from hpregret.cli.wording import counted, measure_of, paragraph, rounded_up, section, table
 from hpregret.families import Markov
 from hpregret.losses import ZeroOne
-from hpregret.online import Certificate
 
 _CAUSES = ("longer memory", "change over time")
 

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from hpregret import checks
+from hpregret.certificates.refutation import challenge
 from hpregret.display import Displayed
 from hpregret.families import BaseFamily, as_family
 from hpregret.families.base import Fit
 from hpregret.families.chains import context_numbers
-from hpregret.online.refutation import challenge
 from hpregret.online.run import Run
 from hpregret.sequences.alignment import is_default
 from hpregret.sequences.arrays import under

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpregret.certificates import challengers
 from hpregret.families.base import Fit
-from hpregret.online import challengers
 from hpregret.online.run import Run
 from hpregret.sequences.spaces import Alphabet
 

@@ -14,8 +14,8 @@ from hpregret import __version__
 from hpregret.families import as_family
 from hpregret.files.writing import whole_file
 from hpregret.limits import MAX_LEARNER_BYTES, MAX_MANIFEST_BYTES
-from hpregret.online.descriptions import describe, rebuild, user_families
 from hpregret.sequences.arrays import Arrays
+from hpregret.storage.descriptions import describe, rebuild, user_families
 
 FORMAT = "hpregret learner"
 FORMAT_VERSION = 2

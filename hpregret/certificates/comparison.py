@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret import checks
-from hpregret.online.certificate import same_data
+from hpregret.certificates.certificate import same_data
 from hpregret.online.run import Run
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from hpregret import checks
+from hpregret.any_loss.guarantees import Evidence, Guarantee, guarantee_for
 from hpregret.bounds.any_loss import gibbs_rate
 from hpregret.display import Displayed
 from hpregret.engines import SMC, Engine, Forecaster, Health
 from hpregret.online import exports
-from hpregret.online.gibbs_guarantees import Evidence, Guarantee, guarantee_for
 from hpregret.online.stream import check_choices, warn_of_health
 from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, under

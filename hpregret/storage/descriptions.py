@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hpregret import engines, losses  # noqa: F401 (their classes are found by name)
+from hpregret import engines, families, losses
 from hpregret.display import Settings
 from hpregret.families import BaseFamily, Family, Law, Mixture
 from hpregret.sequences.spaces import plain
 
+_OWN = "own."
 # The settings that the names of format 1 studies were made from. Never add to these.
 _ALWAYS_NAMED = {
     "Markov": "states order concentration start",
@@ -51,23 +52,26 @@ def describe(value: Any, lasting: bool = False) -> Any:
     raise ValueError(f"{value!r} cannot be saved. Labels and group ids can be strings, numbers, dates or tuples.")
 
 
+def _built_in(name: str) -> Any:
+    kinds = (getattr(package, name, None) for package in (engines, families, losses))
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None)
+
+
 def _name_of(kind: type) -> str:
     """A class of the user's is marked, so that it can never be taken for one of ours."""
-    return kind.__name__ if kind.__module__.startswith("hpregret.") else f"own.{kind.__name__}"
+    return kind.__name__ if _built_in(kind.__name__) is kind else f"{_OWN}{kind.__name__}"
 
 
 def _class_named(name: str) -> Any:
-    """Among the classes that are already defined. A file never causes an import. The newest of a name wins."""
+    """A class of the user's is sought among those already defined, newest last. A file never causes an import."""
+    if not name.startswith(_OWN):
+        return _built_in(name)
     found, unseen = None, [Settings]
     while unseen:
         unseen += (kind := unseen.pop(0)).__subclasses__()
-        found = kind if _name_of(kind) == name and dataclasses.is_dataclass(kind) else found
-    if found is None and name.startswith("own."):
-        raise ValueError(
-            f"This learner needs your class {name.removeprefix('own.')}. Define or import it before loading."
-        )
+        found = kind if _name_of(kind) == name else found
     if found is None:
-        raise KeyError(name)
+        raise ValueError(f"This learner needs your class {name.removeprefix(_OWN)}. Define or import it first.")
     return found
 
 

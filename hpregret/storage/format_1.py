@@ -11,9 +11,7 @@ import numpy as np
 
 from hpregret.forecasts import Blend, Part, components
 from hpregret.forecasts.leaves import leaf_names
-from hpregret.online.stream import Stream
-from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
-from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.arrays import Arrays
 
 # For each part of a forecast, the names of its leaves by position.
 Order = tuple[tuple[str, ...], ...]
@@ -23,20 +21,7 @@ _SURE, _PLAUSIBLE = 0.01, 0.5
 _ROUNDS_AT_ONCE = 32
 
 
-def named_record(stream: Stream) -> Tape:
-    """The record of a stream that was just restored, with its forecasts of numbers in today's form."""
-    rounds, record = Rounds.from_arrays(stream.rounds.rows()), stream.record.rows()
-    like = stream.forecaster.peek(rounds[-1:])
-    forecasts, is_whole = _named_forecasts(like, under("forecast", record), rounds.outcomes, record["log_scores"])
-    if not is_whole:
-        again = Stream(stream.family, stream.loss, stream.engine, stream.seed, rounds.covariates)
-        again.feed(rounds)
-        forecasts = under("forecast", again.record.rows())
-    kept = {name: values for name, values in record.items() if not name.startswith("forecast/")}
-    return Tape(kept | prefixed("forecast", forecasts))
-
-
-def _named_forecasts(like: Blend, stored: Arrays, outcomes: np.ndarray, log_scores: np.ndarray) -> tuple[Arrays, bool]:
+def named_forecasts(like: Blend, stored: Arrays, outcomes: np.ndarray, log_scores: np.ndarray) -> tuple[Arrays, bool]:
     """`stored` in today's form, and whether it is whole. `like` is any forecast of the same learner."""
     rounds = _Rounds(like, stored, outcomes, log_scores)
     orders = [order for order in dict.fromkeys(_orders(like)) if rounds.can_hold(order)]

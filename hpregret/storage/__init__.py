@@ -1,0 +1,1 @@
+"""The file of a saved learner, and the older forms of it."""
