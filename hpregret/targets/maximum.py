@@ -32,7 +32,7 @@ class _Quorum(NamedTuple):
 
 
 # In nats. Peaks of noise are all about as high, so where there are many peaks, near is not enough.
-_SAME_TOP, _NEAR_TOP = 0.05, 0.5
+_SAME_TOP, _NEAR_TOP, _WIDEST_TOP = 0.05, 0.5, 2.0
 # By the number of rugged coordinates. With two, the truth may lie on no line through a lesser top, and an early
 # agreement may be on a decoy.
 _QUORUMS = _Quorum(32, 1 / 8), _Quorum(16, 1 / 4), _Quorum(_MOST_SEARCHES, 1 / 4)
@@ -82,9 +82,7 @@ class _Search:
                 self.waves.append(self._wave())
             points, heights = (np.concatenate(arrays) for arrays in zip(*self.waves[:waves], *rivals, strict=True))
             point, top, searches = points[heights.argmax()], float(heights.max()), waves * CLIMBERS
-            agreeing = int(
-                (heights[:searches] >= top - (_NEAR_TOP if waves > 1 and self.has_only_steps else _SAME_TOP)).sum()
-            )
+            agreeing = int((heights[:searches] >= top - self._tolerance(searches)).sum())
             if top == -np.inf:
                 continue
             # A scale that shrinks onto a data point stops only at rounding error, far above any honest density.
@@ -102,6 +100,16 @@ class _Search:
             )
         doubt = f"{agreeing} of {searches} independent searches reached the highest likelihood found, which is too few"
         return Maximum(point, top, doubt)
+
+    def _tolerance(self, searches: int) -> float:
+        """How many nats below the top a search may end, and still agree with it."""
+        if searches == CLIMBERS or not self.has_only_steps:
+            return _SAME_TOP
+        if searches < _MOST_SEARCHES or len(self.rugged):
+            return _NEAR_TOP
+        # A barely identified model has a few tops close together. The truth lies half a nat a parameter below the
+        # highest, on average, so a doubt of half that seldom matters.
+        return float(np.clip(len(self.counts) / 4, _NEAR_TOP, _WIDEST_TOP))
 
     def _climb_from(self, known: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
         best = [points[np.argsort(-self.landscape.heights(points))[:2]] for points in known]

@@ -1,5 +1,7 @@
 """How much better anything could have done, in a few lines, and by assumed order for those who ask."""
 
+import math
+
 from hpregret.certificates import Certificate
 from hpregret.cli.findings import Findings
 from hpregret.cli.wording import counted, measure_of, paragraph, rounded_up, section, table
@@ -68,7 +70,10 @@ def _oracle_reading(findings: Findings, order: int, certificate: Certificate) ->
 
 def _martingale_reading(findings: Findings, certificate: Certificate) -> str:
     if certificate.reason and not certificate.refuted:
-        return f"There is no useful bound, because {certificate.reason}."
+        if not math.isfinite(certificate.bound or 0):
+            return f"There is no useful bound, because {certificate.reason}."
+        amount = _amount(findings, rounded_up(certificate.bound or 0), certificate)
+        return f"Whatever the truth, knowing it would have saved at most {amount}. There is no better bound, because {certificate.reason}."
     claim = (
         f"then with probability {100 * (1 - certificate.delta):.10g}%, knowing them would have saved at most "
         f"{_amount(findings, rounded_up(certificate.bound or 0), certificate)}"
