@@ -1,6 +1,7 @@
 """Whether an engine's warnings can be believed, against log evidences found by quadrature."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -120,6 +121,7 @@ def warnings_against_quadrature() -> Iterator[Row]:
                     run = hp.predict(family, y, engine=engine, covariates={"t": TIME}, seed=seed)
                 is_vague = any("too vague" in note for note in run.health.notes)
                 found[name].append((exact - run.log_evidence, bool(run.health.warnings), is_vague, label))
+        print(label, *(f"{name} {runs[-1][0]:.1f}" for name, runs in found.items()), file=sys.stderr, flush=True)
     for name, runs in found.items():
         good, bad = [run for run in runs if abs(run[0]) <= 1], [run for run in runs if run[0] >= 10]
         alarms, silent = [run[3] for run in good if run[1]], [run[3] for run in bad if not (run[1] or run[2])]

@@ -24,6 +24,8 @@ EVERY_CUT_UP_TO = 2000
 _SAMPLED_CUTS = 128
 _SHORTEST_SERIES = 64
 _TOLERANCE = 1e-7
+# A prior that was built outside the model holds float32 numbers, whose rounding differs from one use to the next.
+_PRIOR_TOLERANCE = 1e-5
 
 
 def check_model(program: ModelProgram, rounds: Rounds, room: int = 0) -> None:
@@ -107,8 +109,8 @@ def _windows(program: ModelProgram, data: Arrays) -> Arrays | None:
     return WindowLayout(program, program.window).rows(rounds, 0, keep=False).data
 
 
-def _differ(a: jax.Array, b: jax.Array) -> jax.Array:
-    return ~jnp.isclose(a, b, rtol=_TOLERANCE, atol=_TOLERANCE, equal_nan=True)
+def _differ(a: jax.Array, b: jax.Array, tolerance: float = _TOLERANCE) -> jax.Array:
+    return ~jnp.isclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
 def _audit(
@@ -134,7 +136,10 @@ def _audit(
             moved = _differ(new_scores[:shared], scores[:shared]) & (time[:shared] <= through)
             moved &= time[:shared] >= program.skip
             first = jnp.min(jnp.where(moved, time[:shared], length))
-            return {"priors": jax.tree.map(_differ, new_priors, priors), "first": first}
+            return {
+                "priors": {name: _differ(new_priors[name], x, _PRIOR_TOLERANCE) for name, x in priors.items()},
+                "first": first,
+            }
 
         def after_cut(cut: jax.Array, future: Arrays) -> dict[str, Any]:
             # A round may see its own covariates, but not its own outcome.
