@@ -84,7 +84,7 @@ def test_a_saved_learner_resumes_to_identical_results(name, exact, tmp_path):
         np.testing.assert_array_equal(promised, unbroken.run().probabilities[-1])
     np.testing.assert_array_equal(resumed.run().log_scores, unbroken.run().log_scores)
     assert hp.certify(resumed.run()) == hp.certify(unbroken.run())
-    batch = hp.predict(PAPER, [z for z, _ in rounds], engine=ENGINES[name], groups=[g for _, g in rounds], seed=3)
+    batch = hp.predict(PAPER, [z for z, _ in rounds], engine=QUICK[name], groups=[g for _, g in rounds], seed=3)
     np.testing.assert_allclose(resumed.run().probabilities, batch.probabilities, atol=1e-6)
 
 
