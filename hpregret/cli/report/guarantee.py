@@ -73,7 +73,10 @@ def _martingale_reading(findings: Findings, certificate: Certificate) -> str:
         if not math.isfinite(certificate.bound or 0):
             return f"There is no useful bound, because {certificate.reason}."
         amount = _amount(findings, rounded_up(certificate.bound or 0), certificate)
-        return f"Whatever the truth, knowing it would have saved at most {amount}. There is no better bound, because {certificate.reason}."
+        return (
+            f"Whatever the truth, knowing it would have saved at most {amount}. "
+            f"There is no better bound, because {certificate.reason}."
+        )
     claim = (
         f"then with probability {100 * (1 - certificate.delta):.10g}%, knowing them would have saved at most "
         f"{_amount(findings, rounded_up(certificate.bound or 0), certificate)}"
