@@ -76,6 +76,7 @@ class NUTS(Reweighting):
 
     def refresh(self, cloud: Cloud, posterior: Tempered, key: Array) -> tuple[Cloud, Arrays]:
         """Each fit makes a new kernel state, so no energy or gradient survives from the old data."""
+        posterior.process = posterior.process.for_few_points()
         keys, factor = jax.random.split(key, self.chains + 1), spread(cloud.particles)
         # Start anywhere that the new posterior allows: chains that began at one point would flatter R-hat.
         allowed = jnp.where(jnp.isfinite(cloud.pending), cloud.log_weights, -jnp.inf)

@@ -7,7 +7,7 @@ other function has no carry, and is run again from the first round.
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -69,6 +69,10 @@ class Process(ABC):
         """Zeros of the carry's shape. At its first round a process starts from the model's own carry instead."""
         return ()
 
+    def for_few_points(self) -> "Process":
+        """The same process, for a sampler that rereads at only a few points at a time."""
+        return self
+
     def can_use(self, carries: Carry) -> bool:
         """Carries may have been left out of a saved file, or kept by a process that needs none."""
         return str(jax.tree.structure(carries)) == str(jax.tree.structure(self.blank_carries()))
@@ -101,6 +105,11 @@ class Local(Process):
     """Each row holds all that its round depends on."""
 
     has_repeats: bool = False
+    is_chunked: bool = True
+
+    def for_few_points(self) -> "Local":
+        # A loop that skips the padding would then cost more than the padding does.
+        return replace(self, is_chunked=False)
 
     def read(
         self, parameters: Parameters, carry: Carry, stretch: Stretch, first: Array, count: Array, width: int
@@ -117,6 +126,8 @@ class Local(Process):
         return Past(_take(stretch.distinct, jnp.minimum(jnp.arange(size), count - 1)), totals, count)
 
     def rows_at_once(self, past: Past) -> int:
+        if not self.is_chunked:
+            return past.weights.shape[1]
         return _DISTINCT_CHUNK if self.has_repeats and past.weights.shape[1] <= 1024 else _chunk_for(past)
 
     def reread(self, parameters: Parameters, past: Past) -> tuple[Array, Carry]:
