@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro import diagnostics
 from numpyro.contrib.control_flow import scan
-from scipy import stats
+from scipy import signal, stats
 
 import hpregret as hp
 from benchmarks.measuring import PAPER
@@ -72,18 +72,27 @@ def test_a_scan_model_hands_on_its_carry(tmp_path):
     np.testing.assert_allclose(run.log_scores, stats.norm(0, np.sqrt(variances)).logpdf(Y))
 
 
-def test_a_scan_that_reads_the_rounds_own_index_is_run_whole():
+def test_loops_of_jax_itself_and_the_rounds_own_index_are_handed_on_too():
     def model(y):
         change = numpyro.sample("change", dist.Uniform(100, 2000))
-        scan(
-            lambda _, row: (None, numpyro.sample("y", dist.Normal(row[0] > change), obs=row[1])),
-            None,
-            (jnp.arange(len(y)), y),
-        )
+        smoothed = jax.lax.scan(lambda level, outcome: (0.5 * (level + outcome), level), 0.0, y)[1]
+        numpyro.sample("y", dist.Normal(smoothed + jnp.cumsum(jnp.arange(len(y)) > change)), obs=y)
 
     run = hp.predict(hp.Family(model).at(change=120), Y)
+    assert isinstance(run.forecaster.target.process(), Stepped)
+    np.testing.assert_allclose(run.mean, signal.lfilter([0, 0.5], [1, -0.5], Y) + np.cumsum(np.arange(150) > 120))
+
+
+def test_a_scan_that_reads_far_back_is_run_whole():
+    def model(y):
+        def step(_, t):
+            return None, numpyro.sample("y", dist.Normal(jnp.where(t > 120, y[t - 100], 0)), obs=y[t])
+
+        scan(step, None, jnp.arange(len(y)))
+
+    run = hp.predict(hp.Family(model).at(), Y)
     assert isinstance(run.forecaster.target.process(), WholeSeries)
-    np.testing.assert_array_equal(run.mean, np.arange(150) > 120)
+    np.testing.assert_array_equal(run.mean, np.roll(Y, 100) * (np.arange(150) > 120))
 
 
 def test_rereading_gives_the_likelihood_and_gradient_of_the_rounds_so_far():
@@ -107,11 +116,11 @@ def test_rereading_gives_the_likelihood_and_gradient_of_the_rounds_so_far():
         stretch = target.everything(process)
 
         def total(gain, stop, process=process, stretch=stretch):
-            weights = (stretch.learned & (jnp.arange(192) < stop))[None].astype(float)
-            return process.reread({"gain": gain}, process.past(stretch, stop, weights))[0][0]
+            past = process.past(stretch, stop, (stretch.learned & (jnp.arange(192) < stop))[None].astype(float))
+            return process.reread({"gain": gain}, past)[0][0], process.slope({"gain": gain}, past, 1)[1]["gain"]
 
         with jax.enable_x64(True):
-            evaluate = jax.jit(jax.value_and_grad(total))
+            evaluate = jax.jit(total)
             for stop in (5, 77, 150):
                 slope = (plain(0.3 + 1e-6, stop) - plain(0.3 - 1e-6, stop)) / 2e-6
                 np.testing.assert_allclose(evaluate(0.3, stop), [plain(0.3, stop), slope], rtol=1e-6)

@@ -30,8 +30,10 @@ class GibbsFit(Displayed):
     `regret` and `bound` are totals over all the rounds, against the `best` fixed parameter in hindsight.
 
     >>> import hpregret as hp
-    >>> fit = hp.gibbs(prior, loss, data, loss_range=1)  # doctest: +SKIP
-    >>> fit.regret <= fit.bound  # doctest: +SKIP
+    >>> import numpyro, numpyro.distributions as dist
+    >>> prior = lambda: numpyro.sample("guess", dist.Uniform())
+    >>> fit = hp.gibbs(prior, lambda at, row: abs(at["guess"] - row), [0.7] * 50, loss_range=1)
+    >>> fit.means["guess"].shape == fit.losses.shape
     True
     """
 
@@ -161,9 +163,9 @@ def gibbs(
     target, rounds = Target(program, RowLayout(), None, horizon), Rounds.single(np.zeros(horizon), rows)
     forecaster, record = engine.start(_Source(target), seed, horizon), Tape(room=horizon)
     with progress("Learning", horizon) as advance:
-        for start in range(0, horizon, forecaster.block):
-            record.append(forecaster.advance(rounds[start : start + forecaster.block]))
-            advance(record.length - start)
+        for block in rounds.in_blocks(forecaster.block):
+            record.append(forecaster.advance(block))
+            advance(len(block))
     warn_of_health(forecaster)
     means = under("means", record.rows())
     losses = program.losses_of(means, rows)

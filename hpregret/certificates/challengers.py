@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import expit, logit, softmax
 
 from hpregret.families.chains import context_numbers
+from hpregret.families.formulas import dirichlet_chance, weighted_at_node
 from hpregret.families.mixture import UNIVERSAL_CONCENTRATIONS, UNIVERSAL_STOP
 from hpregret.sequences.contexts import Chain, pair_numbers
 from hpregret.sequences.rounds import Rounds
@@ -24,11 +25,12 @@ def universal_scores(states: int, depth: int, rounds: Rounds) -> np.ndarray:
     for numbers in reversed(list(Chain(states, depth, None).numbers(rounds))):
         contexts = pd.factorize(numbers[seen])[0]
         in_cell, in_context = earlier_visits(pair_numbers(contexts, symbols, states)), earlier_visits(contexts)
-        own = (in_cell[:, None] + alphas) / (in_context[:, None] + states * alphas)
+        own = dirichlet_chance(in_cell[:, None], in_context[:, None], states, alphas)
         if below is None:
             below = own
         else:
-            below = below + expit(logit(UNIVERSAL_STOP) + earlier_sums(contexts, np.log(own / below))) * (own - below)
+            stop = expit(logit(UNIVERSAL_STOP) + earlier_sums(contexts, np.log(own / below)))
+            below = weighted_at_node(stop, own, below)
     assert below is not None
     totals = np.cumsum(np.concatenate([np.zeros((1, len(alphas))), np.log(below[:-1])]), axis=0)
     return _spread(np.log((softmax(totals, axis=1) * below).sum(axis=1)), seen)
@@ -44,7 +46,7 @@ def drift_scores(states: int, order: int, rounds: Rounds) -> np.ndarray:
     fading = np.exp(since[:, None] * np.log(DISCOUNTS))
     in_cell = fading * earlier_sums(cells, np.ones_like(fading), keep=fading * DISCOUNTS)
     in_context = -np.expm1(visits[:, None] * np.log(DISCOUNTS)) / (1 - DISCOUNTS)
-    return _spread(np.log((in_cell + _DRIFT_CONCENTRATION) / (in_context + states * _DRIFT_CONCENTRATION)), seen)
+    return _spread(np.log(dirichlet_chance(in_cell, in_context, states, _DRIFT_CONCENTRATION)), seen)
 
 
 def _spread(scores: np.ndarray, seen: np.ndarray) -> np.ndarray:

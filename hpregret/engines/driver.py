@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from hpregret.engines.contract import Forecaster
-from hpregret.sequences.arrays import Arrays, in_batches
+from hpregret.sequences.arrays import Arrays, in_batches, joined
 from hpregret.sequences.rounds import Rounds
 from hpregret.targets.target import Target, capacity_for
 
@@ -32,7 +32,7 @@ class DeviceForecaster(Forecaster):
     draws_wanted = 0
 
     def __init__(self, target: Target, particles: int, seed: int) -> None:
-        self.target, self.seed = target, seed
+        self.target, self.seed, self.seed_of_draws = target, seed, seed
         most = 2**21 // (particles * target.program.summary_size + target.program.readout_size)
         self.block = min(1 << max(most, 16).bit_length() - 1, 4096, capacity_for(target.horizon or 255))
 
@@ -40,12 +40,19 @@ class DeviceForecaster(Forecaster):
         """Take the draws that were wanted."""
 
     @abstractmethod
-    def call_for(self, start: int) -> Call:
-        """The call that forecasts the rounds on the tape from `start` on."""
+    def call_for(self, start: int, stop: int) -> Call:
+        """The call that forecasts these rounds of the tape."""
 
     @abstractmethod
-    def take(self, result: Any, start: int, keep: bool) -> Arrays:
+    def take(self, result: Any, start: int, stop: int, keep: bool) -> Arrays:
         """Those rounds' summaries, from the call's result. With `keep`, the new state is kept too."""
+
+    def catch_up(self, stop: int) -> None:
+        """For a new forecaster: learn from rounds that are on the tape already, and keep no forecasts."""
+        begin_all([self])
+        for start in range(0, stop, self.block):
+            span = start, min(start + self.block, stop)
+            self.take(self.run(self.call_for(*span)), *span, keep=True)
 
     def run(self, call: Call) -> Any:
         return jax.device_get(self.target.program.compiled(call.kernel, *call.static)(*call.arrays))
@@ -66,7 +73,7 @@ class DeviceForecaster(Forecaster):
             for each, own in zip(batch, rounds, strict=True):
                 each.target.append(own[first : first + block])
             for each, result, kept in zip(batch, _run_all(batch, start), summaries, strict=True):
-                kept.append(each.take(result, start, keep=True))
+                kept.append(each.take(result, start, each.target.length, keep=True))
         forecast = batch[0].target.program.forecast
         return [forecast(each.target.space, joined(kept)) for each, kept in zip(batch, summaries, strict=True)]
 
@@ -74,10 +81,10 @@ class DeviceForecaster(Forecaster):
         begin_all([self])
         start = self.target.length
         with self.target.looking_at(rounds):
-            summary = self.take(self.run(self.call_for(start)), start, keep=False)
+            summary = self.take(self.run(self.call_for(start, start + 1)), start, start + 1, keep=False)
         return self.target.program.forecast(self.target.space, summary)
 
-    def checked(self, summary: Arrays, start: int, stop: int) -> Arrays:
+    def filled(self, summary: Arrays, start: int, stop: int) -> Arrays:
         """The rows of a kernel's buffers that were filled, unless the model broke down in one."""
         summary = {name: rows[: stop - start] for name, rows in summary.items()}
         self.target.program.refuse_breakdown(summary.pop("lost"), start)
@@ -86,26 +93,21 @@ class DeviceForecaster(Forecaster):
 
 def begin_all(batch: Sequence[DeviceForecaster]) -> None:
     if count := batch[0].draws_wanted:
-        rngs = [np.random.default_rng([each.seed, 0]) for each in batch]
-        for each, draws in zip(batch, batch[0].target.program.draw_each(count, rngs), strict=True):
-            each.begin(draws)
+        rngs = {each.seed_of_draws: np.random.default_rng([each.seed_of_draws, 0]) for each in batch}
+        draws = dict(zip(rngs, batch[0].target.program.draw_each(count, [*rngs.values()]), strict=True))
+        for each in batch:
+            each.begin(draws[each.seed_of_draws])
             each.draws_wanted = 0
 
 
 def _run_all(batch: Sequence[DeviceForecaster], start: int) -> list[Any]:
-    calls = [each.call_for(start) for each in batch]
+    calls = [each.call_for(start, each.target.length) for each in batch]
     program = batch[0].target.program
     return in_batches(
         calls,
         lambda call: (call.kernel, call.static, *map(np.shape, jax.tree.leaves(call.arrays))),
         lambda alike: program.each(alike[0].kernel, alike[0].static, [call.arrays for call in alike]),
     )
-
-
-def joined(summaries: Sequence[Arrays]) -> Arrays:
-    if len(summaries) == 1:
-        return summaries[0]
-    return {name: np.concatenate([summary[name] for summary in summaries]) for name in summaries[0]}
 
 
 def buffers_for(summarise: Callable[[], Arrays], rows: int) -> Arrays:

@@ -4,6 +4,7 @@ Expectations under q are averages over fixed nodes with exactly zero mean and un
 are exact for quadratic losses.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -31,9 +32,10 @@ class Gaussian(NamedTuple):
         return self.mean + stretched(self.factor, nodes)
 
 
-def standard_nodes(count: int, dimension: int, rng: np.random.Generator) -> np.ndarray:
+@functools.lru_cache(maxsize=4)
+def standard_nodes(count: int, dimension: int) -> np.ndarray:
     exponent = int(np.ceil(np.log2(count / 2)))
-    half = ndtri(qmc.Sobol(dimension, rng=rng).random_base2(exponent).clip(1e-9, 1 - 1e-9))
+    half = ndtri(qmc.Sobol(dimension, rng=0).random_base2(exponent).clip(1e-9, 1 - 1e-9))
     nodes = np.concatenate([half, -half])
     if 4 * dimension > len(nodes):
         return nodes / nodes.std(axis=0)

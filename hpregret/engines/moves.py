@@ -129,7 +129,7 @@ def _hamiltonian_moves(walk: Walk, origin: Array, factor: Array, posterior: Temp
 
     def trajectory(leaps: Array, point: Array, momentum: Array, step_size: Array) -> tuple[Array, Array]:
         def potential(offset: Array) -> Array:
-            return -posterior.log_density(point + stretched(factor, offset), power)
+            return -posterior.log_density(point + stretched(factor, offset), power, len(origin))
 
         leapfrog = velocity_verlet(potential, lambda _, momentum: momentum @ momentum / 2)[1]
 

@@ -42,7 +42,14 @@ class NUTS(Reweighting):
     2
     """
 
-    records: ClassVar[Mapping[str, type]] = {"r_hat": float, "ess": float, "divergences": int, "acceptance": float}
+    records: ClassVar[Mapping[str, type]] = {
+        "r_hat": float,
+        "ess": float,
+        "divergences": int,
+        "acceptance": float,
+        "density_r_hat": float,
+        "density_ess": float,
+    }
 
     chains: int = 4
     draws: int = 384
@@ -76,20 +83,24 @@ class NUTS(Reweighting):
 
     def refresh(self, cloud: Cloud, posterior: Tempered, key: Array) -> tuple[Cloud, Arrays]:
         """Each fit makes a new kernel state, so no energy or gradient survives from the old data."""
-        posterior.process = posterior.process.for_few_points()
         keys, factor = jax.random.split(key, self.chains + 1), spread(cloud.particles)
         # Start anywhere that the new posterior allows: chains that began at one point would flatter R-hat.
         allowed = jnp.where(jnp.isfinite(cloud.pending), cloud.log_weights, -jnp.inf)
         starts = cloud.particles[resample(keys[0], allowed, self.chains)]
 
-        def chain(key: Array, start: Array) -> tuple[Array, Arrays]:
-            initialise, transition = hmc(lambda offset: -posterior.log_density(start + stretched(factor, offset)))
+        def chain(key: Array, start: Array) -> tuple[Array, Array, Arrays]:
+            # NumPyro traces this several times, and jit makes that once.
+            @jax.jit
+            def potential(offset: Array) -> Array:
+                return -posterior.log_density(start + stretched(factor, offset), points=self.chains)
+
+            initialise, transition = hmc(potential)
 
             def step(state: Any, _: None) -> Any:
                 state = transition(state)
                 values = state.diverging, state.energy, state.accept_prob, state.adapt_state.step_size, state.num_steps
                 return state, (
-                    state.z,
+                    (state.z, state.potential_energy),
                     {name: x.astype(kind) for (name, kind), x in zip(_STATISTICS.items(), values, strict=True)},
                 )
 
@@ -102,16 +113,20 @@ class NUTS(Reweighting):
                 rng_key=key,
             )
             path = lax.scan(step, state, length=self.warmup + self.draws)[1]
-            offsets, statistics = jax.tree.map(lambda values: values[self.warmup :], path)
-            return start + stretched(factor, offsets), statistics
+            (offsets, heights), statistics = jax.tree.map(lambda values: values[self.warmup :], path)
+            return start + stretched(factor, offsets), heights[:, None], statistics
 
-        chains, statistics = jax.vmap(chain)(keys[1:], starts)
+        chains, heights, statistics = jax.vmap(chain)(keys[1:], starts)
         particles = chains.reshape(cloud.particles.shape)
-        carries = posterior.over(posterior.parts, particles)[2] if jax.tree.leaves(cloud.carries) else cloud.carries
+        carries = posterior.over(posterior.parts, particles)[2] if cloud.carries else {}
         step_size = jnp.clip(jnp.median(statistics["step_size"][:, -1]), 1e-3, 1)
+        tracks = jnp.concatenate([heights, chains], axis=2)
+        r_hats, sizes = split_r_hat(tracks), effective_sample_size(tracks)
         return cloud._replace(particles=particles, carries=carries, step_size=step_size, statistics=statistics), {
-            "r_hat": split_r_hat(chains).max(),
-            "ess": effective_sample_size(chains).min(),
+            "r_hat": r_hats[1:].max(),
+            "ess": sizes[1:].min(),
+            "density_r_hat": r_hats[0],
+            "density_ess": sizes[0],
             "divergences": statistics["diverging"].sum(),
             "acceptance": statistics["acceptance_rate"].mean(),
         }
@@ -120,9 +135,13 @@ class NUTS(Reweighting):
         refits = health.refreshes
         if refits.empty:
             return
+        least = _LEAST_ESS_PER_CHAIN * self.chains
+        # Chains may settle in modes that explain the data equally well. The forecasts then agree, as the densities do.
+        is_felt = (refits["density_r_hat"] > _WORST_R_HAT) | (refits["density_ess"] < least)
+        is_split = refits["r_hat"] > _WORST_R_HAT
         problems = {
-            f"R-hat reached {health.r_hat:.3f}": refits["r_hat"] > _WORST_R_HAT,
-            f"ESS fell to {health.ess:.0f}": refits["ess"] < _LEAST_ESS_PER_CHAIN * self.chains,
+            f"R-hat reached {health.r_hat:.3f}": is_split & is_felt,
+            f"ESS fell to {health.ess:.0f}": (refits["ess"] < least) & is_felt,
             f"{health.divergences} transitions diverged": refits["divergences"]
             > _MOST_DIVERGENT * self.chains * self.draws,
         }
@@ -134,7 +153,13 @@ class NUTS(Reweighting):
             health.warnings = (
                 f"NUTS may not have converged in {is_bad.sum()} of {len(refits)} refits, the last at position "
                 f"{refits['position'][is_bad].max()}: {found}. Raise warmup, draws or target_acceptance, or "
-                "reparametrise the model.",
+                "reparametrise the model. A step in the likelihood, such as a change point, has no gradient: "
+                "use hp.SMC() for that.",
+            )
+        elif served[is_split].sum() > _MOST_ROUNDS_IN_DOUBT * served.sum():
+            health.notes += (
+                f"NUTS's chains disagree about the parameters (R-hat reached {health.r_hat:.3g}), but explain the data "
+                "equally well. The model may have several modes, such as two labellings of its states.",
             )
         if refits["ess_before"].min() < _LONE_DRAWS:
-            health.notes = (TOO_VAGUE.format(position=refits["position"][refits["ess_before"].idxmin()]),)
+            health.notes += (TOO_VAGUE.format(position=refits["position"][refits["ess_before"].idxmin()]),)

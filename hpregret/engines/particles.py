@@ -4,18 +4,17 @@ import copy
 import math
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
 from hpregret.engines import reweighting
 from hpregret.engines.contract import Posterior, check_dimension
-from hpregret.engines.driver import Call, DeviceForecaster, begin_all, joined
+from hpregret.engines.driver import Call, DeviceForecaster
 from hpregret.engines.health import Health
 from hpregret.engines.reweighting import EVERYTHING, NOTHING, SETTLED, Cloud, Reweighting
-from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
-from hpregret.targets.processes import Process, WholeSeries
+from hpregret.sequences.arrays import Arrays, Tape, joined, prefixed, under
+from hpregret.targets.processes import Process
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
 
@@ -33,7 +32,7 @@ class Particles(DeviceForecaster):
         self._rule._set(learning_rate=1.0)
         self.cloud = Cloud(
             particles=np.zeros((self.count, target.program.dimension)),
-            carries=(),
+            carries={},
             log_weights=np.full(self.count, -np.log(self.count)),
             pending=np.zeros(self.count),
             due=np.array(SETTLED),
@@ -50,33 +49,28 @@ class Particles(DeviceForecaster):
     def begin(self, draws: np.ndarray) -> None:
         self.cloud = self.cloud._replace(particles=draws)
 
-    def call_for(self, start: int) -> Call:
+    def call_for(self, start: int, stop: int) -> Call:
         process = self.target.process()
         self.cloud = self._with_carries(self.cloud, process)
         if start == 0 and self.target.program.has_side and not self.records.length:
             self.cloud = self._refreshed(self._from_scratch(self.cloud, process), process, keep=True)
             self.cloud = self.cloud._replace(log_evidence=np.zeros(2))
         # A live round seldom ends in a refresh, so it goes without the past, which grows.
-        return self._call(
-            self.cloud, process, has_past=self.target.horizon is not None or self.target.length > start + 1
-        )
+        return self._call(self.cloud, process, stop, has_past=self.target.horizon is not None or stop > start + 1)
 
-    def _call(self, cloud: Cloud, process: Process, has_past: bool, stop: int | None = None) -> Call:
+    def _call(self, cloud: Cloud, process: Process, stop: int, has_past: bool = True) -> Call:
         if has_past:
-            width = max(min(2**15 // self.count, self.block), 1)
-            if isinstance(process, WholeSeries):
-                width = min(max(process.lengths[-1] // 8, 4 * width), self.block)
+            width = min(process.best_width(max(2**15 // self.count, 1)), self.block)
             sizes, stretch = (self.block, width, True), self.target.everything(process)
         else:
             sizes, stretch = (0, 1, False), self.target.recent(process, int(cloud.round), 1)
-        stop = self.target.length if stop is None else stop
         return Call(reweighting.advance, (self._rule, process, sizes), (cloud, stretch, np.array(stop)))
 
-    def take(self, result: Any, start: int, keep: bool) -> Arrays:
+    def take(self, result: Any, start: int, stop: int, keep: bool) -> Arrays:
         summaries, process = [], self.target.process()
         while True:
             cloud, summary, records = result
-            summaries.append(self.checked(summary, start, int(cloud.round)))
+            summaries.append(self.filled(summary, start, int(cloud.round)))
             if keep:
                 self._keep(cloud, records)
             if cloud.due == SETTLED:
@@ -86,18 +80,7 @@ class Particles(DeviceForecaster):
                 # No particle allows this outcome, but some parameter may.
                 draws = self.target.program.draw(self.count, np.random.default_rng([self.seed, start]))
                 cloud = self._from_scratch(cloud._replace(particles=draws), process)
-            result = self.run(self._call(cloud, process, has_past=True))
-
-    def catch_up(self) -> None:
-        """Learn from the rounds that are on the tape already, and keep no forecasts."""
-        begin_all([self])
-        tape, length = self.target.tape, self.target.length
-        try:
-            for start in range(int(self.cloud.round), length, self.block):
-                tape.length = min(start + self.block, length)
-                self.take(self.run(self.call_for(start)), start, keep=True)
-        finally:
-            tape.length = length
+            result = self.run(self._call(cloud, process, stop))
 
     def _keep(self, cloud: Cloud, records: Arrays) -> None:
         types = {"position": int, "ess_before": float} | dict(self.engine.records)
@@ -106,7 +89,7 @@ class Particles(DeviceForecaster):
         self.cloud = cloud
 
     def _refreshed(self, cloud: Cloud, process: Process, keep: bool) -> Cloud:
-        cloud, _, records = self.run(self._call(cloud, process, has_past=True, stop=int(cloud.round)))
+        cloud, _, records = self.run(self._call(cloud, process, int(cloud.round)))
         if keep:
             self._keep(cloud, records)
         return cloud
@@ -127,11 +110,11 @@ class Particles(DeviceForecaster):
         return self.run(Call(reweighting.caught_up, (process,), (cloud, self.target.everything(process))))
 
     def _with_carries(self, cloud: Cloud, process: Process) -> Cloud:
-        if process.can_use(cloud.carries):
+        if process.can_use(cloud.carries, self.count):
             return cloud
         blank = process.blank_carries(self.count)
         cloud = cloud._replace(carries=blank)
-        return self._caught_up(cloud, process) if cloud.round and jax.tree.leaves(blank) else cloud
+        return self._caught_up(cloud, process) if cloud.round and blank else cloud
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         process = self.target.process()
@@ -156,18 +139,16 @@ class Particles(DeviceForecaster):
 
     def state(self) -> Arrays:
         own = {name: np.asarray(getattr(self.cloud, name)) for name in _SAVED}
-        own |= {f"carries/{number}": leaf for number, leaf in enumerate(jax.tree.leaves(self.cloud.carries))}
+        own |= prefixed("carries", self.cloud.carries)
         return own | prefixed("target", self.target.state()) | prefixed("records", self.records.rows())
 
     def restore(self, state: Arrays) -> None:
         self.target.restore(under("target", state))
-        self.records, self.draws_wanted = Tape(under("records", state)), 0
-        if self.records.length:
+        records, self.draws_wanted = under("records", state), 0
+        for name, kind in self.engine.records.items() if records else ():
             # A number that was not recorded when the file was written counts as 0.
-            blank: Arrays = {name: np.zeros(self.records.length, kind) for name, kind in self.engine.records.items()}
-            self.records = Tape(self.records.rows() | blank | self.records.rows())
+            records.setdefault(name, np.zeros(len(records["position"]), kind))
+        self.records = Tape(records)
         counts: Arrays = {"round": np.array(self.target.length), "refreshes": np.array(self.records.length)}
-        carries = self.target.program.carries_from(under("carries", state))
-        self.cloud = self.cloud._replace(
-            **{name: state[name] for name in _SAVED if name in state}, **counts, carries=carries
-        )
+        saved = {name: state[name] for name in _SAVED if name in state}
+        self.cloud = self.cloud._replace(**saved, **counts, carries=under("carries", state))

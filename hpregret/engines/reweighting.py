@@ -16,6 +16,7 @@ from hpregret.engines.contract import Engine, Forecaster, Source
 from hpregret.engines.driver import buffers_for, written
 from hpregret.engines.health import Health
 from hpregret.sequences.arrays import Arrays, Tensor
+from hpregret.sequences.keys import quick_key
 from hpregret.targets.processes import Carry, Process, Stretch
 from hpregret.targets.program import Program, over_points
 
@@ -53,10 +54,8 @@ class Tempered:
         weights = cloud.learning_rate * (stretch.learned & (time < cloud.round))
         self.is_all_pending = cloud.due == EVERYTHING
         is_pending = self.is_all_pending | ((cloud.due == LATEST) & (time == cloud.round - 1))
-        self.process, self.past = (
-            process,
-            process.past(stretch, cloud.round, weights * jnp.stack([~is_pending, is_pending])),
-        )
+        weights *= jnp.stack([~is_pending, is_pending])
+        self.process, self.past = process, process.past(stretch, cloud.round, weights)
 
     def parts(self, point: Array) -> tuple[Array, Array, Carry]:
         """The log density without the pending part, that part, and the carry. NaN counts as impossible."""
@@ -66,9 +65,16 @@ class Tempered:
         pending += jnp.where(self.is_all_pending, prior.log_side, 0)
         return _finite_or_impossible(earlier), _finite_or_impossible(pending), carry
 
-    def log_density(self, point: Array, power: Array | float = 1.0) -> Array:
-        earlier, pending, _ = self.parts(point)
-        return earlier + power * pending
+    def log_density(self, point: Array, power: Array | float = 1.0, points: int = 1) -> Array:
+        """It can be differentiated once, at about this many points at a time."""
+        prior, (earlier, pending) = self.process.program.prior(point), self.past.weights
+        fixed = lax.stop_gradient(prior.parameters)
+        total, slope = self.process.slope(fixed, self.past._replace(weights=(earlier + power * pending)[None]), points)
+        # Each of these terms is 0, and has the likelihood's gradient.
+        total += sum(jnp.sum(slope[name] * (prior.parameters[name] - fixed[name])) for name in fixed)
+        return _finite_or_impossible(
+            total + prior.log_density + jnp.where(self.is_all_pending, power, 1) * prior.log_side
+        )
 
     def over(self, function: Any, *particles: Any) -> Any:
         """Map a function that uses this density over the particles."""
@@ -144,7 +150,7 @@ def advance(
         return (cloud.due != SETTLED) & jnp.isfinite(cloud.log_weights + cloud.pending).any()
 
     def refreshed(cloud: Cloud, records: Arrays) -> tuple[Cloud, Arrays]:
-        key = jax.random.fold_in(jax.random.key(cloud.seed), cloud.refreshes)
+        key = jax.random.fold_in(quick_key(cloud.seed), cloud.refreshes)
         fresh, record = engine.refresh(cloud, Tempered(process, stretch, cloud), key)
         record |= {"position": cloud.round - 1, "ess_before": effective_size(cloud.log_weights + cloud.pending)}
         records = {name: column.at[cloud.refreshes - earlier].set(record[name]) for name, column in records.items()}

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 
 from hpregret import checks
@@ -18,7 +20,7 @@ from hpregret.engines.health import Health
 from hpregret.engines.particles import Particles
 from hpregret.engines.smc import SMC
 from hpregret.sequences.arrays import Arrays, Tensor, padded, prefixed, under
-from hpregret.targets.processes import Process, Stretch, WholeSeries
+from hpregret.targets.processes import Process, Stretch
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
 
@@ -89,9 +91,10 @@ class Belief(DeviceForecaster):
         check_dimension(dimension)
         self.engine, self.full = engine, engine.rule == "broderick" and dimension <= _LARGEST_FULL_COVARIANCE
         count = max(engine.nodes, 4 * dimension) if self.full else engine.nodes
-        nodes, blank = standard_nodes(count, dimension, np.random.default_rng([seed, 0])), np.zeros((2, dimension))
+        nodes, blank = standard_nodes(count, dimension), np.zeros((2, dimension))
         super().__init__(target, len(nodes), seed)
-        self.block = min(self.block, 1024)
+        # The draws only start the search for the Gaussian nearest to the prior, so all runs share them.
+        self.block, self.seed_of_draws = min(self.block, 1024), 0
         # A rule that tempers, or a Gibbs posterior, does not aim at the mixture's evidence.
         is_bayes = engine.rule != "sva" and engine.learning_rate in (None, 1) and not engine.scaled_steps
         self.is_audited = is_bayes and target.program.observed is not None
@@ -101,7 +104,7 @@ class Belief(DeviceForecaster):
         self.now = State(Gaussian(*blank), Gaussian(*blank), nodes, blank, blank, *counts)
 
     def begin(self, draws: np.ndarray) -> None:
-        low, middle, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=0)
+        low, middle, high = np.sort(draws, axis=0)[(len(draws) * np.array([0.16, 0.5, 0.84])).astype(int)]
         scales = np.maximum((high - low) / 2, 1e-12)
         guess = Gaussian(middle, np.diag(scales) if self.full else scales)
         self.now = self.now._replace(belief=guess, prior=guess)
@@ -113,8 +116,8 @@ class Belief(DeviceForecaster):
         generator = np.random.Generator(np.random.PCG64([self.seed, 1]).advance(start * dimension))
         return np.where(generator.random((count, dimension)) < 0.5, -1.0, 1.0)
 
-    def call_for(self, start: int) -> Call:
-        process, stop, rate = self.target.process(follows_one_law=False), self.target.length, self.engine.learning_rate
+    def call_for(self, start: int, stop: int) -> Call:
+        process, rate = self.target.process(follows_one_law=False), self.engine.learning_rate
         flips = padded(self.flips(start, stop - start), self.block)
         # The rate is an argument of the kernel, so that all rates share one compilation.
         rule = dataclasses.replace(self.engine, learning_rate=None if rate is None and self.engine.rule == "sva" else 1)
@@ -127,13 +130,13 @@ class Belief(DeviceForecaster):
         )
         return Call(_advance, (rule, process), arrays)
 
-    def take(self, result: Any, start: int, keep: bool) -> Arrays:
-        state, summaries, stop, is_sound = result
-        summary = self.checked(summaries, start, int(stop))
+    def take(self, result: Any, start: int, stop: int, keep: bool) -> Arrays:
+        state, summaries, reached, is_sound = result
+        summary = self.filled(summaries, start, int(reached))
         if not is_sound:
             remedy = "hp.SMC()" if self.engine.rule == "broderick" else "a smaller learning_rate, or rule='broderick'"
             raise ValueError(
-                f"StreamingVB's rule {self.engine.rule!r} broke down at position {stop - 1}: the outcome is "
+                f"StreamingVB's rule {self.engine.rule!r} broke down at position {reached - 1}: the outcome is "
                 f"impossible under its belief, or the step is not finite. Try {remedy}."
             )
         # A look ahead learns nothing, so its state is always safe to keep.
@@ -168,7 +171,7 @@ class Belief(DeviceForecaster):
         if self.target.length >= 2 * self._audit[0]:
             auditor = Particles(_AUDITOR, self.target, self.seed)
             with contextlib.suppress(ValueError):
-                auditor.catch_up()
+                auditor.catch_up(self.target.length)
                 self._audit = np.array([self.target.length, auditor.cloud.log_evidence[1] - self.now.log_evidence])
         return float(self._audit[1])
 
@@ -198,75 +201,70 @@ def _advance(
     span: Array,
     rate: Array,
 ) -> tuple[State, Arrays, Array, Array]:
-    """The state, the summaries, the round reached, and whether the rule held up. Two turns first fit the prior."""
-    start, stop = span
+    """The state, the summaries, the round reached, and whether the rule held up."""
+    (start, stop), is_full = span, engine.rule == "broderick"
 
+    def to_prior(point: Array, _: Array) -> Array:
+        prior = program.prior(point)
+        return -prior.log_density - prior.log_side
+
+    @jax.jit
     def turn(t: Array, state: State) -> tuple[State, Arrays, Array]:
-        is_prior, t = t < start, jnp.maximum(t, start)
+        is_prior, t = is_full and t < start, jnp.maximum(t, start)
         nodes, row = state.nodes * jnp.where(is_prior, 1, flips[t - start]), t - stretch.offset
-        visible = stretch.before(t + 1) if isinstance(process, WholeSeries) else stretch
+        visible, learns = process.visible(stretch, t + 1), stretch.learned[row] & jnp.logical_not(is_prior)
 
         def read(point: Array) -> tuple[Array, Arrays]:
-            return process.read(program.prior(point).parameters, (), visible, t, jnp.array(1), 1)[1:]
+            return process.read(program.prior(point).parameters, {}, visible, t, jnp.array(1), 1)[1:]
 
         def expected_loss(belief: Gaussian) -> tuple[Array, Any]:
             log_likelihoods, readout = jax.vmap(read, out_axes=1)(belief.at(nodes))
             return -log_likelihoods.mean(), (log_likelihoods, readout)
 
-        def to_prior(point: Array, _: Array) -> Array:
-            prior = program.prior(point)
-            return -prior.log_density - prior.log_side
-
         def to_posterior(point: Array, offset: Array) -> Array:
             return -rate * read(point)[0][0] + jnp.sum(offset**2) / 2
 
-        learns = stretch.learned[row] & ~is_prior
-        if engine.rule == "broderick":
+        if is_full:
             log_likelihoods, readout = expected_loss(state.belief)[1]
-            energy = lambda *where: lax.cond(is_prior, to_prior, to_posterior, *where)  # noqa: E731
+            energy = functools.partial(lax.cond, is_prior, to_prior, to_posterior)
             belief = lax.cond(is_prior | learns, lambda: nearest(energy, state.belief, nodes), lambda: state.belief)
-            moved = state._replace(belief=belief)
+            moved = state._replace(belief=belief, prior=optax.tree.where(is_prior, belief, state.prior))
         else:
             gradient, (log_likelihoods, readout) = jax.grad(expected_loss, has_aux=True)(state.belief)
-            moved = _either(learns, _linearised(engine, state, gradient, rate), state)
-            belief = lax.cond(is_prior, lambda: nearest(to_prior, state.belief, nodes), lambda: moved.belief)
-        moved = moved._replace(
-            belief=belief, prior=_either(is_prior, belief, state.prior), updates=state.updates + learns
-        )
+            moved = state._replace(**_linearised(engine, state, gradient, rate, learns))
         score = jax.nn.logsumexp(jnp.where(jnp.isnan(log_likelihoods), -jnp.inf, log_likelihoods)) - jnp.log(len(nodes))
-        moved = moved._replace(log_evidence=state.log_evidence + jnp.where(learns, score, 0))
-        weights = jnp.full(log_likelihoods.shape, jnp.where(stretch.made[row], 1 / len(nodes), jnp.nan))
-        is_sound = (
-            jnp.isfinite(log_likelihoods).any() & jnp.isfinite(belief.mean).all() & jnp.isfinite(belief.factor).all()
+        moved = moved._replace(
+            updates=state.updates + learns, log_evidence=state.log_evidence + jnp.where(learns, score, 0)
         )
+        weights = jnp.full(log_likelihoods.shape, jnp.where(stretch.made[row], 1 / len(nodes), jnp.nan))
+        is_sound = jnp.isfinite(score + moved.belief.mean.sum() + moved.belief.factor.sum())
         return moved, program.summarise(readout, jnp.where(learns, log_likelihoods, 0), weights), is_sound | ~learns
-
-    turn = jax.jit(turn)
 
     def step(loop: tuple[State, Arrays, Array, Array]) -> tuple[State, Arrays, Array, Array]:
         state, summaries, t, _ = loop
         state, summary, is_sound = turn(t, state)
         return state, written(summaries, summary, jnp.maximum(t - start, 0)), t + 1, is_sound
 
-    first, state = start - 2 * ~state.started, state._replace(started=jnp.array(True))
-    summaries = buffers_for(lambda: turn(first, state)[1], len(flips))
+    # Two searches first fit the prior. The full rule makes them as turns of its loop, to compile the search once.
+    fits, state = 2 * ~state.started, state._replace(started=jnp.array(True))
+    if not is_full:
+        belief = lax.fori_loop(0, fits, lambda _, belief: nearest(to_prior, belief, state.nodes), state.belief)
+        state = state._replace(belief=belief, prior=optax.tree.where(fits > 0, belief, state.prior))
+    summaries, first = buffers_for(lambda: turn(start, state)[1], len(flips)), start - fits * is_full
     return lax.while_loop(lambda loop: (loop[2] < stop) & loop[3], step, (state, summaries, first, jnp.array(True)))
 
 
-def _linearised(engine: StreamingVB, state: State, gradient: Gaussian, rate: Array) -> State:
-    total = state.gradient_sum + jnp.stack(gradient)
+def _linearised(engine: StreamingVB, state: State, gradient: Gaussian, rate: Array, learns: Array) -> Arrays:
+    """The fields of the state that a linearised step changes."""
+    slopes = jnp.where(learns, jnp.stack(gradient), 0)
+    total = state.gradient_sum + slopes
     if engine.rule == "sva":
         belief = sva_step(
             state.prior, Gaussian(*total), rate if engine.learning_rate else (state.updates + 1.0) ** -0.5
         )
     else:
         belief = (scaled_svb_step if engine.scaled_steps else svb_step)(state.belief, gradient, rate)
+    belief = optax.tree.where(learns, belief, state.belief)
     overshot = (abs(belief.mean - state.belief.mean) > _OVERSHOOT * state.prior.factor).any()
-    squares = state.squared_gradients + jnp.stack(gradient) ** 2
-    return state._replace(
-        belief=belief, gradient_sum=total, squared_gradients=squares, overshoots=state.overshoots + overshot
-    )
-
-
-def _either(is_new: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(is_new, a, b), new, old)
+    squares, overshoots = state.squared_gradients + slopes**2, state.overshoots + overshot
+    return {"belief": belief, "gradient_sum": total, "squared_gradients": squares, "overshoots": overshoots}

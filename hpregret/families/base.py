@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -38,23 +38,18 @@ class NoClosedFormError(ValueError):
     pass
 
 
-class BaseFamily(Settings, ABC):
-    """A set of laws with a prior over them. Only `space` must be supplied, and `exact` to predict."""
+class Predicts(Settings, ABC):
+    """What `predict` and `Learner` ask of a family."""
 
     default_engine: Engine = Exact()
-
-    def __deepcopy__(self, memo: dict) -> Self:
-        return self
 
     @property
     @abstractmethod
     def space(self) -> Space: ...
 
-    # Predicting
-
     def bind(self, covariates: Arrays, length: int | None) -> "BaseFamily":
         """The family, made ready for data with these covariates."""
-        return self
+        return cast(BaseFamily, self)
 
     @property
     def covariates(self) -> frozenset[str]:
@@ -80,7 +75,9 @@ class BaseFamily(Settings, ABC):
         """Numbers that tell this family from another with the same settings, as two functions may have."""
         return np.zeros(0)
 
-    # Certifying
+
+class IsAssumed:
+    """What `certify` and `plan` ask of the family that the truth is assumed to be in."""
 
     @property
     def chain(self) -> Chain | None:
@@ -108,7 +105,9 @@ class BaseFamily(Settings, ABC):
         """Whether `redundancy` is known to hold against every law of `truth`."""
         return False
 
-    # Simulating
+
+class IsSimulated:
+    """What a study asks of its truth, and of a learner that can go in lanes."""
 
     def draw(self, seed: int, run: int) -> "Law":
         """The law that this run of a study draws from the prior."""
@@ -126,20 +125,29 @@ class BaseFamily(Settings, ABC):
         return None
 
 
+class BaseFamily(Predicts, IsAssumed, IsSimulated):
+    """A set of laws with a prior over them. Only `space` must be supplied, and `exact` to predict."""
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self
+
+
 class ParametricFamily(BaseFamily):
     """A family whose laws are picked out by named parameters."""
 
     def at(self, **parameters: Any) -> "Law":
         """One law P_θ. It can be used wherever a family can."""
         takes, parameters = "an array of numbers", self.in_order(parameters)
-        return Law(self, self.checked({name: checks.finite_array(name, x, takes) for name, x in parameters.items()}))
+        return Law(
+            self, self.valid_parameters({name: checks.finite_array(name, x, takes) for name, x in parameters.items()})
+        )
 
     def in_order(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """With the rows and columns of any DataFrame where their labels say."""
         return parameters
 
     @abstractmethod
-    def checked(self, parameters: Arrays) -> Arrays: ...
+    def valid_parameters(self, parameters: Arrays) -> Arrays: ...
 
     @abstractmethod
     def law_forecaster(self, parameters: Arrays, horizon: int | None) -> Forecaster: ...
@@ -188,7 +196,7 @@ class Law(BaseFamily):
     def bind(self, covariates: Arrays, length: int | None) -> "Law":
         family = self.family.bind(covariates, length)
         assert isinstance(family, ParametricFamily)
-        return self if family is self.family else Law(family, family.checked(self.parameters))
+        return self if family is self.family else Law(family, family.valid_parameters(self.parameters))
 
     @property
     def covariates(self) -> frozenset[str]:
@@ -219,7 +227,7 @@ class Law(BaseFamily):
 
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         forecaster = self.forecaster(None, 0, len(rounds))
-        blocks = (rounds[start : start + forecaster.block] for start in range(0, len(rounds), forecaster.block))
+        blocks = rounds.in_blocks(forecaster.block)
         scores = np.concatenate([forecaster.advance(block).log_density(block.outcomes) for block in blocks])
         return Fit.from_increments(scores[covered])
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from hpregret.display import Displayed
+from hpregret.families.formulas import dirichlet_chance
 from hpregret.limits import check_size
 from hpregret.sequences.contexts import Chain, digits
 from hpregret.sequences.rounds import Rounds
@@ -82,7 +83,7 @@ def most_probable_tree(
         space.labels,
         [tuple(space.labels[symbol] for symbol in context) for context in contexts],
         visits.astype(int),
-        (counts + concentration) / (visits[:, None] + states * concentration),
+        dirichlet_chance(counts, visits[:, None], states, concentration),
         float(best[0] - total[0]),
         float(total[0]),
     )

@@ -9,6 +9,7 @@ import numpy as np
 from hpregret import devices
 from hpregret.arithmetic import over_states
 from hpregret.engines.contract import DRAWS, Forecaster, Posterior
+from hpregret.families.formulas import dirichlet_chance
 from hpregret.forecasts import Table
 from hpregret.sequences.arrays import Arrays, grown, next_size, padded, prefixed, under
 from hpregret.sequences.contexts import Chain, Level, Nodes
@@ -57,11 +58,11 @@ def _whole_rows(table: np.ndarray) -> np.ndarray:
 
 
 def dirichlet_forecasts(counts: jax.Array, rows: jax.Array, outcomes: jax.Array, concentration: Any) -> Any:
-    """(n_cz + α) / (n_c + Sα) for each round, and the table after them all."""
+    """The table after all the rounds, and each round's chances."""
     states = counts.shape[1]
     counts, before = running_sum(counts, rows, jax.nn.one_hot(outcomes, states, dtype=counts.dtype))
     totals = over_states(before.T)
-    return counts, (before + concentration) / (totals[:, None] + states * concentration)
+    return counts, dirichlet_chance(before, totals[:, None], states, concentration)
 
 
 chain_block = devices.float64_jit(dirichlet_forecasts)
@@ -101,10 +102,11 @@ class ChainForecaster(Forecaster):
         return probabilities
 
     def _advance_one(self, path: list[int], outcome: int) -> np.ndarray:
-        weights = self.counts[path[-1]] + self.concentration
+        row = self.counts[path[-1]]
+        chances = dirichlet_chance(row, row.sum(), len(row), self.concentration)
         if outcome != MISSING:
-            self.counts[path[-1], outcome] += 1
-        return weights / weights.sum()
+            row[outcome] += 1
+        return chances
 
     def _path(self, group: int) -> list[int]:
         path = self.nodes.path(group)

@@ -55,25 +55,25 @@ class FixedModel(_Fixed, DeviceForecaster):
         DeviceForecaster.__init__(self, target, particles=1, seed=0)
         self.parameters = parameters
         # The carry, and the round at which it stands.
-        self._carry, self._carried = (), 0
+        self._carry, self._carried = dict[str, np.ndarray](), 0
 
-    def call_for(self, start: int) -> Call:
+    def call_for(self, start: int, stop: int) -> Call:
         process = self.target.process()
         if self._carried != start or not process.can_use(self._carry):
             self._carry = process.blank_carries()
-            if start and jax.tree.leaves(self._carry):
+            if start and self._carry:
                 self._carry = self.run(
                     Call(_carry_at, (process,), (self.parameters, self.target.everything(process), start))
                 )
-        self._carried, count = start, self.target.length - start
+        self._carried, count = start, stop - start
         width = 1 if count == 1 and self.target.horizon is None else self.block
         arrays = self.parameters, self._carry, self.target.recent(process, start, width), np.array([start, count])
         return Call(_read, (process, width), arrays)
 
-    def take(self, result: Any, start: int, keep: bool) -> Arrays:
-        summary = self.checked(result[1], start, self.target.length)
+    def take(self, result: Any, start: int, stop: int, keep: bool) -> Arrays:
+        summary = self.filled(result[1], start, stop)
         if keep:
-            self._carry, self._carried = result[0], self.target.length
+            self._carry, self._carried = result[0], stop
         return summary
 
     def posterior(self, rng: np.random.Generator) -> Posterior:

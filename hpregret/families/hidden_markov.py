@@ -9,15 +9,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
-from jax import lax
+from jax import Array, lax
 from numpyro.contrib.control_flow import scan
 
 from hpregret import checks
-from hpregret.arithmetic import over_states
-from hpregret.families.base import Law, check_names
+from hpregret.families.base import check_names
 from hpregret.families.modelled import ModelFamily
-from hpregret.families.randomness import dirichlet_rows
 from hpregret.families.steppers import HiddenFilter, Stepper
+from hpregret.families.tables import DirichletTables
 from hpregret.limits import MAX_STATES
 from hpregret.sequences.alignment import by_label, is_default
 from hpregret.sequences.arrays import Arrays
@@ -28,7 +27,7 @@ from hpregret.targets.model import ModelProgram
 
 
 @dataclass(frozen=True, repr=False)
-class HiddenMarkov(ModelFamily):
+class HiddenMarkov(DirichletTables, ModelFamily):
     """A chain on hidden states, each of which emits a symbol. The hidden path is summed out.
 
     It is a NumPyro model of integer codes, with the sites "initial" (hidden,), "transitions" (hidden, hidden) and
@@ -65,14 +64,13 @@ class HiddenMarkov(ModelFamily):
         groups = jnp.zeros(len(y), int) if groups is None else groups
         seen = jnp.ones(len(y), bool) if seen is None else seen
 
-        def step(state: Any, inputs: Any) -> Any:
+        forward = HiddenFilter(initial, transitions, emissions)
+
+        def step(state: tuple[Array, Array], inputs: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], Array]:
             (belief, previous_group), (symbol, is_seen, group) = state, inputs
             belief = jnp.where(group == previous_group, belief, initial)
-            joint = belief * jnp.where(is_seen, lax.dynamic_index_in_dim(emissions.T, symbol, keepdims=False), 1)
-            total = over_states(joint)
-            # A law may give an outcome no chance at all; its filter then carries on as over a gap.
-            filtered = jnp.where(total > 0, joint / jnp.where(total > 0, total, 1), belief)
-            return (over_states(filtered[:, None] * transitions), group), over_states(belief[:, None] * emissions)
+            likelihoods = jnp.where(is_seen, lax.dynamic_index_in_dim(emissions.T, symbol, keepdims=False), 1)
+            return (forward.after(belief, likelihoods), group), forward.forecast(belief)
 
         order = jnp.argsort(groups, stable=True)
         chances = scan(step, (initial, groups[order[0]]), (y[order], seen[order], groups[order]))[1][jnp.argsort(order)]
@@ -94,7 +92,7 @@ class HiddenMarkov(ModelFamily):
         return trusted_model(coded, False, groups=int, seen=bool)
 
     def layout(self) -> Layout:
-        return FilterLayout()
+        return FilterLayout(self.program)
 
     def in_order(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """The hidden states take their labels from the first of the parameters that has any."""
@@ -103,18 +101,9 @@ class HiddenMarkov(ModelFamily):
         axes = {"initial": [hidden], "transitions": [hidden, hidden], "emissions": [hidden, self.states]}
         return {name: by_label(values, name, *axes.get(name, ())) for name, values in parameters.items()}
 
-    def checked(self, parameters: Arrays) -> Arrays:
+    def valid_parameters(self, parameters: Arrays) -> Arrays:
         check_names(parameters, tuple(self._shapes))
         return {site: checks.distributions(site, parameters[site], shape) for site, shape in self._shapes.items()}
 
     def law_stepper(self, parameters: Arrays) -> Stepper:
         return HiddenFilter(**{site: np.moveaxis(values, 0, -1) for site, values in parameters.items()})
-
-    def _draws(self, seed: int, runs: range) -> Arrays:
-        return {site: dirichlet_rows(seed, runs, site, self.concentration, s) for site, s in self._shapes.items()}
-
-    def draw(self, seed: int, run: int) -> Law:
-        return Law(self, {site: rows[0] for site, rows in self._draws(seed, range(run, run + 1)).items()})
-
-    def truth_stepper(self, seed: int, runs: range) -> Stepper:
-        return self.law_stepper(self._draws(seed, runs))

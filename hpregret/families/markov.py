@@ -14,12 +14,12 @@ from hpregret import checks
 from hpregret.bounds.redundancy import chain_redundancy
 from hpregret.engines import Forecaster
 from hpregret.engines.contract import check_dimension
-from hpregret.families.base import Law, ParametricFamily, check_names
+from hpregret.families.base import check_names
 from hpregret.families.chains import ChainFamily
 from hpregret.families.counting import ChainForecaster
 from hpregret.families.fixed import FixedChain
-from hpregret.families.randomness import dirichlet_rows
 from hpregret.families.steppers import ChainCounts, ChainLaw, Stepper
+from hpregret.families.tables import DirichletTables
 from hpregret.limits import MAX_TABLE_CELLS, check_size
 from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import Arrays
@@ -33,7 +33,7 @@ _LARGEST_STEPPED_TABLE = 2**20
 
 
 @dataclass(frozen=True, repr=False)
-class Markov(ChainFamily, ParametricFamily):
+class Markov(ChainFamily, DirichletTables):
     """A chain whose next symbol depends on the last few, with a Dirichlet prior on each row: the paper's (23).
 
     It is a NumPyro model of integer codes. Its site "rows" has shape (S**order, S), where a context's row is the
@@ -79,7 +79,7 @@ class Markov(ChainFamily, ParametricFamily):
         return codes
 
     @property
-    def _shapes(self) -> dict[str, tuple[int, int]]:
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
         size = self.space.size
         check_size(self.chain.cells, MAX_TABLE_CELLS, "This chain's full table", "Use a lower order or fewer states.")
         return {"rows": (size**self.order, size), "openings": (self.chain.openings, size)}
@@ -108,7 +108,7 @@ class Markov(ChainFamily, ParametricFamily):
             for name, values in parameters.items()
         }
 
-    def checked(self, parameters: Arrays) -> Arrays:
+    def valid_parameters(self, parameters: Arrays) -> Arrays:
         check_names(parameters, ("rows",), ("openings",))
         rows = checks.distributions("rows", parameters["rows"], self._shapes["rows"])
         openings = np.full(self._shapes["openings"], 1 / self.space.size)
@@ -122,14 +122,5 @@ class Markov(ChainFamily, ParametricFamily):
     def law_stepper(self, parameters: Arrays) -> Stepper:
         return ChainLaw(np.concatenate([parameters["openings"], parameters["rows"]], axis=1).ravel(), self.chain)
 
-    def _draws(self, seed: int, runs: range) -> Arrays:
-        return {site: dirichlet_rows(seed, runs, site, self.concentration, s) for site, s in self._shapes.items()}
-
-    def draw(self, seed: int, run: int) -> Law:
-        return Law(self, {site: rows[0] for site, rows in self._draws(seed, range(run, run + 1)).items()})
-
     def learner_stepper(self) -> Stepper | None:
         return ChainCounts(self.concentration, self.chain) if self.chain.cells <= _LARGEST_STEPPED_TABLE else None
-
-    def truth_stepper(self, seed: int, runs: range) -> Stepper:
-        return self.law_stepper(self._draws(seed, runs))

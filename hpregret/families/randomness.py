@@ -1,31 +1,23 @@
 """Random numbers for studies. What a run gets depends on the seed and its own number alone."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-def _scramble(x: Any) -> Any:
-    """The output function of SplitMix64 (Steele, Lea and Flood 2014)."""
-    x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> 31)
+from hpregret.sequences.keys import GOLDEN, scramble
 
 
 def run_keys(seed: int, runs: Sequence[int]) -> np.ndarray:
     stream = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    return _scramble(stream + np.array(runs, np.uint64) * _GOLDEN)
+    return scramble(stream + np.array(runs, np.uint64) * GOLDEN)
 
 
 def uniforms(keys: jax.Array, t: jax.Array) -> jax.Array:
     """Each key's t-th number in [0, 1). Integer arithmetic only, so every device gives the same bits."""
-    bits = _scramble(keys + (t + 1).astype(jnp.uint64) * _GOLDEN)
+    bits = scramble(keys + (t + 1).astype(jnp.uint64) * GOLDEN)
     return lax.bitcast_convert_type((bits >> 12) | np.uint64(0x3FF0000000000000), jnp.float64) - 1
 
 

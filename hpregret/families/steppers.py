@@ -13,6 +13,7 @@ from jax import lax
 
 from hpregret.arithmetic import over_states
 from hpregret.devices import float64_jit
+from hpregret.families.formulas import dirichlet_chance
 from hpregret.families.randomness import run_keys, uniforms
 from hpregret.sequences.arrays import next_size
 from hpregret.sequences.contexts import Chain
@@ -84,7 +85,7 @@ class ChainCounts:
 
     def forecast(self, state: Any) -> jax.Array:
         row = _rows(self.chain, *state)
-        return (row + self.concentration) / (over_states(row) + self.chain.states * self.concentration)
+        return dirichlet_chance(row, over_states(row), self.chain.states, self.concentration)
 
     def observe(self, state: Any, symbols: jax.Array) -> Any:
         counts, codes = state
@@ -96,6 +97,8 @@ class ChainCounts:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class HiddenFilter:
+    """The forward filter. `forecast` and `after` also serve a single run, with no axis of lanes."""
+
     initial: Any
     transitions: Any
     emissions: Any
@@ -112,9 +115,14 @@ class HiddenFilter:
 
     def observe(self, state: jax.Array, symbols: jax.Array) -> jax.Array:
         seen = jnp.arange(self.emissions.shape[1])[:, None] == symbols
-        joint = state * jnp.sum(self.emissions * seen, axis=1)
+        return self.after(state, jnp.sum(self.emissions * seen, axis=1))
+
+    def after(self, state: jax.Array, likelihoods: jax.Array) -> jax.Array:
+        """The next round's belief. An outcome that the law gives no chance at all is stepped over, like a gap."""
+        joint = state * likelihoods
         total = over_states(joint)
-        return over_states(jnp.where(total > 0, joint / total, state)[:, None] * self.transitions)
+        filtered = jnp.where(total > 0, joint / jnp.where(total > 0, total, 1), state)
+        return over_states(filtered[:, None] * self.transitions)
 
 
 def draw_symbols(probabilities: jax.Array, keys: jax.Array, t: jax.Array) -> jax.Array:

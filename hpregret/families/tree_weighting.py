@@ -12,6 +12,7 @@ from hpregret import devices
 from hpregret.arithmetic import vector_log
 from hpregret.engines.contract import DRAWS, Posterior
 from hpregret.families.counting import ChainForecaster, chain_block, dirichlet_forecasts
+from hpregret.families.formulas import dirichlet_chance, weighted_at_node
 from hpregret.sequences.arrays import Arrays, grown
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
@@ -26,8 +27,7 @@ def _tree_level(counts: Any, odds: Any, rows: Any, outcomes: Any, below: Any, co
     cells = jnp.arange(len(rows)) * own.shape[1] + jnp.maximum(outcomes, 0)
     ratio = (own / below).ravel().at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
     odds, before = running_sum(odds, rows, jnp.where(outcomes >= 0, vector_log(ratio), 0))
-    stop = jax.nn.sigmoid(prior + before)[:, None]
-    return counts, odds, stop * own + (1 - stop) * below
+    return counts, odds, weighted_at_node(jax.nn.sigmoid(prior + before)[:, None], own, below)
 
 
 class TreeForecaster(ChainForecaster):
@@ -62,10 +62,10 @@ class TreeForecaster(ChainForecaster):
 
     def _along(self, path: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each node's own forecast, and the posterior probability of stopping at it once it is reached."""
-        weights = self.counts.take(path, axis=0) + self.concentration
+        rows = self.counts.take(path, axis=0)
         stops = expit(self.prior_log_odds + self.odds.take(path))
         stops[-1] = 1
-        return weights / weights.sum(axis=1, keepdims=True), stops
+        return dirichlet_chance(rows, rows.sum(axis=1, keepdims=True), self.space.size, self.concentration), stops
 
     def _advance_one(self, path: list[int], outcome: int) -> np.ndarray:
         nodes = np.array(path)
@@ -74,7 +74,7 @@ class TreeForecaster(ChainForecaster):
             chances, below, gains = own[:, outcome].tolist(), own[-1, outcome].item(), []
             for chance, stop in zip(reversed(chances), reversed(stops.tolist()), strict=True):
                 gains.append(math.log(chance / below))
-                below = stop * chance + (1 - stop) * below
+                below = weighted_at_node(stop, chance, below)
             self.odds[nodes] += gains[::-1]
             self.counts[nodes, outcome] += 1
         return _depth_weights(stops) @ own

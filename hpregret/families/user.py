@@ -111,10 +111,8 @@ class Family(ModelFamily):
                 "and what does not in hp.Family(model, args=...)."
             )
 
-        def model(y: Any, inputs: Arrays) -> Any:
-            return self.model(**{self.data: y}, **fixed, **inputs)
-
-        program = inspect_model(model, dict(sorted(own.items())), length, self.observed, self.memory)
+        model = _Call(self.model, self.data, fixed)
+        program = inspect_model(self.model, model, dict(sorted(own.items())), length, self.observed, self.memory)
         if self.states is not None and program.space != Alphabet.of(len(self.states)):
             gives = f"{program.space.size} symbols" if isinstance(program.space, Alphabet) else program.space
             raise ValueError(f"There are {len(self.states)} states, but the model's outcomes are {gives}.")
@@ -167,7 +165,7 @@ class Family(ModelFamily):
     def signature(self) -> np.ndarray:
         return np.asarray(self.program.compiled(ModelProgram.signature)())
 
-    def checked(self, parameters: Arrays) -> Arrays:
+    def valid_parameters(self, parameters: Arrays) -> Arrays:
         """A model's sites are known only once it is bound to data, and the law is checked again then."""
         if self._program is None:
             return parameters
@@ -187,7 +185,9 @@ class Family(ModelFamily):
     def draw_each(self, seed: int, runs: range) -> list[Law]:
         if self.program.has_side:
             raise ValueError("A prior with a factor or a scale cannot be drawn from. Give a law, family.at(...).")
-        points = self.program.draw_each(1, [run_generator(seed, run, "parameters") for run in runs])[:, 0]
+        # JAX's own keys decide the truths of stored studies.
+        rngs = [run_generator(seed, run, "parameters") for run in runs]
+        points = self.program.draw_each(1, rngs, jax.random.key)[:, 0]
         parameters = self.program.constrain(points)
         return [Law(self, {name: values[n] for name, values in parameters.items()}) for n in range(len(runs))]
 
@@ -196,6 +196,25 @@ class Family(ModelFamily):
     ) -> np.ndarray:
         own = {name: covariates[name] for name in self.covariates}
         return sample_series(self.program, laws, [run_seed(seed, run, "outcomes") for run in runs], horizon, own)
+
+
+@dataclass(eq=False)
+class _Call:
+    """The user's function with its fixed arguments, as a function of the series and the covariates."""
+
+    function: Callable
+    data: str
+    fixed: dict[str, Any]
+
+    def __call__(self, y: Any, inputs: Arrays) -> Any:
+        return self.function(**{self.data: y}, **self.fixed, **inputs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Call) and self._identities == other._identities
+
+    @property
+    def _identities(self) -> tuple:
+        return id(self.function), self.data, {name: id(value) for name, value in self.fixed.items()}
 
 
 def _within_supports(program: ModelProgram, parameters: Arrays) -> dict[str, jax.Array]:

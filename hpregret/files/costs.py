@@ -9,7 +9,7 @@ import numpy as np
 from .grid import read_grid
 from .numerals import read_numbers
 from .spelling import clean_label, listing
-from .table import Table, find_table
+from .table import Sheet, find_table
 
 
 def cost_labels(path: str | os.PathLike[str], states: Sequence[str]) -> list[str]:
@@ -26,7 +26,7 @@ def cost_labels(path: str | os.PathLike[str], states: Sequence[str]) -> list[str
     ]
 
 
-def _cost_table(path: str | os.PathLike[str], labels: Sequence[str]) -> Table:
+def _cost_table(path: str | os.PathLike[str], labels: Sequence[str]) -> Sheet:
     return find_table(read_grid(os.fspath(path), labels), labels, corner_optional=True)
 
 
@@ -38,7 +38,7 @@ def read_costs(path: str | os.PathLike[str], states: Sequence[str]) -> tuple[np.
     labels = [str(state) for state in states]
     table = _cost_table(path, labels)
     names = table.columns[0]
-    outcomes = Table(table.name, table.header[1:], table.columns[1:])
+    outcomes = Sheet(table.name, table.header[1:], table.columns[1:])
     if not outcomes.matches(table.header[0]) and any(table.matches(label) == [0] for label in labels):
         raise ValueError(
             f"The first column of {table.name} is the outcome {table.header[0]!r}."

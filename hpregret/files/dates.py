@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .cells import Cells
+from .direction import NUMBERED_TIMES
 from .numerals import number_or_nan, read_numbers, with_decimal_points
 from .sequence_file import Reading
 from .spelling import NUMBER, clean_label, clean_text, is_missing, name_key
@@ -28,12 +29,11 @@ _ZONE = re.compile(
     r"(?: \(.+\)|(?<=\d{4}) [A-Z]{3,5})?( \d{4})?$"
 )
 _COMPACT = re.compile(r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")
-_NUMBERED_TIMES = ("year", "date", "timestamp")
 
 
 def looks_like_dates(name: str, cells: Cells) -> bool:
     sample, key = [text for text in map(clean_text, cells.texts[:20]) if not is_missing(text)], name_key(name)
-    forms = [_SHORT_MONTH, *[NUMBER] * (key in _NUMBERED_TIMES), *[_WEEK] * ("week" in key or "month" in key)]
+    forms = [_SHORT_MONTH, *[NUMBER] * (key in NUMBERED_TIMES), *[_WEEK] * ("week" in key or "month" in key)]
     has_one_form = bool(sample) and any(all(map(form.fullmatch, sample)) for form in forms)
     return has_one_form or 2 * sum(map(_is_date, sample)) > len(sample)
 

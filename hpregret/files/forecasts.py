@@ -13,7 +13,7 @@ from .numerals import read_numbers
 from .reading import with_outcomes
 from .sequence_file import Reading, SequenceFile
 from .spelling import clean_state, listing
-from .table import Table, find_table
+from .table import Sheet, find_table
 from .table_sequence import claimed_columns, find_outcome_column, table_rows
 from .timeline import lay_out
 
@@ -39,7 +39,7 @@ def read_forecasts(
         (clean_state(match[1]), cells) for name, cells in candidates if (match := _PROBABILITY_HEADER.fullmatch(name))
     ]
     candidates = marked or candidates
-    forecasts = Table(table.name, [name for name, _ in candidates], [cells for _, cells in candidates])
+    forecasts = Sheet(table.name, [name for name, _ in candidates], [cells for _, cells in candidates])
     if marked and reading.states is None and probability is None:
         reading = replace(reading, states=list(dict.fromkeys(forecasts.header)))
     sequence = lay_out(with_outcomes(table_rows(table, reading)))

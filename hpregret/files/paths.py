@@ -7,7 +7,7 @@ from .cells import Cells
 from .dates import looks_like_dates
 from .sequence_file import Reading, group_codes
 from .spelling import listing
-from .table import Table
+from .table import Sheet
 
 
 def split_cells(cells: Cells, reading: Reading) -> tuple[Cells, np.ndarray]:
@@ -27,7 +27,7 @@ def wide_ends(span: str) -> list[tuple[str, str]]:
     return [(span[:at], span[at + 1 :]) for at, letter in enumerate(span) if letter == ":"]
 
 
-def wide_cells(table: Table, span: str) -> tuple[Cells, np.ndarray, Cells | None]:
+def wide_cells(table: Sheet, span: str) -> tuple[Cells, np.ndarray, Cells | None]:
     """The cells of a span of columns, row by row; the row of each; and its column's header, if those are dates."""
     ends = next((ends for ends in wide_ends(span) if all(map(table.matches, ends))), None)
     if ends is None:

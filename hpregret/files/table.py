@@ -16,7 +16,7 @@ _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     name: str
     header: list[str]
     columns: list[Cells]
@@ -52,7 +52,7 @@ class Table:
         return [column_of[label] for label in labels]
 
 
-def find_table(grid: Grid, wanted: Sequence[str], *, corner_optional: bool = False) -> Table:
+def find_table(grid: Grid, wanted: Sequence[str], *, corner_optional: bool = False) -> Sheet:
     """The header is the row with most of the `wanted` names, or else the first below any title."""
     filled = [index for index, row in enumerate(grid.rows) if "".join(row).strip()]
     if len(filled) < 2:
@@ -191,7 +191,7 @@ def _too_many_cells(grid: Grid, index: int) -> str:
     )
 
 
-def _split_columns(grid: Grid, header: list[str], body: list[int]) -> Table:
+def _split_columns(grid: Grid, header: list[str], body: list[int]) -> Sheet:
     rows = [grid.rows[index] for index in body]
     for index, row in zip(body, rows, strict=True):
         if len(row) > len(header) and _width(row) > len(header):
@@ -206,4 +206,4 @@ def _split_columns(grid: Grid, header: list[str], body: list[int]) -> Table:
         if name or any(text.strip() for text in texts):
             names.append(name)
             columns.append(Cells.of(texts, place, grid.semicolons))
-    return Table(grid.name, names, columns)
+    return Sheet(grid.name, names, columns)

@@ -15,7 +15,7 @@ from .numerals import read_numbers
 from .paths import split_cells, trimmed, wide_cells
 from .sequence_file import Reading, SequenceFile, frame_of, group_codes
 from .spelling import clean_text, listing, name_key
-from .table import Table
+from .table import Sheet
 from .timeline import time_order
 
 
@@ -23,7 +23,7 @@ def claimed_columns(reading: Reading) -> list[str]:
     return [name for name in (reading.group, reading.time, *reading.covariates) if name is not None]
 
 
-def find_outcome_column(table: Table, reading: Reading) -> int:
+def find_outcome_column(table: Sheet, reading: Reading) -> int:
     claimed = {index for name in claimed_columns(reading) for index in table.matches(name)}
     if reading.column is not None:
         index = table.find(reading.column, "--column")
@@ -42,7 +42,7 @@ def find_outcome_column(table: Table, reading: Reading) -> int:
     return left[0]
 
 
-def table_rows(table: Table, reading: Reading) -> SequenceFile:
+def table_rows(table: Sheet, reading: Reading) -> SequenceFile:
     group = None if reading.group is None else table.find(reading.group, "--group")
     time = None if reading.time is None else table.find(reading.time, "--time")
     ids = None if group is None else _read_groups(table.columns[group])
@@ -128,7 +128,7 @@ def _names_of_rows(ids: np.ndarray | None, count: int) -> np.ndarray:
     return np.array([f"{name} ({n + 1})" if n else name for name, n in zip(ids, repeats, strict=True)], dtype=object)
 
 
-def _only_date_column(table: Table, claimed: Sequence[int | None]) -> int | None:
+def _only_date_column(table: Sheet, claimed: Sequence[int | None]) -> int | None:
     found = [
         index
         for index, name in enumerate(table.header)

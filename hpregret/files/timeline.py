@@ -7,6 +7,7 @@ import pandas as pd
 
 from .cells import Cells
 from .dates import read_times
+from .direction import runs_backwards
 from .labels import with_labels
 from .sequence_file import Reading, SequenceFile, group_codes
 from .spelling import clean_state, name_key
@@ -31,8 +32,7 @@ def time_order(
     readings = _likely_readings(readings, cells, groups, reading)
     habits, times = next(iter(readings.items()))
     rows, (before, after) = np.arange(len(times)), neighbours(groups)
-    # A few rows out of place do not hide the direction.
-    backwards = (times[after] < times[before]).sum() > 3 * (times[after] > times[before]).sum()
+    backwards = runs_backwards(times[before], times[after])
     if backwards and not (reading.time or reading.expected_times):
         remedy = "Name the earliest column first in --wide" if reading.wide else f"Give --time {name!r} to sort them"
         raise ValueError(

@@ -53,6 +53,11 @@ class Forecast(ABC):
     def mix(cls, forecasts: Sequence[Self], weights: np.ndarray) -> Self:
         """Average forecasts of the same rounds, with weights of shape (rounds, forecasts)."""
 
+    @classmethod
+    @abstractmethod
+    def joined(cls, forecasts: Sequence[Self]) -> Self:
+        """The rounds of forecasts of one kind, end to end."""
+
     @abstractmethod
     def arrays(self) -> Arrays:
         """What a run keeps of this forecast, with a row a round."""

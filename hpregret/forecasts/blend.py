@@ -13,7 +13,7 @@ from scipy.special import ndtr
 from hpregret.forecasts import components
 from hpregret.forecasts.base import Forecast
 from hpregret.forecasts.tabulation import Tabulated, tabulate
-from hpregret.sequences.arrays import Arrays, prefixed
+from hpregret.sequences.arrays import Arrays, joined, prefixed
 from hpregret.sequences.spaces import Numbers
 
 # A run keeps this many components of each round's forecast, for quantiles and calibration.
@@ -35,8 +35,8 @@ class Part(NamedTuple):
         return Part(self.kind, {name: leaf[index] for name, leaf in self.leaves.items()}, self.weights[index])
 
     def picked(self, picks: np.ndarray, weights: np.ndarray) -> "Part":
-        rounds = np.arange(len(picks))[:, None]
-        leaves = {name: leaf[rounds, picks] for name, leaf in self.leaves.items()}
+        cells = picks + self.weights.shape[1] * np.arange(len(picks))[:, None]
+        leaves = {name: leaf.reshape(-1, *leaf.shape[2:]).take(cells, axis=0) for name, leaf in self.leaves.items()}
         return Part(self.kind, leaves, np.broadcast_to(weights, picks.shape))
 
     def heaviest(self) -> "Part":
@@ -50,10 +50,12 @@ class Part(NamedTuple):
         leaves = [self.leaves[name] for name in sorted(self.leaves, key=lambda name: ("loc" not in name, name))]
         varied = (leaf for leaf in leaves if (leaf[:, 0] != leaf[:, -1]).any())
         order = np.argsort(next(varied, self.weights).reshape(rounds, count, -1)[..., 0], axis=1)
-        totals = np.cumsum(np.nan_to_num(np.take_along_axis(self.weights, order, axis=1)), axis=1)
+        weights = self.weights.ravel().take(order + count * np.arange(rounds)[:, None])
+        weights[np.isnan(weights[:, 0])] = 0
         slices = (np.arange(KEPT_COMPONENTS) + 0.5) / KEPT_COMPONENTS
+        totals = np.cumsum(weights, axis=1, out=weights)
         picks = np.stack(
-            [row[np.searchsorted(total, slices * total[-1])] for row, total in zip(order, totals, strict=True)]
+            [row[total.searchsorted(slices * total[-1])] for row, total in zip(order, totals, strict=True)]
         )
         return self.picked(picks, self.weights.sum(axis=1, keepdims=True) / KEPT_COMPONENTS)
 
@@ -244,6 +246,14 @@ class Blend(Forecast):
             for part in forecast.parts
         )
         return cls(forecasts[0].space, parts)
+
+    @classmethod
+    def joined(cls, forecasts: Sequence[Self]) -> Self:
+        parts = (
+            Part(same[0].kind, joined([part.leaves for part in same]), np.concatenate([part.weights for part in same]))
+            for same in zip(*(forecast.parts for forecast in forecasts), strict=True)
+        )
+        return cls(forecasts[0].space, tuple(parts))
 
     def arrays(self) -> Arrays:
         arrays = {"mean": self._stated_means()}

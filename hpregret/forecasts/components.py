@@ -16,7 +16,8 @@ from hpregret.forecasts.leaves import leaf_names
 from hpregret.forecasts.scalars import Scalar
 from hpregret.sequences.arrays import Arrays, next_size, padded
 
-_ROWS_PER_CALL = 32
+# Each number of rows in a call is compiled apart, so there are only these.
+_FEW_ROWS, _MANY_ROWS = 32, 2048
 _CELLS_PER_CALL = 2**22
 # A component this light cannot matter to a chance, even if its own is NaN.
 _NEGLIGIBLE = 1e-10
@@ -45,7 +46,7 @@ class Kind:
         combine = {log_density: _log_weighted_sum, log_spread: _log_weighted_sum, cdf: _weighted_chance}
         rounds = len(points)
         room = next_size(_CELLS_PER_CALL // (weights.shape[1] * points.shape[1]) + 1, 2) // 2
-        size = 1 if rounds == 1 else min(_ROWS_PER_CALL, room)
+        size = 1 if rounds == 1 else min(room, _MANY_ROWS if rounds >= _MANY_ROWS // 2 else _FEW_ROWS)
 
         def chunk(start: int) -> jax.Array:
             arguments = jax.tree.map(lambda a: padded(a[start : start + size], size, a[-1]), (leaves, weights, points))

@@ -13,6 +13,12 @@ _ROUNDING = 1e-12
 _TYPED = 1e-6
 
 
+def sums_to_one(chances: Any) -> Any:
+    """Along the last axis, with none below 0."""
+    parts = jnp.moveaxis(chances, -1, 0)
+    return (over_states(abs(parts)) < 1 + _TYPED) & (over_states(parts) > 1 - _TYPED)
+
+
 def obeys_constraints(law: dist.Distribution) -> Any:
     """For each distribution of a batch. A limit itself is allowed, such as a rate of 0 or a logit of −∞."""
     obeys: Any = True
@@ -28,8 +34,7 @@ def _allows(constraint: Any, value: Any) -> Any:
         axes = tuple(range(-constraint.reinterpreted_batch_ndims, 0))
         return _allows(constraint.base_constraint, value).all(axis=axes)
     if constraint is constraints.simplex:
-        parts = jnp.moveaxis(value, -1, 0)
-        return (over_states(abs(parts)) < 1 + _TYPED) & (over_states(parts) > 1 - _TYPED)
+        return sums_to_one(value)
     if constraint is not constraints.real and not {"lower_bound", "upper_bound"} & set(dir(constraint)):
         return constraint(value)
     low, high = getattr(constraint, "lower_bound", -jnp.inf), getattr(constraint, "upper_bound", jnp.inf)

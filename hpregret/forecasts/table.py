@@ -70,6 +70,10 @@ class Table(Forecast):
             mixed += weights[:, column, None] * forecast.probabilities
         return cls(forecasts[0].space, mixed)
 
+    @classmethod
+    def joined(cls, forecasts: Sequence[Self]) -> Self:
+        return cls(forecasts[0].space, np.concatenate([forecast.probabilities for forecast in forecasts]))
+
     def arrays(self) -> Arrays:
         return {"probabilities": self.probabilities}
 

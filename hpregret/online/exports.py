@@ -6,30 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hpregret import __version__
 from hpregret.engines.contract import Posterior
+from hpregret.sequences.arrays import Arrays
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from hpregret.online.run import Run
 
-
-def _by_round(run: "Run") -> dict[str, np.ndarray]:
-    columns = {"groups": run.groups, "outcomes": run.outcomes}
-    if run.states is None:
-        columns |= {"mean": run.mean, "median": run.quantiles(0.5)}
-    columns |= {"actions": run.actions, "losses": run.losses, "log_scores": run.log_scores}
-    return {name: values for name, values in columns.items() if values is not None and values.ndim == 1}
-
-
-def frame(run: "Run") -> pd.DataFrame:
+def frame(columns: Arrays, index: pd.Index, across: pd.DataFrame | None) -> pd.DataFrame:
     singular = {"groups": "group", "outcomes": "outcome", "actions": "action", "losses": "loss"}
-    table = pd.DataFrame(_by_round(run), index=run.index).rename(columns=singular | {"log_scores": "log_score"})
-    if run.states is None:
-        return table
-    chances = pd.DataFrame(run.probabilities, index=run.index, columns=[f"p({label})" for label in run.states])
-    return pd.concat([table, chances], axis=1)
+    table = pd.DataFrame(columns, index=index).rename(columns=singular | {"log_scores": "log_score"})
+    return table if across is None else pd.concat([table, across], axis=1)
 
 
 def _storable(values: np.ndarray) -> np.ndarray:
@@ -51,29 +38,17 @@ def _time_coordinate(index: pd.Index) -> tuple[str, Any, dict[str, str]]:
     return "time", _storable(values), {}
 
 
-def dataset(run: "Run") -> "xr.Dataset":
+def dataset(
+    columns: Arrays, index: pd.Index, across: tuple[str, np.ndarray] | None = None, attributes: dict | None = None
+) -> "xr.Dataset":
+    """`across` names and labels the second axis of the arrays that have one."""
     import xarray as xr
 
-    variables: dict[str, Any] = {name: ("time", _storable(values)) for name, values in _by_round(run).items()}
-    coordinates: dict[str, Any] = {"time": _time_coordinate(run.index)}
-    if run.states is not None:
-        variables["probabilities"] = ("time", "state"), run.probabilities
-        coordinates["state"] = _storable(run.space.decode(np.arange(len(run.states))))
-    attributes = {
-        "family": repr(run.family),
-        "engine": run.health.engine,
-        "loss": repr(run.loss),
-        "device": run.device,
-        "log_evidence": run.log_evidence,
-        "hpregret_version": __version__,
-    }
+    axes, coordinates = ["time"], {"time": _time_coordinate(index)}
+    if across is not None:
+        axes, coordinates = ["time", across[0]], coordinates | {across[0]: (across[0], _storable(across[1]), {})}
+    variables = {name: (axes[: values.ndim], _storable(values)) for name, values in columns.items()}
     return xr.Dataset(variables, coordinates, attributes)
-
-
-def observed_data(run: "Run") -> "xr.Dataset":
-    import xarray as xr
-
-    return xr.Dataset({"outcomes": ("time", _storable(run.outcomes))}, {"time": _time_coordinate(run.index)})
 
 
 def inference_data(posterior: Posterior, others: dict[str, "xr.Dataset"], states: Any = None) -> Any:

@@ -87,7 +87,7 @@ class Learner(Displayed):
         if not len(column):
             return
         groups, covariates = in_step(y, groups, covariates)
-        stream = self._stream_for(encode_covariates(covariates, len(column)))
+        stream = self._stream or self._stream_for(encode_covariates(covariates, len(column)))
         inputs = encode_covariates(stream.encoder.by_column(covariates), len(column))
         _feed(stream, stream.encoder.encode, column, groups, inputs)
 

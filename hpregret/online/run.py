@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from hpregret import __version__
 from hpregret.display import Displayed
 from hpregret.engines import Forecaster, Health
 from hpregret.families import BaseFamily, ContextTree, Mixture
@@ -158,18 +159,38 @@ class Run(Displayed):
             raise ValueError("Only a run of hp.ContextTree or hp.universal has a most probable tree.")
         return family.tree_of(self.rounds)
 
+    def _columns(self) -> Arrays:
+        columns = {"groups": self.groups, "outcomes": self.outcomes}
+        if self.states is None:
+            columns |= {"mean": self.mean, "median": self.quantiles(0.5)}
+        columns |= {"actions": self.actions, "losses": self.losses, "log_scores": self.log_scores}
+        return {name: values for name, values in columns.items() if values is not None and values.ndim == 1}
+
     def to_frame(self) -> pd.DataFrame:
         """A row a round, with a column p(LABEL) for each state."""
-        return exports.frame(self)
+        labels = [f"p({label})" for label in self.states or ()]
+        chances = pd.DataFrame(self.probabilities, self.index, labels) if labels else None
+        return exports.frame(self._columns(), self.index, chances)
 
     def to_xarray(self) -> "xr.Dataset":
-        return exports.dataset(self)
+        attributes = {
+            "family": repr(self.family),
+            "engine": self.health.engine,
+            "loss": repr(self.loss),
+            "device": self.device,
+            "log_evidence": self.log_evidence,
+            "hpregret_version": __version__,
+        }
+        if self.states is None:
+            return exports.dataset(self._columns(), self.index, None, attributes)
+        states = "state", self.space.decode(np.arange(len(self.states)))
+        return exports.dataset(self._columns() | {"probabilities": self.probabilities}, self.index, states, attributes)
 
     def to_arviz(self, seed: int = 0) -> Any:
         """The posterior after the last round: a DataTree for ArviZ 1, and InferenceData for ArviZ 0."""
         if self.forecaster is None:
             raise ValueError("A run from hp.score has no model, so it has no posterior.")
-        groups = {"observed_data": exports.observed_data(self)}
+        groups = {"observed_data": exports.dataset({"outcomes": self.outcomes}, self.index)}
         return exports.inference_data(self.forecaster.posterior(np.random.default_rng(seed)), groups, self.states)
 
     def _facts(self) -> Mapping[str, Any]:

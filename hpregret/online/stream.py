@@ -76,9 +76,8 @@ class Stream:
         """Made on first use. After a failure it is made again, and shown the rounds that stand."""
         if self._forecaster is None:
             forecaster = self.family.forecaster(self.engine, self.seed, self.horizon)
-            for start in range(0, len(self), forecaster.block):
-                stop = min(start + forecaster.block, len(self))
-                forecaster.advance(Rounds.from_arrays(self.rounds.rows(start, stop)))
+            for block in Rounds.from_arrays(self.rounds.rows()).in_blocks(forecaster.block) if len(self) else ():
+                forecaster.advance(block)
             self._forecaster = forecaster
         return self._forecaster
 
@@ -105,8 +104,7 @@ class Stream:
         """A second thread scores and stores each block while the next one is forecast."""
         keep, keeping = devices.on_this_device(self._keep), None
         with progress("Predicting", len(rounds)) as advance, ThreadPoolExecutor(1) as keeper:
-            for start in range(0, len(rounds), forecaster.block):
-                block = rounds[start : start + forecaster.block]
+            for block in rounds.in_blocks(forecaster.block):
                 forecast = forecaster.advance(block)
                 if keeping is not None:
                     keeping.result()

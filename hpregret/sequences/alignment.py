@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret.display import brief
-
-_NUMBERED_TIMES = ("year", "date", "timestamp")
+from hpregret.files.direction import NUMBERED_TIMES, runs_backwards
 
 
 def is_default(index: pd.Index) -> bool:
@@ -66,15 +65,14 @@ def refuse_newest_first(
             continue
         index = checked = values.index
         dates = dates_of(index)
-        if dates is None and not (index.dtype.kind in "iuf" and str(index.name).lower() in _NUMBERED_TIMES):
+        if dates is None and not (index.dtype.kind in "iuf" and str(index.name).lower() in NUMBERED_TIMES):
             continue
         times = pd.Series(index if dates is None else dates)
         if times.is_monotonic_increasing:
             continue
         groups = group_numbers()
         before = (times.groupby(groups) if groups is not None and len(groups) == len(times) else times).shift()
-        # A few rows out of place do not hide the direction.
-        if (times < before).sum() > 3 * (times > before).sum():
+        if runs_backwards(before, times):
             raise ValueError(
                 f"The index of {name} runs newest first, from {index[0]}, so the past would be predicted from the "
                 "future. Put it in order with .sort_index()."

@@ -47,6 +47,12 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
 
 
+def joined(pieces: Sequence[Arrays]) -> Arrays:
+    if len(pieces) == 1:
+        return pieces[0]
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
 def in_batches(
     items: Sequence[Any], key: Callable[[Any], Hashable], work: Callable[[list], Iterable[Any]]
 ) -> list[Any]:

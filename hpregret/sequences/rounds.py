@@ -1,7 +1,7 @@
 """`Rounds`, the form in which every forecaster sees data, and the encoder that makes them."""
 
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +41,9 @@ class Rounds:
 
     def __len__(self) -> int:
         return len(self.outcomes)
+
+    def in_blocks(self, size: int) -> Iterator["Rounds"]:
+        return (self[start : start + size] for start in range(0, len(self), size))
 
     def __getitem__(self, index: slice | np.ndarray) -> "Rounds":
         covariates = {name: values[index] for name, values in self.covariates.items()}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from hpregret.families import Law, as_family
 from hpregret.families.randomness import run_keys, run_seed
 from hpregret.forecasts import Forecast
 from hpregret.limits import MAX_RESULT_CELLS, check_size
-from hpregret.losses import Loss
 from hpregret.online.run import played
 from hpregret.online.stream import bound_loss, check_choices
 from hpregret.sequences.arrays import in_batches
@@ -140,12 +139,10 @@ class Study:
             np.empty((len(VARIABLES), len(runs), len(self.times))),
             np.zeros((len(VARIABLES), len(runs), 1)),
         )
-        for start in range(0, self.horizon, learners[0].block):
-            blocks = [rounds[start : start + learners[0].block] for rounds in sequences]
-            forecasts = zip(advance_together(oracles, blocks), advance_together(learners, blocks), blocks, strict=True)
-            steps = np.stack(
-                [_by_round(truth, own, self.loss, block.outcomes) for truth, own, block in forecasts], axis=1
-            )
+        for number, blocks in enumerate(zip(*(own.in_blocks(learners[0].block) for own in sequences), strict=True)):
+            keys, start = [oracle.batch_key for oracle in oracles], number * learners[0].block
+            both = zip(keys, advance_together(oracles, blocks), advance_together(learners, blocks), blocks, strict=True)
+            steps = np.stack(in_batches(list(both), lambda run: run[0], self._by_round), axis=1)
             running = so_far + np.cumsum(steps, axis=2)
             within = (start < self.times) & (self.times <= start + len(blocks[0]))
             totals[..., within], so_far = running[..., self.times[within] - start - 1], running[..., -1:]
@@ -159,18 +156,19 @@ class Study:
                 )
         return totals
 
-
-def _by_round(truth: Forecast, forecast: Forecast, loss: Loss, outcomes: np.ndarray) -> np.ndarray:
-    truth.space = forecast.space
-    ours = played(forecast, loss, outcomes)
-    oracle = played(truth, loss, outcomes)
-    steps = [
-        ours["losses"] - oracle["losses"],
-        *truth.distances_to(forecast),
-        oracle["log_scores"] - ours["log_scores"],
-    ]
-    # A round that either side gives no forecast for adds nothing.
-    return np.where(truth.made & forecast.made, steps, 0)
+    def _by_round(self, runs: list[tuple[Hashable, Forecast, Forecast, Rounds]]) -> np.ndarray:
+        """The `VARIABLES` in each round, of shape (runs, 4, rounds). The runs' rounds are laid end to end."""
+        _, truths, forecasts, blocks = zip(*runs, strict=True)
+        truth, forecast = (each[0].joined(each) for each in (truths, forecasts))
+        truth.space, outcomes = forecast.space, np.concatenate([block.outcomes for block in blocks])
+        ours, oracle = played(forecast, self.loss, outcomes), played(truth, self.loss, outcomes)
+        steps = (
+            ours["losses"] - oracle["losses"],
+            *truth.distances_to(forecast),
+            oracle["log_scores"] - ours["log_scores"],
+        )
+        # A round that either side gives no forecast for adds nothing.
+        return np.stack(np.split(np.where(truth.made & forecast.made, steps, 0), len(runs), axis=1))
 
 
 def _times(times: Any, horizon: int) -> np.ndarray:

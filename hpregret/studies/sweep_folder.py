@@ -97,7 +97,12 @@ def load_sweep(folder: str | os.PathLike[str]) -> dict[str, "xr.Dataset"]:
         folder: The folder that `sweep` wrote.
 
     >>> import hpregret as hp
-    >>> [study.attrs["order"] for study in hp.load_sweep("results").values()]  # doctest: +SKIP
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     grid = pathlib.Path(folder, "sweep.toml")
+    ...     _ = grid.write_text("order = [0, 1]\\nhorizon = 10")
+    ...     _ = hp.sweep(grid, folder)
+    ...     [int(study.attrs["order"]) for study in hp.load_sweep(folder).values()]
     [0, 1]
     """
     files = sorted(Path(folder).glob("*.nc"))

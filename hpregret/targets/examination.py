@@ -34,8 +34,7 @@ def _problem(program: ModelProgram) -> str | None:
         )
     problem = None
     if isinstance(program.space, Numbers):
-        rng = np.random.default_rng(0)
-        points = np.concatenate([rng.normal(0, 0.4, (1, program.dimension)), program.draw(3, rng)])
+        points = program.probes(4, np.random.default_rng(0))
         leaves = jax.device_get(program.compiled(_one_round, optimise=False)(points))
         problem = _check_closed_forms(program.kind, program.space, leaves)
     return problem_with_prior(program) or problem

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
-from hpregret.targets.fingerprint import steps_of
+from hpregret.targets.jaxprs import steps_of
 
 
 def reads_tables(jaxpr: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import jax
 import numpy as np
@@ -12,13 +12,35 @@ from hpregret.sequences.spaces import Numbers
 from hpregret.targets import precision, sites
 from hpregret.targets.model import Model, ModelProgram
 from hpregret.targets.sites import ModelError
+from hpregret.targets.stepping import sliding_at
 from hpregret.targets.target import capacity_for
 
 # Primes, so that no other axis of the model is likely to be mistaken for time.
 _PROBE_LENGTH, _SECOND_LENGTH = 131, 137
+_KEPT_BINDINGS = 4
+_latest: dict[Hashable, ModelProgram] = {}
 
 
 def inspect_model(
+    source: Callable, model: Model, covariates: Arrays, length: int | None, observed: str | None, memory: int | None
+) -> ModelProgram:
+    """`model` calls the user's function `source`. If that computes what it did last time, its program is reused."""
+    key = id(source), length, observed, memory, *((name, x.dtype, x.shape[1:]) for name, x in covariates.items())
+    earlier = _latest.pop(key, None)
+    if earlier is None or not _is_bounded(length, memory) or not earlier.is_also(model):
+        earlier = _inspected(model, covariates, length, observed, memory)
+    _latest[key] = earlier
+    if len(_latest) > _KEPT_BINDINGS:
+        del _latest[next(iter(_latest))]
+    return earlier
+
+
+def _is_bounded(length: int | None, memory: int | None) -> bool:
+    """Two models can agree on every length tried so far, and differ on the longer ones that a live stream reaches."""
+    return length is not None or memory is not None
+
+
+def _inspected(
     model: Model, covariates: Arrays, length: int | None, observed: str | None, memory: int | None
 ) -> ModelProgram:
     """Try the model on a stand-in series, and on one of the real `length` if it takes no other."""
@@ -52,14 +74,8 @@ def _first_that_runs(
     if program.window is not None and not program.fits(program.window):
         raise ModelError(f"With memory={memory}, the model must run on a series of {program.window} rounds.")
     longest = next(filter(program.fits, [capacity_for(length or 0), length or 0, len(program.example["y"])]))
-    # Two models can agree on every length tried so far, and differ on the longer ones that a live stream reaches.
-    is_bounded = length is not None or memory is not None
-    key = (
-        (program.observed, program.window, program.space, program.kind.structure, *program.example)
-        if is_bounded
-        else None
-    )
-    return program.pinned(program.example_of(longest), key)
+    key = program.observed, program.window, program.space, program.kind.structure, *program.example
+    return program.pinned(program.example_of(longest), key if _is_bounded(length, memory) else None)
 
 
 def _example(rounds: int, dtype: type, covariates: Arrays) -> Arrays:
@@ -143,5 +159,5 @@ def trusted_model(family: Callable, local: bool, **inputs: type) -> ModelProgram
     example = _example(_PROBE_LENGTH, np.int64, {name: np.zeros(1, dtype) for name, dtype in inputs.items()})
     with precision.tracing(isolated=False):
         program = ModelProgram(lambda y, given: family(y, **given), example, local=local)
-    program.can_step = program.can_step is None
+    program.sliding = None if local else sliding_at(program, 1)
     return program

@@ -10,6 +10,7 @@ from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.tails import Tails
 from hpregret.targets.model import ModelProgram
+from hpregret.targets.threads import Threads
 
 
 class Rows(NamedTuple):
@@ -20,9 +21,6 @@ class Rows(NamedTuple):
 
 
 class Layout(ABC):
-    # Whether each round follows on from the row before it, or else starts a group, so that one carry serves.
-    is_in_order = True
-
     def __init__(self) -> None:
         self.tails: dict[str, Tails] = {}
 
@@ -30,9 +28,11 @@ class Layout(ABC):
     def rows(self, rounds: Any, first: int, keep: bool) -> Rows:
         """Rows for rounds that begin at position `first`. Without `keep`, nothing is remembered of them."""
 
-    def restore(self, tails: Arrays, data: Arrays) -> None:
+    def restore(self, tails: Arrays, data: Arrays) -> Arrays:
+        """Returns any columns of the data that are not saved."""
         for name, own in self.tails.items():
             own.values = tails[name]
+        return {}
 
 
 class ChainLayout(Layout):
@@ -47,36 +47,35 @@ class ChainLayout(Layout):
         return Rows(data, np.ones(len(rounds), bool), rounds.observed)
 
 
-class FilterLayout(Layout):
-    """For a model that steps over gaps and keeps groups apart by itself."""
-
-    _was_in_order, _latest_group = True, 0
-
-    def _follow(self, groups: np.ndarray, keep: bool) -> None:
-        self.is_in_order = self._was_in_order and bool((np.diff(groups, prepend=self._latest_group) >= 0).all())
-        if keep:
-            self._was_in_order, self._latest_group = self.is_in_order, groups[-1]
-
-    def restore(self, tails: Arrays, data: Arrays) -> None:
-        self._follow(data["inputs/groups"], keep=True)
-
-    def rows(self, rounds: Rounds, first: int, keep: bool) -> Rows:
-        self._follow(rounds.groups, keep)
-        inputs = {"groups": rounds.groups.astype(np.int64), "seen": rounds.observed}
-        data = {"y": np.maximum(rounds.outcomes, 0).astype(np.int64)} | prefixed("inputs", inputs)
-        return Rows(data, np.ones(len(rounds), bool), rounds.observed)
-
-
 class SeriesLayout(Layout):
     """One unbroken series, read from its first round."""
 
     def __init__(self, program: ModelProgram) -> None:
         super().__init__()
-        self.program = program
+        self.program, self.threads = program, Threads()
+
+    def _model_data(self, rounds: Rounds) -> Arrays:
+        return model_data(self.program, rounds)
 
     def rows(self, rounds: Rounds, first: int, keep: bool) -> Rows:
-        made = first + np.arange(len(rounds)) >= self.program.skip
-        return Rows(model_data(self.program, rounds), made, made & rounds.observed)
+        columns = self.threads.follow(rounds.groups, first, keep)
+        made = columns["place"] >= self.program.skip
+        return Rows(self._model_data(rounds) | columns, made, made & rounds.observed)
+
+    def restore(self, tails: Arrays, data: Arrays) -> Arrays:
+        # Format 1 has no column of groups, except as a model's own input.
+        groups = next(
+            (data[name] for name in ("group", "inputs/groups") if name in data), np.zeros(len(data["y"]), np.int32)
+        )
+        return self.threads.follow(groups, 0, keep=True)
+
+
+class FilterLayout(SeriesLayout):
+    """For a model that steps over gaps and keeps groups apart by itself."""
+
+    def _model_data(self, rounds: Rounds) -> Arrays:
+        inputs = {"groups": rounds.groups.astype(np.int64), "seen": rounds.observed}
+        return {"y": np.maximum(rounds.outcomes, 0).astype(np.int64)} | prefixed("inputs", inputs)
 
 
 class WindowLayout(Layout):

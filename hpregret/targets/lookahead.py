@@ -15,15 +15,14 @@ from hpregret.sequences.spaces import Alphabet
 from hpregret.targets import sites
 from hpregret.targets.layouts import WindowLayout, model_data
 from hpregret.targets.model import ModelProgram
-from hpregret.targets.processes import Stepped, Stretch
-from hpregret.targets.program import Parameters, over_points
+from hpregret.targets.program import Parameters, differ
 from hpregret.targets.sites import ModelError
+from hpregret.targets.stepping import find_sliding
 from hpregret.targets.target import capacity_for
 
 EVERY_CUT_UP_TO = 2000
 _SAMPLED_CUTS = 128
 _SHORTEST_SERIES = 64
-_TOLERANCE = 1e-7
 # A prior that was built outside the model holds float32 numbers, whose rounding differs from one use to the next.
 _PRIOR_TOLERANCE = 1e-5
 
@@ -36,8 +35,7 @@ def check_model(program: ModelProgram, rounds: Rounds, room: int = 0) -> None:
     length = next(filter(program.fits, wanted))
     futures = _futures(program, seen, model_data(program, rounds), length, rng)
     data = {name: np.concatenate([array, futures[name][0, len(array) :]])[:length] for name, array in seen.items()}
-    # Wide priors can saturate a link function and hide a peek, so one of the points is a mild one.
-    points = np.concatenate([rng.normal(0, 0.4, (1, program.dimension)), program.draw(2, rng)])
+    points = program.probes(3, rng)
 
     cuts = np.arange(length)
     if length > EVERY_CUT_UP_TO:
@@ -47,41 +45,8 @@ def check_model(program: ModelProgram, rounds: Rounds, room: int = 0) -> None:
     resized = [repeat_last({name: array[:size] for name, array in data.items()}, size) for size in others]
     report = jax.device_get(program.compiled(_audit)(points, data, futures, cuts, resized, _windows(program, data)))
     _refuse(program, report, data, cuts, others)
-    if program.can_step is not False and not program.local:
-        program.can_step = _can_step(program, data, rng)
-
-
-def _can_step(program: ModelProgram, data: Arrays, rng: np.random.Generator) -> bool:
-    """Whether handing the scan's carry on gives the same rounds. It does not if the model reads the round's own index.
-
-    That may matter only under some parameters, as with a change point, or only on data not yet seen, as with a flag
-    that has always been off. So many parameters are tried, and the data with some of its values raised.
-    """
-    points = program.draw(256, rng)[: max(2**21 // len(data["y"]), 16)]
-    raised = {name: x + (rng.random(x.shape) < 0.5).astype(x.dtype) for name, x in data.items() if name != "y"}
-    varied = raised | {"y": rng.choice(program.usual_values, len(data["y"])).astype(program.dtype)}
-    try:
-        differ = program.compiled(_steps_differ, optimise=False)
-        return program.fits(program.skip + 1) and not (differ(points, data) or differ(points, varied))
-    except (TypeError, ValueError, IndexError):
-        return False
-
-
-def _steps_differ(program: ModelProgram, points: jax.Array, data: Arrays) -> jax.Array:
-    length, process = len(data["y"]), Stepped(program, program.skip)
-    stretch = Stretch(data, jnp.ones(length, bool), jnp.ones(length, bool), jnp.array(0))
-
-    def at(point: jax.Array) -> jax.Array:
-        parameters = program.prior(point).parameters
-
-        def step(carry: Any, first: jax.Array) -> Any:
-            reading = process.read(parameters, carry, stretch, first, jnp.array(1), 1)
-            return reading.carry, reading.log_likelihoods
-
-        stepped = lax.scan(step, process.blank_carries(), jnp.arange(length))[1].ravel()
-        return _differ(stepped, program.conditionals(parameters, data)[0])[program.skip :].any()
-
-    return over_points(at, points, length).any()
+    if not program.local:
+        program.sliding = find_sliding(program, data, rng)
 
 
 def _futures(program: ModelProgram, seen: Arrays, every: Arrays, length: int, rng: np.random.Generator) -> Arrays:
@@ -109,10 +74,6 @@ def _windows(program: ModelProgram, data: Arrays) -> Arrays | None:
     return WindowLayout(program, program.window).rows(rounds, 0, keep=False).data
 
 
-def _differ(a: jax.Array, b: jax.Array, tolerance: float = _TOLERANCE) -> jax.Array:
-    return ~jnp.isclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=True)
-
-
 def _audit(
     program: ModelProgram, points: Any, data: Arrays, futures: Arrays, cuts: Any, resized: list, windows: Any
 ) -> dict[str, Any]:
@@ -133,11 +94,11 @@ def _audit(
         def changes(altered: Arrays, outcomes: Any, through: Any) -> dict[str, Any]:
             new_priors, new_scores, _, _ = run(altered, outcomes)
             shared = min(length, len(new_scores))
-            moved = _differ(new_scores[:shared], scores[:shared]) & (time[:shared] <= through)
+            moved = differ(new_scores[:shared], scores[:shared]) & (time[:shared] <= through)
             moved &= time[:shared] >= program.skip
             first = jnp.min(jnp.where(moved, time[:shared], length))
             return {
-                "priors": {name: _differ(new_priors[name], x, _PRIOR_TOLERANCE) for name, x in priors.items()},
+                "priors": {name: differ(new_priors[name], x, _PRIOR_TOLERANCE) for name, x in priors.items()},
                 "first": first,
             }
 
@@ -157,11 +118,11 @@ def _audit(
             "observed": observed,
         }
         if windows is not None:
-            report["memory"] = _differ(program.conditionals(parameters, windows)[0], scores) & (time >= program.skip)
+            report["memory"] = differ(program.conditionals(parameters, windows)[0], scores) & (time >= program.skip)
         if not isinstance(program.space, Alphabet):
             leaves = {name: jnp.broadcast_to(x, (length, *x.shape[1:])) for name, x in program.leaves(readout).items()}
             alone = jax.vmap(lambda row, y: scalars.read(program.kind.build(row)).log_density(y).reshape(()))
-            report["split"] = _differ(alone(leaves, data["y"]), scores) & (time >= program.skip) & jnp.isfinite(scores)
+            report["split"] = differ(alone(leaves, data["y"]), scores) & (time >= program.skip) & jnp.isfinite(scores)
         return report
 
     return jax.vmap(lambda point: at(program.prior(point).parameters))(points)

@@ -1,5 +1,6 @@
 """A NumPyro model of a series as a `Program`."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,14 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hpregret.arithmetic import over_states
 from hpregret.forecasts import Blend, Forecast, Part, Table, components, scalars
-from hpregret.forecasts.constraints import requirements
+from hpregret.forecasts.constraints import requirements, sums_to_one
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.spaces import Alphabet, Space
 from hpregret.targets import precision, sites
-from hpregret.targets.processes import ScanFinder
 from hpregret.targets.program import Parameters, Program
+from hpregret.targets.resuming import Sliding, resumed
 from hpregret.targets.sites import ModelError
 
 # model(y, inputs), where the inputs have a row a round.
@@ -23,8 +23,6 @@ Model = Callable[[Any, Arrays], Any]
 
 # Particles whose density is NaN are dropped if they hold no more than this share of the weight.
 NAN_SHARE = 0.02
-# Chances typed to a few digits, or held in float32, may miss a sum of 1 by this much.
-_ROUNDING = 1e-5
 
 
 class ModelProgram(Program):
@@ -48,17 +46,14 @@ class ModelProgram(Program):
         self.model, self.example, self.dtype = model, example, example["y"].dtype
         self.local = local or memory is not None
         self._fits: dict[int, bool] = {}
+        # How the model can be run a round at a time, if it has been seen to; and the ways that have been considered.
+        self.sliding: Sliding | None = None
+        self.slidings: dict[tuple, Sliding | None] = {}
         self.is_examined = False
         self.problem: str | None = None
 
         def inspect(data: Arrays) -> None:
-            scans = ScanFinder()
-            with scans:
-                trace = sites.drawn(self._applied(data))
-            if len(scans.carries) == 1:
-                self.carry_shapes = scans.carries[0]
-            else:
-                self.can_step = False
+            trace = sites.drawn(self._applied(data))
             self.observed = sites.observed_name(trace, observed)
             Program.__init__(self, trace, isolated)
             self._inspect_outcomes(trace[self.observed], len(data["y"]))
@@ -84,6 +79,17 @@ class ModelProgram(Program):
     @property
     def usual_values(self) -> tuple[float, float]:
         return self.space.usual_values
+
+    def is_also(self, model: Model) -> bool:
+        """Whether another function computes the same as this program's, which must itself be as it was."""
+        other = copy.copy(self)
+        other.model = model
+        with precision.tracing(self.isolated):
+            return (
+                not self._fingerprint.has_callbacks
+                and other._is_unchanged()
+                and (model == self.model or self._is_unchanged())
+            )
 
     def _applied(self, data: Arrays) -> Callable[[], Any]:
         return functools.partial(self.model, data["y"], under("inputs", data))
@@ -130,7 +136,7 @@ class ModelProgram(Program):
 
         if isinstance(self.space, Alphabet):
             chances = scalar.chances(len(scored), self.space.size)
-            is_whole = (scalar.is_valid() & (abs(over_states(chances.T) - 1) < _ROUNDING))[:, None]
+            is_whole = (scalar.is_valid() & sums_to_one(chances))[:, None]
             readout = {"chances": self._whole_length(jnp.where(is_whole, chances, jnp.nan))}
         else:
             at_usual_value = log_density(jnp.full(scored.shape, self.usual_values[0]))
@@ -143,13 +149,18 @@ class ModelProgram(Program):
     def _whole_length(self, array: jax.Array) -> jax.Array:
         return jnp.concatenate([jnp.repeat(array[:1], self.skip, axis=0), array]) if self.skip else array
 
-    def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, dict[str, jax.Array]]:
-        def series(data: Arrays) -> Any:
-            return self.series(self.trace_at(parameters, data), jnp.asarray(data["y"]))
+    def in_series(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, Arrays]:
+        return self.series(self.trace_at(parameters, data), jnp.asarray(data["y"]))
 
+    def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, Arrays]:
         if self.window is None:
-            return series(data)
-        return jax.vmap(lambda window: one_round(series(window), window["position"]))(data)
+            return self.in_series(parameters, data)
+        return jax.vmap(lambda window: one_round(self.in_series(parameters, window), window["position"]))(data)
+
+    def step(self, sliding: Sliding, parameters: Parameters, state: Arrays, window: Arrays, place: jax.Array) -> Any:
+        """One round's log-likelihood and readout, and the next state of the model's loops."""
+        by_round, state = resumed(lambda: self.in_series(parameters, window), sliding, state, place)
+        return one_round(by_round, sliding.position(place)), state
 
     def everything(self, point: jax.Array, data: Arrays) -> Any:
         prior = self.prior(point)
@@ -159,12 +170,12 @@ class ModelProgram(Program):
     def derived(self, parameters: Parameters, data: Arrays) -> dict[str, jax.Array]:
         """From windows, a site with a value a round gets a row a round, and any other is as the last round left it."""
 
-        def in_series(data: Arrays) -> dict[str, jax.Array]:
+        def sites_in(data: Arrays) -> dict[str, jax.Array]:
             return sites.deterministic(self.trace_at(parameters, data))
 
         if "position" not in data:
-            return in_series(data)
-        windows, shapes = jax.vmap(in_series)(data), jax.eval_shape(in_series, self.example)
+            return sites_in(data)
+        windows, shapes = jax.vmap(sites_in)(data), jax.eval_shape(sites_in, self.example)
         for name, values in windows.items():
             if shapes[name].shape == values.shape[1:]:
                 windows[name] = values[-1]

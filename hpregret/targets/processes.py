@@ -1,28 +1,31 @@
 """How one law reads its rounds: a stretch at a time, with a *carry* that sums up the past. All of it is pure.
 
-A model with `memory` has its past in each row, and one under `scan` carries it, so both cost O(1) a round. Any
-other function has no carry, and is run again from the first round.
+A model with `memory` has its past in each row, and one with a loop over time carries it, so both cost O(1) a round.
+Any other function has no carry, and is run again from the first round.
 """
 
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpyro.primitives import Messenger
 
 from hpregret.sequences.arrays import Arrays, Tensor
+from hpregret.targets.model import ModelProgram
 from hpregret.targets.program import Parameters, Program, weighted_sum
+from hpregret.targets.resuming import Sliding
+from hpregret.targets.threads import window_at
 
-# Any pytree of arrays.
-Carry = Any
+Carry = Arrays
 
 _MOST_CHUNKS, _LEAST_CHUNK, _DISTINCT_CHUNK = 32, 32, 16
+# Rows × points. A turn of a loop on fewer costs more than the padding that it would skip.
+_LEAST_CELLS = 512
 
 
 class Stretch(NamedTuple):
@@ -67,15 +70,22 @@ class Process(ABC):
 
     def blank_carries(self, *particles: int) -> Carry:
         """Zeros of the carry's shape. At its first round a process starts from the model's own carry instead."""
-        return ()
+        return {}
 
-    def for_few_points(self) -> "Process":
-        """The same process, for a sampler that rereads at only a few points at a time."""
-        return self
+    def can_use(self, carries: Carry, *particles: int) -> bool:
+        """Carries may have been left out of a saved file, or kept by another process."""
+        blank = self.blank_carries(0)
+        return carries.keys() == blank.keys() and all(
+            carries[name].shape == (*particles, *like.shape[1:]) for name, like in blank.items()
+        )
 
-    def can_use(self, carries: Carry) -> bool:
-        """Carries may have been left out of a saved file, or kept by a process that needs none."""
-        return str(jax.tree.structure(carries)) == str(jax.tree.structure(self.blank_carries()))
+    def best_width(self, usual: int) -> int:
+        """How many rounds to `read` at once."""
+        return usual
+
+    def visible(self, stretch: Stretch, stop: Array) -> Stretch:
+        """The stretch with nothing from `stop` on that could reach a gradient of the rounds before."""
+        return stretch
 
     def rows_read(self, width: int) -> int:
         """How many rows `read` holds at a time."""
@@ -96,6 +106,13 @@ class Process(ABC):
         """The log-likelihood under each set of weights, and the carry at the end. Padding is not read."""
 
     @abstractmethod
+    def slope(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
+        """The log-likelihood under the first set of weights, and its gradient, to be taken at this many points at once.
+
+        `reread` cannot be differentiated, since its loop stops where the rounds do.
+        """
+
+    @abstractmethod
     def rows_at_once(self, past: Past) -> int:
         """How many rows `reread` holds at a time, for sizing a batch of particles."""
 
@@ -105,16 +122,11 @@ class Local(Process):
     """Each row holds all that its round depends on."""
 
     has_repeats: bool = False
-    is_chunked: bool = True
-
-    def for_few_points(self) -> "Local":
-        # A loop that skips the padding would then cost more than the padding does.
-        return replace(self, is_chunked=False)
 
     def read(
         self, parameters: Parameters, carry: Carry, stretch: Stretch, first: Array, count: Array, width: int
     ) -> Reading:
-        return Reading((), *self.program.conditionals(parameters, _take(stretch.data, stretch.rows(first, width))))
+        return Reading({}, *self.program.conditionals(parameters, _take(stretch.data, stretch.rows(first, width))))
 
     def past(self, stretch: Stretch, stop: Array, weights: Array) -> Past:
         """Equal rows are read once, with their total weight."""
@@ -126,53 +138,74 @@ class Local(Process):
         return Past(_take(stretch.distinct, jnp.minimum(jnp.arange(size), count - 1)), totals, count)
 
     def rows_at_once(self, past: Past) -> int:
-        if not self.is_chunked:
-            return past.weights.shape[1]
-        return _DISTINCT_CHUNK if self.has_repeats and past.weights.shape[1] <= 1024 else _chunk_for(past)
+        size = past.weights.shape[1]
+        return min(
+            _DISTINCT_CHUNK if self.has_repeats and size <= 1024 else max(size // _MOST_CHUNKS, _LEAST_CHUNK), size
+        )
 
     def reread(self, parameters: Parameters, past: Past) -> tuple[Array, Carry]:
-        width = self.rows_at_once(past)
+        return _sum_over_chunks(functools.partial(_total, self.program, parameters), past, self.rows_at_once(past)), {}
 
-        def chunk(parameters: Parameters, carry: Carry, first: Array) -> tuple[Carry, Array]:
-            return (), self.program.conditionals(parameters, _take(past.data, first + jnp.arange(width)))[0]
-
-        return _in_chunks(chunk, parameters, (), past, width)
+    def slope(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
+        width = min(max(self.rows_at_once(past), _LEAST_CELLS // points), past.weights.shape[1])
+        return _sum_over_chunks(functools.partial(_total_and_slope, self.program, parameters), past, width)
 
 
 @dataclass(frozen=True)
 class Stepped(Process):
-    """A model under NumPyro's `scan`, run on a window of the series with the scan's carry handed on."""
+    """A model run a round at a time, on a sliding window. The carry has the state of its loops in each of some slots.
 
-    skip: int
+    Threads that come one after another share a slot. Otherwise each has its own.
+    """
+
+    program: ModelProgram
+    sliding: Sliding
+    slots: int = 1
+    is_single: bool = True
+    # Gradients come from here.
+    whole: "WholeSeries | None" = None
 
     def blank_carries(self, *particles: int) -> Carry:
-        return jax.tree.map(lambda leaf: np.zeros((*particles, *leaf.shape), leaf.dtype), self.program.carry_shapes)
+        return {name: np.zeros((*particles, self.slots, *shape), dtype) for name, shape, dtype in self.sliding.state}
 
-    def _window(self, parameters: Parameters, carry: Carry, data: Arrays, is_first: Array, steps: Array) -> Reading:
-        with _Resumed(carry, is_first, steps) as resumed:
-            log_likelihoods, readout = self.program.conditionals(parameters, data)
-        return Reading(resumed.carry, log_likelihoods, readout)
+    def slope(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
+        assert self.whole is not None
+        return self.whole.slope(parameters, past, points)
+
+    def _round(self, parameters: Parameters, carry: Carry, stretch: Stretch, row: Array, moves_on: Any) -> Reading:
+        data, slot = stretch.data, 0 if self.slots == 1 else stretch.data["thread"][row]
+        state = {name: lax.dynamic_index_in_dim(table, slot, keepdims=False) for name, table in carry.items()}
+        window = window_at(data, row, stretch.offset, self.sliding.window, self.is_single)
+        found, moved = self.program.step(self.sliding, parameters, state, window, data["place"][row])
+        moved = {name: jnp.where(moves_on, moved[name], old) for name, old in state.items()}
+        if self.slots == 1:
+            return Reading({name: new[None] for name, new in moved.items()}, *found)
+        return Reading({name: carry[name].at[slot].set(new) for name, new in moved.items()}, *found)
 
     def read(
         self, parameters: Parameters, carry: Carry, stretch: Stretch, first: Array, count: Array, width: int
     ) -> Reading:
-        start = jnp.maximum(first - self.skip, 0)
-        data, steps = _take(stretch.data, stretch.rows(start, width + self.skip)), first + count - self.skip - start
-        carry, *by_round = self._window(parameters, carry, data, start == 0, steps)
-        return Reading(carry, *(_rounds_of(by_round, first - start, width) if self.skip else by_round))
+        def step(carry: Carry, inputs: tuple[Array, Array]) -> tuple[Carry, Any]:
+            reading = self._round(parameters, carry, stretch, *inputs)
+            return reading.carry, reading[1:]
+
+        carry, by_round = lax.scan(step, carry, (stretch.rows(first, width), jnp.arange(width) < count))
+        return Reading(carry, *by_round)
 
     def rows_at_once(self, past: Past) -> int:
-        return _chunk_for(past)
+        return self.sliding.window
 
     def reread(self, parameters: Parameters, past: Past) -> tuple[Array, Carry]:
-        width = self.rows_at_once(past)
+        stretch = Stretch(past.data, None, None, jnp.array(0))
 
-        def chunk(parameters: Parameters, carry: Carry, first: Array) -> tuple[Carry, Array]:
-            data = _take(past.data, first + jnp.arange(-self.skip, width))
-            reading = self._window(parameters, carry, data, first == self.skip, past.in_use - first)
-            return reading.carry, reading.log_likelihoods[self.skip :]
+        def step(row: Array, so_far: tuple[list[Array], Carry]) -> tuple[list[Array], Carry]:
+            carry, term, _ = self._round(parameters, so_far[1], stretch, row, True)
+            weights = past.weights[:, row]
+            return [x + jnp.where(w != 0, w * term, 0) for x, w in zip(so_far[0], weights, strict=True)], carry
 
-        return _in_chunks(chunk, parameters, self.blank_carries(), past, width, self.skip)
+        nothing = [jnp.zeros(())] * len(past.weights), self.blank_carries()
+        totals, carry = lax.fori_loop(0, past.in_use, step, nothing)
+        return jnp.stack(totals), carry
 
 
 @dataclass(frozen=True)
@@ -182,10 +215,7 @@ class WholeSeries(Process):
     lengths: tuple[int, ...]
 
     def _on_enough(self, rounds: Array, function: Callable[[int, Parameters], Any], parameters: Parameters) -> Any:
-        if len(self.lengths) == 1:
-            return function(self.lengths[0], parameters)
-        # Otherwise a gradient would set aside room for the longest, whichever ran.
-        branches = [jax.checkpoint(functools.partial(function, length)) for length in self.lengths]
+        branches = [functools.partial(function, length) for length in self.lengths]
         return lax.switch(jnp.sum(rounds > jnp.array(self.lengths)), branches, parameters)
 
     def read(
@@ -195,7 +225,13 @@ class WholeSeries(Process):
             data = {name: array[:length] for name, array in stretch.data.items()}
             return _rounds_of(self.program.conditionals(parameters, data), first, width)
 
-        return Reading((), *self._on_enough(first + count, at, parameters))
+        return Reading({}, *self._on_enough(first + count, at, parameters))
+
+    def best_width(self, usual: int) -> int:
+        return max(self.lengths[-1] // 8, 4 * usual)
+
+    def visible(self, stretch: Stretch, stop: Array) -> Stretch:
+        return stretch.before(stop)
 
     def rows_read(self, width: int) -> int:
         return self.lengths[-1]
@@ -204,11 +240,39 @@ class WholeSeries(Process):
         return self.lengths[-1]
 
     def reread(self, parameters: Parameters, past: Past) -> tuple[Array, Carry]:
-        def at(length: int, parameters: Parameters) -> Array:
-            data = {name: array[:length] for name, array in past.data.items()}
-            return weighted_sum(past.weights[:, :length], self.program.conditionals(parameters, data)[0])
+        return self._over_past(_total, parameters, past), {}
 
-        return self._on_enough(past.in_use, at, parameters), ()
+    def slope(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
+        return self._over_past(_total_and_slope, parameters, past)
+
+    def _over_past(self, function: Callable, parameters: Parameters, past: Past) -> Any:
+        def at(length: int, parameters: Parameters) -> Any:
+            data = {name: array[:length] for name, array in past.data.items()}
+            return function(self.program, parameters, data, past.weights[:, :length])
+
+        return self._on_enough(past.in_use, at, parameters)
+
+
+def _total(program: Program, parameters: Parameters, data: Arrays, weights: Array) -> Array:
+    return weighted_sum(weights, program.conditionals(parameters, data)[0])
+
+
+def _total_and_slope(program: Program, parameters: Parameters, data: Arrays, weights: Array) -> Any:
+    return jax.value_and_grad(lambda parameters: _total(program, parameters, data, weights[0]))(parameters)
+
+
+def _sum_over_chunks(function: Callable[[Arrays, Array], Any], past: Past, width: int) -> Any:
+    if width == past.weights.shape[1]:
+        return function(past.data, past.weights)
+    weights = jnp.pad(past.weights, ((0, 0), (0, width)))
+
+    @jax.jit
+    def chunk(first: Array) -> Any:
+        return function(_take(past.data, first + jnp.arange(width)), lax.dynamic_slice_in_dim(weights, first, width, 1))
+
+    nothing = jax.tree.map(jnp.zeros_like, chunk.eval_shape(0 * past.in_use))
+    chunks = -(-past.in_use // width)
+    return lax.fori_loop(0, chunks, lambda n, totals: jax.tree.map(jnp.add, totals, chunk(n * width)), nothing)
 
 
 def _take(data: Arrays, rows: Array) -> Arrays:
@@ -218,75 +282,3 @@ def _take(data: Arrays, rows: Array) -> Arrays:
 def _rounds_of(arrays: Any, first: Array, width: int) -> Any:
     rows = first + jnp.arange(width)
     return jax.tree.map(lambda array: array if len(array) == 1 else jnp.take(array, rows, axis=0, mode="clip"), arrays)
-
-
-def _chunk_for(past: Past) -> int:
-    return min(max(-(-past.weights.shape[1] // _MOST_CHUNKS), _LEAST_CHUNK), past.weights.shape[1])
-
-
-def _in_chunks(chunk: Callable, parameters: Parameters, carry: Carry, past: Past, width: int, start: int = 0) -> Any:
-    """A loop of fixed length that skips the padding, since one that stopped early could not be differentiated."""
-    size = past.weights.shape[1]
-    weights = jnp.pad(past.weights, ((0, 0), (0, width)))
-
-    def add(parameters: Parameters, totals: Array, carry: Carry, first: Array) -> tuple[Array, Carry]:
-        carry, log_likelihoods = chunk(parameters, carry, first)
-        return totals + weighted_sum(lax.dynamic_slice_in_dim(weights, first, width, axis=1), log_likelihoods), carry
-
-    def step(so_far: tuple[Array, Carry], first: Array) -> Any:
-        return lax.cond(
-            first < past.in_use, lambda: jax.checkpoint(add)(parameters, *so_far, first), lambda: so_far
-        ), None
-
-    nothing = jnp.zeros(len(weights)), carry
-    if size <= width:
-        return add(parameters, *nothing, jnp.array(start))
-    return lax.scan(step, nothing, jnp.arange(start, size, width))[0]
-
-
-class _Resumed(Messenger):
-    """Starts the model's scan from a given carry, and keeps the carry as it stands after some steps."""
-
-    def __init__(self, carry: Carry, is_first: Array, steps: Array) -> None:
-        super().__init__()
-        self.carry, self.is_first, self.steps = carry, is_first, steps
-
-    def __enter__(self) -> "_Resumed":
-        super().__enter__()
-        return self
-
-    def process_message(self, message: dict[str, Any]) -> None:
-        if message["type"] != "control_flow":
-            return
-        step, own, *rest = message["args"]
-
-        def until_done(counted: tuple[Array, Carry], inputs: Any) -> Any:
-            taken, carry = counted
-            moved, outputs = step(carry, inputs)
-            return (taken + 1, _either(taken < self.steps, moved, carry)), outputs
-
-        message["args"] = until_done, (jnp.array(0), _either(self.is_first, own, self.carry)), *rest
-
-    def postprocess_message(self, message: dict[str, Any]) -> None:
-        if message["type"] == "control_flow":
-            (*bookkeeping, (_, self.carry)), outputs = message["value"]
-            message["value"] = (*bookkeeping, self.carry), outputs
-
-
-def _either(is_new: Array, new: Carry, old: Carry) -> Carry:
-    return jax.tree.map(lambda a, b: jnp.where(is_new, a, b).astype(b.dtype), new, old)
-
-
-class ScanFinder(Messenger):
-    """Collects the shapes of the carries of a model's scans. A scan that runs backwards counts as two."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.carries: list[Carry] = []
-
-    def postprocess_message(self, message: dict[str, Any]) -> None:
-        if message["type"] == "control_flow":
-            shapes = jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)), message["value"][0][-1]
-            )
-            self.carries += [shapes] * (1 + bool(message["args"][4]))

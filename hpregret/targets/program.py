@@ -15,8 +15,9 @@ from jax.sharding import Mesh, PartitionSpec
 
 from hpregret import devices
 from hpregret.sequences.arrays import Arrays, next_size
+from hpregret.sequences.keys import quick_key
 from hpregret.targets import indexing, precision, sites
-from hpregret.targets.fingerprint import Fingerprint, fingerprint
+from hpregret.targets.jaxprs import Fingerprint, fingerprint
 
 Parameters = dict[str, Any]
 
@@ -47,9 +48,6 @@ class Program(ABC):
     summary_size: int = 0
     # Rounds at the start that the model does not score.
     skip: int = 0
-    # If the model has one scan: its carry's shapes, and whether handing that on has been seen to give the same rounds.
-    carry_shapes: Any = ()
-    can_step: bool | None = None
     # For a user's function: whether it indexes any table, and how to tell that it is still the function given.
     reads_tables = False
     _specimen: Arrays | None = None
@@ -147,7 +145,7 @@ class Program(ABC):
                 )
             return function(self, *static, *arrays)
 
-        key = (function, *static)
+        bound.__name__, key = function.__name__, (function, *static)
         if key not in self._compiled:
             self._compiled[key] = precision.compile_function(bound, self.isolated, optimise)
         return self._compiled[key]
@@ -163,11 +161,6 @@ class Program(ABC):
         stacked = jax.tree.map(lambda *arrays: np.stack(arrays)[order.clip(max=len(calls) - 1)], *calls)
         found = jax.device_get(self.compiled(_sharded, local, function, static)(order < len(calls), stacked))
         return [jax.tree.map(operator.itemgetter(place), found) for place in np.argsort(order)[: len(calls)]]
-
-    def carries_from(self, leaves: Arrays) -> Any:
-        """Carries that were saved leaf by leaf, if any were."""
-        ordered = [leaves[str(number)] for number in range(len(leaves))]
-        return jax.tree.unflatten(jax.tree.structure(self.carry_shapes), ordered) if leaves else ()
 
     def _free(self, point: jax.Array) -> Parameters:
         ends = np.cumsum([math.prod(shape) for shape in self.free_shapes.values()], dtype=int)
@@ -191,18 +184,22 @@ class Program(ABC):
             log_side += 0 if name == self.observed else sites.log_density(site) + sites.log_scaling(site)
         return Prior({name: trace[name]["value"] for name in self.shapes}, log_density, log_side)
 
+    def probes(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Points at which to check a model. Wide priors can saturate it and hide a fault, so the first is mild."""
+        return np.concatenate([rng.normal(0, 0.4, (1, self.dimension)), self.draw(count - 1, rng)])
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Forward draws from the prior, as unconstrained points."""
         return self.draw_each(count, [rng])[0]
 
-    def draw_each(self, count: int, rngs: Sequence[np.random.Generator]) -> np.ndarray:
-        """The same for several generators at once."""
+    def draw_each(self, count: int, rngs: Sequence[np.random.Generator], key: Callable = quick_key) -> np.ndarray:
+        """The same for several generators at once. `key` makes a JAX key from a seed."""
         # One batch size serves every request, since the samplers are slow to compile.
         seeds = [(seed,) for rng in rngs for seed in rng.integers(2**62, size=-(-count // _DRAWS_PER_CALL))]
         if len(rngs) == 1:
-            batches = [self.compiled(_draw, optimise=False)(*seed) for seed in seeds]
+            batches = [self.compiled(_draw, key, optimise=False)(*seed) for seed in seeds]
         else:
-            batches = self.each(_draw, (), seeds)
+            batches = self.each(_draw, (key,), seeds)
         return _off_the_edge(np.stack([np.concatenate(own)[:count] for own in np.split(np.array(batches), len(rngs))]))
 
     def constrain(self, points: np.ndarray) -> Arrays:
@@ -228,6 +225,10 @@ def _off_the_edge(points: np.ndarray) -> np.ndarray:
 
 def weighted_sum(weights: jax.Array, terms: jax.Array) -> jax.Array:
     return jnp.sum(jnp.where(weights != 0, weights * terms, 0), axis=-1)
+
+
+def differ(a: jax.Array, b: jax.Array, tolerance: float = 1e-7) -> jax.Array:
+    return ~jnp.isclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
 def over_points(function: Callable, points: Any, rounds: int) -> Any:
@@ -261,8 +262,8 @@ def _point_of(trace: sites.Trace) -> jax.Array:
     return jnp.concatenate([jnp.zeros(0), *free])
 
 
-def _draw(program: Program, seed: jax.Array) -> jax.Array:
-    keys = jax.random.split(jax.random.key(seed), _DRAWS_PER_CALL)
+def _draw(program: Program, key: Callable, seed: jax.Array) -> jax.Array:
+    keys = jax.random.split(key(seed), _DRAWS_PER_CALL)
     return jax.vmap(lambda key: _point_of(sites.drawn(program.run_prior, key)))(keys)
 
 

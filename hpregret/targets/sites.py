@@ -16,6 +16,8 @@ from hpregret.sequences.spaces import Alphabet, Numbers, Space
 
 Trace = Mapping[str, dict[str, Any]]
 
+_LONGEST_UNROLLED = 8
+
 
 class ModelError(ValueError):
     """A model that hpregret cannot read as a forecast of each round from the rounds before it."""
@@ -64,7 +66,24 @@ def log_scaling(site: dict[str, Any]) -> Any:
 
 
 def transform(site: dict[str, Any]) -> Any:
-    return dist.biject_to(site["fn"].support)
+    support = site["fn"].support
+    inner = support.base_constraint if isinstance(support, dist.constraints.independent) else support
+    if inner is dist.constraints.simplex and site["fn"].shape()[-1] <= _LONGEST_UNROLLED:
+        return dist.transforms.IndependentTransform(_ShortStick(), support.event_dim - 1)
+    return dist.biject_to(support)
+
+
+class _ShortStick(dist.transforms.StickBreakingTransform):
+    """NumPyro's own map to the simplex, unrolled. Its padding and cumulative product cost more than most models do."""
+
+    def __call__(self, x: Any) -> Any:
+        limits, count = jnp.finfo(x.dtype), x.shape[-1]
+        pieces, rest = [], jnp.ones(x.shape[:-1], x.dtype)
+        for number, free in enumerate(jnp.unstack(x, axis=-1)):
+            share = jax.nn.sigmoid(free - np.log(count - number)) * (1 - limits.eps) + limits.tiny
+            pieces.append(rest * share)
+            rest *= 1 - share
+        return jnp.stack([*pieces, rest], axis=-1)
 
 
 def check_parameters(trace: Trace) -> None:

@@ -12,7 +12,7 @@ from hpregret.display import brief
 from hpregret.sequences.arrays import Arrays, Tape, next_size, padded, prefixed, repeat_last, under
 from hpregret.sequences.rounds import Rounds
 from hpregret.targets.indexing import rounds_that_stray
-from hpregret.targets.layouts import Layout
+from hpregret.targets.layouts import Layout, SeriesLayout
 from hpregret.targets.processes import Local, Process, Stepped, Stretch, WholeSeries
 from hpregret.targets.program import Program
 from hpregret.targets.repeats import Repeats
@@ -71,14 +71,15 @@ class Target:
 
     def process(self, follows_one_law: bool = True) -> Process:
         """The cheapest way to read the rounds so far. A carry is no use to parameters that change at every round."""
-        program = self.program
-        if program.local:
-            return Local(program, follows_one_law and self._has_repeats)
-        if follows_one_law and program.can_step and self.layout.is_in_order:
-            return Stepped(program, program.skip)
-        full = self.capacity(self.length)
+        if not isinstance(self.layout, SeriesLayout):
+            return Local(self.program, follows_one_law and self._has_repeats)
+        program, extent, full = self.layout.program, self.layout.threads.extent, self.capacity(self.length)
         shorter = [size for size in (full // 16, full // 4) if follows_one_law and size >= 32 + program.skip]
-        return WholeSeries(program, (*filter(program.fits, shorter), full))
+        whole = WholeSeries(program, (*filter(program.fits, shorter), full))
+        if not follows_one_law or program.sliding is None:
+            return whole
+        slots = 1 if extent.is_in_order else next_size(extent.threads, 4, 4)
+        return Stepped(program, program.sliding, slots, extent.threads <= 1 or program.sliding.window == 1, whole)
 
     @property
     def _has_repeats(self) -> bool:
@@ -86,10 +87,12 @@ class Target:
 
     def recent(self, process: Process, start: int, size: int) -> Stretch:
         """The least that `process` needs to read the rounds from `start` on, of which there are at most `size`."""
-        if isinstance(process, WholeSeries):
-            return self.everything(process)
-        skip = 0 if isinstance(process, Local) else self.program.skip
-        return self._stretch(max(start - skip, 0), size + skip)
+        if isinstance(process, Local):
+            return self._stretch(start, size)
+        if isinstance(process, Stepped) and process.is_single:
+            earlier = process.sliding.window - 1
+            return self._stretch(max(start - earlier, 0), size + earlier)
+        return self.everything(process)
 
     def everything(self, process: Process) -> Stretch:
         stretch = self._stretch(0, self.capacity(self.length))
@@ -145,8 +148,8 @@ class Target:
         return prefixed("tape", self.tape.rows()) | prefixed("tails", tails)
 
     def restore(self, state: Arrays) -> None:
-        self.tape, self._repeats = Tape(under("tape", state)), Repeats()
-        self.layout.restore(under("tails", state), under("tape/data", state))
+        columns = self.layout.restore(under("tails", state), under("tape/data", state))
+        self.tape, self._repeats = Tape(under("tape", state) | prefixed("data", columns)), Repeats()
 
 
 def _strays(program: Program, wraps: bool, data: Arrays) -> jax.Array:

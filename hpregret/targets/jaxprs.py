@@ -1,12 +1,25 @@
-"""Telling whether two functions compute the same thing, so that compiled code serves only the model it came from."""
+"""Reading what JAX records of a function: its operations, which of them matter, and whether two are the same."""
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
+
+
+class Pruned(NamedTuple):
+    jaxpr: Any
+    consts: list[Any]
+    structure: Any
+
+
+def pruned(function: Callable[[], Any]) -> Pruned:
+    """Without the operations that its results do not depend on."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)()
+    return Pruned(dce_jaxpr(traced.jaxpr, True, instantiate=True)[0], traced.consts, jax.tree.structure(shapes))
 
 
 class Fingerprint(NamedTuple):
