@@ -7,6 +7,12 @@ from typing import Any
 
 import jax
 
+# For code that is compiled for each model. On a CPU, the first pass makes three kernels of each sum, and the emitters,
+# which only JAX 0.10 can do without, take a third longer. Neither makes that code faster.
+QUICK_TO_COMPILE: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+if jax.__version_info__ < (0, 11):
+    QUICK_TO_COMPILE["xla_cpu_use_fusion_emitters"] = False
+
 
 def float64_jit(function: Callable, **options: Any) -> Callable:
     """`jax.jit`, always traced and run in float64 whatever the caller's own precision."""

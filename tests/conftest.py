@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -10,11 +11,12 @@ from hypothesis import settings
 
 from hpregret.cli import main
 
-# Most of the suite's time is compilation, so it is done quickly, and kept for other workers and later runs.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Most of the suite's time is compilation, so it optimises little, and kept for other workers and later runs.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 for name, value in {
     "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "jax"),
     "jax_persistent_cache_min_compile_time_secs": 0,
+    "jax_traceback_in_locations_limit": 0,
 }.items():
     jax.config.update(name, value)
     os.environ[name.upper()] = str(value)
@@ -22,6 +24,13 @@ for name, value in {
 matplotlib.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+gc.set_threshold(100_000)
+
+
+def pytest_runtest_setup():
+    """Tracing makes objects by the million, and each collection would walk through all that earlier tests left."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def calls(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("engine", [hp.SMC(), hp.NUTS(draws=32, warmup=20), hp.StreamingVB("sva")])
+@pytest.mark.parametrize("engine", [hp.SMC(), hp.NUTS(chains=1, draws=32, warmup=30), hp.StreamingVB("sva")])
 @pytest.mark.filterwarnings("ignore::hpregret.EngineWarning")
 def test_calls_to_the_device_do_not_grow_with_rounds_or_refreshes(engine, calls):
     y, counts = hp.replay(PAPER, 0).learner.outcomes, []

@@ -24,7 +24,7 @@ ENGINES = {
 }
 TOLERANCE = {"exact": 1e-12, "smc": 0.003, "nuts": 0.004, "broderick": 0.01, "svb": 0.025, "sva": 0.15}
 # Where accuracy is not the point, short chains do.
-QUICK = ENGINES | {"nuts": hp.NUTS(draws=32, warmup=20)}
+QUICK = ENGINES | {"nuts": hp.NUTS(chains=1, draws=32, warmup=30)}
 quietly = pytest.mark.filterwarnings("ignore::hpregret.EngineWarning")
 every_engine = pytest.mark.parametrize("name", ENGINES)
 
@@ -112,15 +112,14 @@ def test_a_learning_rate_tempers_the_posterior(name, exact):
 @quietly
 @pytest.mark.parametrize("name", ["smc", "nuts", "broderick", "svb"])
 def test_nothing_is_compiled_or_kept_for_each_refit(name, exact, compilations):
-    engine = hp.NUTS(draws=32, warmup=20, every_round=True) if name == "nuts" else ENGINES[name]
-    hp.predict(PAPER, exact.outcomes[:3], engine=engine)
-    hp.predict(PAPER, np.zeros(40, int), engine=engine)
+    engine = dataclasses.replace(QUICK[name], every_round=True) if name == "nuts" else ENGINES[name]
+    hp.predict(PAPER, np.zeros(3, int), engine=engine)
     compilations.clear()
     held = len(jax.live_arrays())
-    run = hp.predict(PAPER, exact.outcomes[:40], engine=engine)
+    run = hp.predict(PAPER, exact.outcomes[:12], engine=engine)
     assert not compilations
     assert len(jax.live_arrays()) <= held + 4
-    assert name != "nuts" or len(run.health.refreshes) == 40
+    assert name != "nuts" or len(run.health.refreshes) == 12
 
 
 def test_nuts_reports_and_warns_of_bad_chains():

@@ -98,7 +98,7 @@ def test_the_linearised_rules_round_by_round(rule):
     assert fit.to_arviz().posterior["theta"].std() == pytest.approx(scale, rel=0.1)
 
 
-@pytest.mark.parametrize(("engine", "error"), [(None, 0.1), (hp.NUTS(), 0.1), (hp.StreamingVB(), 1e-4)])
+@pytest.mark.parametrize(("engine", "error"), [(None, 0.1), (hp.NUTS(draws=768), 0.1), (hp.StreamingVB(), 1e-4)])
 def test_a_quadratic_loss_follows_the_closed_form(engine, error):
     rng, rate = np.random.default_rng(0), 0.3
     x = rng.normal(size=(40, 2)) + 1

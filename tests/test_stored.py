@@ -23,17 +23,20 @@ STORED = Path(__file__).with_name("stored")
 IN_ANOTHER_PROCESS = """
 import sys, numpy as np, hpregret as hp
 from tests.stored.models_of_format_1 import MODELS, SERIES
+def holds_the_quantiles(learner):
+    chances = learner.run().forecasts.rows(np.arange(24)).cdf(old.attachments["quantiles"])
+    np.testing.assert_allclose(chances, np.tile([0.05, 0.5, 0.95], (24, 1)), rtol=1e-6)
 for name, model in MODELS.items():
     old = hp.Learner.load(f"tests/stored/{name}-format-1.learner", model)
-    np.testing.assert_allclose(old.run().quantiles(), old.attachments["quantiles"], rtol=1e-6)
+    holds_the_quantiles(old)
 path = sys.argv[1]
 if sys.argv[2] == "save":
     old.save(path)
 else:
     new = hp.Learner.load(path, model)
     new.update(10.0)
-    np.testing.assert_allclose(new.run().quantiles()[:-1], old.attachments["quantiles"], rtol=1e-6)
-    np.testing.assert_allclose(new.run().quantiles()[-1], old.attachments["quantiles"][-1], atol=0.2)
+    holds_the_quantiles(new)
+    np.testing.assert_allclose(new.forecast().quantiles(), old.attachments["quantiles"][-1], atol=0.2)
     assert np.nansum(new.run().log_scores[:-1]) == old.run().log_evidence
 """
 

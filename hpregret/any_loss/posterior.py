@@ -20,6 +20,7 @@ from hpregret.sequences.arrays import Arrays, Tape, under
 from hpregret.sequences.rounds import Rounds
 from hpregret.targets.gibbs import LossProgram, RowLayout, check_not_nan, encode_rows
 from hpregret.targets.maximum import Maximum, maximise
+from hpregret.targets.program import in_one_call
 from hpregret.targets.target import Target
 
 
@@ -118,6 +119,7 @@ class _Source:
         return self.only
 
 
+@in_one_call()
 def gibbs(
     prior: Callable[[], Any],
     loss: Callable[[dict[str, Any], Any], Any],

@@ -19,6 +19,7 @@ from hpregret.sequences.alignment import is_default
 from hpregret.sequences.arrays import under
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Numbers
+from hpregret.targets.program import in_one_call
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,6 +72,7 @@ class Certificate(Displayed):
         return {name: value for name, value in facts.items() if value is not None}
 
 
+@in_one_call()
 def certify(
     run: Run, delta: float = 0.05, assume: Any = None, challenger: Run | None = None, *, until: int | None = None
 ) -> Certificate:

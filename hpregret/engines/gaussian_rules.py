@@ -15,7 +15,6 @@ import optax
 from jax import lax
 from jax.typing import ArrayLike
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from hpregret.engines.reweighting import stretched
 
@@ -34,6 +33,8 @@ class Gaussian(NamedTuple):
 
 @functools.lru_cache(maxsize=4)
 def standard_nodes(count: int, dimension: int) -> np.ndarray:
+    from scipy.stats import qmc
+
     exponent = int(np.ceil(np.log2(count / 2)))
     half = ndtri(qmc.Sobol(dimension, rng=0).random_base2(exponent).clip(1e-9, 1 - 1e-9))
     nodes = np.concatenate([half, -half])

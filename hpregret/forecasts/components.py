@@ -8,16 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax import Array, lax
 from jax.scipy.stats import norm
 
-from hpregret.devices import float64_jit
+from hpregret.devices import QUICK_TO_COMPILE, float64_jit
 from hpregret.forecasts import scalars
 from hpregret.forecasts.leaves import leaf_names
 from hpregret.forecasts.scalars import Scalar
 from hpregret.sequences.arrays import Arrays, next_size, padded
 
 # Each number of rows in a call is compiled apart, so there are only these.
-_FEW_ROWS, _MANY_ROWS = 32, 2048
+_FEW_ROWS, _MANY_ROWS, _LONE_ROWS = 32, 2048, 4096
 _CELLS_PER_CALL = 2**22
 # A component this light cannot matter to a chance, even if its own is NaN.
 _NEGLIGIBLE = 1e-10
@@ -43,70 +44,87 @@ class Kind:
 
     def average(self, quantity: Callable, leaves: Arrays, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Over the components (axis 1) of each round, at each of that round's points."""
+        if weights.shape[1] == 1 and points.shape[1] > 1:
+            # With a row for each point, one compilation serves any number of them.
+            rows = jax.tree.map(lambda array: np.repeat(array, points.shape[1], axis=0), (leaves, weights))
+            return self.average(quantity, *rows, points.reshape(-1, 1)).reshape(points.shape)
         combine = {log_density: _log_weighted_sum, log_spread: _log_weighted_sum, cdf: _weighted_chance}
         rounds = len(points)
         room = next_size(_CELLS_PER_CALL // (weights.shape[1] * points.shape[1]) + 1, 2) // 2
         size = 1 if rounds == 1 else min(room, _MANY_ROWS if rounds >= _MANY_ROWS // 2 else _FEW_ROWS)
+        size = _LONE_ROWS if weights.shape[1] == 1 else size
 
-        def chunk(start: int) -> jax.Array:
+        def chunk(start: int) -> Array:
             arguments = jax.tree.map(lambda a: padded(a[start : start + size], size, a[-1]), (leaves, weights, points))
-            return _evaluate(self, quantity, combine.get(quantity, _weighted_sum), *arguments)
+            return _evaluate(self, quantity, combine.get(quantity, _weighted_sum), arguments, min(rounds - start, size))
 
         return np.concatenate([chunk(start) for start in range(0, rounds, size)])[:rounds]
 
 
-@functools.partial(float64_jit, static_argnums=(0, 1, 2))
-def _evaluate(kind: Kind, quantity: Callable, combine: Callable, leaves: Arrays, weights: Any, points: Any) -> Any:
-    def one(leaves: Arrays, point: jax.Array) -> jax.Array:
+@functools.partial(float64_jit, static_argnums=(0, 1, 2), compiler_options=QUICK_TO_COMPILE)
+def _evaluate(
+    kind: Kind, quantity: Callable, combine: Callable, rows: tuple[Arrays, Array, Array], count: Array
+) -> Array:
+    """Only the first `count` rows are worked out, since some CDFs are very slow."""
+
+    def one(leaves: Arrays, point: Array) -> Array:
         return jnp.reshape(quantity(scalars.read(kind.build(leaves)), point), ())
 
     # The weights give the components their axis, even for a distribution with no parameters.
     each = jax.vmap(jax.vmap(lambda leaves, _, point: one(leaves, point), (None, None, 0)), (0, 0, None))
-    return combine(jax.vmap(each)(leaves, weights, points), weights[..., None])
+    size = min(len(rows[1]), _FEW_ROWS)
+
+    def some(number: Array, found: Array) -> Array:
+        leaves, weights, points = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, number * size, size), rows)
+        averages = combine(jax.vmap(each)(leaves, weights, points), weights[..., None])
+        return lax.dynamic_update_slice_in_dim(found, averages, number * size, 0)
+
+    blank = jnp.zeros(rows[2].shape)
+    return some(0, blank) if size == len(blank) else lax.fori_loop(0, -(-count // size), some, blank)
 
 
-def _weighted_sum(values: jax.Array, weights: jax.Array) -> jax.Array:
+def _weighted_sum(values: Array, weights: Array) -> Array:
     return jnp.sum(jnp.where(weights > 0, weights * values, 0), axis=1)
 
 
-def _weighted_chance(values: jax.Array, weights: jax.Array) -> jax.Array:
+def _weighted_chance(values: Array, weights: Array) -> Array:
     return _weighted_sum(jnp.where(jnp.isnan(values) & (weights < _NEGLIGIBLE), 0, values), weights)
 
 
-def _log_weighted_sum(values: jax.Array, weights: jax.Array) -> jax.Array:
+def _log_weighted_sum(values: Array, weights: Array) -> Array:
     usable = (weights > 0) & ~jnp.isnan(values)
     return jax.nn.logsumexp(jnp.where(usable, values + jnp.log(weights), -jnp.inf), axis=1)
 
 
-def log_density(law: Scalar, point: jax.Array) -> jax.Array:
+def log_density(law: Scalar, point: Array) -> Array:
     return law.log_density(point)
 
 
-def log_spread(law: Scalar, point: jax.Array) -> jax.Array:
+def log_spread(law: Scalar, point: Array) -> Array:
     return law.log_spread(point)
 
 
-def cdf(law: Scalar, point: jax.Array) -> jax.Array:
+def cdf(law: Scalar, point: Array) -> Array:
     return law.cdf(point)
 
 
-def mean(law: Scalar, _: jax.Array) -> jax.Array:
+def mean(law: Scalar, _: Array) -> Array:
     return law.mean()
 
 
-def validity(law: Scalar, _: jax.Array) -> jax.Array:
+def validity(law: Scalar, _: Array) -> Array:
     return jnp.asarray(law.is_valid(), float)
 
 
-def atom_place(law: Scalar, number: jax.Array) -> jax.Array:
+def atom_place(law: Scalar, number: Array) -> Array:
     return jnp.stack([jnp.reshape(place, ()) for place, _ in law.atoms()])[number.astype(int)]
 
 
-def atom_chance(law: Scalar, number: jax.Array) -> jax.Array:
+def atom_chance(law: Scalar, number: Array) -> Array:
     return jnp.stack([jnp.reshape(chance, ()) for _, chance in law.atoms()])[number.astype(int)]
 
 
-def normal_clipped_at(law: Scalar, point: jax.Array) -> jax.Array:
+def normal_clipped_at(law: Scalar, point: Array) -> Array:
     """E min(Y, point)."""
     z = (point - law.law.loc) / law.law.scale
     return point - law.law.scale * (z * norm.cdf(z) + norm.pdf(z))

@@ -16,11 +16,13 @@ from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import prefixed
 from hpregret.sequences.rounds import Encoder, Rounds, column_labels, encode_covariates, in_step
 from hpregret.sequences.spaces import Alphabet, as_column
+from hpregret.targets.program import in_one_call
 
 # Rows of outside forecasts may miss a sum of 1 by this much, as printed probabilities do.
 _ROUNDING = 0.05
 
 
+@in_one_call()
 def predict(
     family: Any,
     y: Any,

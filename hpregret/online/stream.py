@@ -19,6 +19,7 @@ from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.rounds import Encoder, Rounds, refuse_copies_of_the_outcome
 from hpregret.sequences.spaces import Alphabet, Space
+from hpregret.targets.program import in_one_call
 from hpregret.targets.target import live_capacity
 
 _ONE_OUTCOME = np.ones(1, bool)
@@ -117,6 +118,7 @@ class Stream:
         self.latest = forecast
         self.record.append(played(forecast, self.loss, rounds.outcomes) | prefixed("forecast", forecast.arrays()))
 
+    @in_one_call()
     def _check(self, rounds: Rounds) -> None:
         """A live stream is checked again each time that it outgrows the length last checked."""
         total = len(self) + len(rounds)

@@ -15,11 +15,13 @@ from hpregret.online import Run, predict
 from hpregret.progress import progress
 from hpregret.studies.dataset import as_dataset
 from hpregret.studies.study import VARIABLES, Study
+from hpregret.targets.program import in_one_call
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
+@in_one_call()
 def simulate(
     family: Any,
     horizon: int = 1000,
@@ -83,6 +85,7 @@ class Replay(Displayed):
         return {"rounds": len(self.learner), "regret a round": float(self.regret[-1])} | self.truth.parameters
 
 
+@in_one_call()
 def replay(
     family: Any,
     run: int,

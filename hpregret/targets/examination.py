@@ -65,7 +65,7 @@ def _invalid_priors(program: Program, points: jax.Array) -> dict[str, jax.Array]
 def _one_round(program: ModelProgram, points: jax.Array) -> dict[str, jax.Array]:
     def at(point: jax.Array) -> dict[str, jax.Array]:
         data = program.patterned(program.usual_values)
-        leaves = program.leaves(program.series(program.trace_at(program.prior(point).parameters, data), data["y"])[1])
+        leaves = program.leaves_in(program.trace_at(program.prior(point).parameters, data))
         return {name: leaf[min(program.skip + 2, len(leaf) - 1)][None] for name, leaf in leaves.items()}
 
     return jax.vmap(at)(points)

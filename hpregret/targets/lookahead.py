@@ -82,17 +82,18 @@ def _audit(
     time = jnp.arange(length)
 
     def at(parameters: Parameters) -> dict[str, Any]:
-        def run(altered: Arrays, outcomes: Any) -> tuple[dict[str, jax.Array], jax.Array, Any, jax.Array]:
+        @jax.jit
+        def run(altered: Arrays, outcomes: Any) -> tuple[dict[str, jax.Array], jax.Array, jax.Array]:
             trace = program.trace_at(parameters, altered)
             priors = {**sites.latents(trace), **sites.observations(trace)}
             observed = priors.pop(str(program.observed))["value"]
             densities = {name: sites.log_density(site) + sites.log_scaling(site) for name, site in priors.items()}
-            return densities, *program.series(trace, outcomes), observed
+            return densities, program.log_likelihoods(trace, outcomes), observed
 
-        priors, scores, readout, observed = run(data, data["y"])
+        priors, scores, observed = run(data, data["y"])
 
         def changes(altered: Arrays, outcomes: Any, through: Any) -> dict[str, Any]:
-            new_priors, new_scores, _, _ = run(altered, outcomes)
+            new_priors, new_scores, _ = run(altered, outcomes)
             shared = min(length, len(new_scores))
             moved = differ(new_scores[:shared], scores[:shared]) & (time[:shared] <= through)
             moved &= time[:shared] >= program.skip
@@ -120,7 +121,10 @@ def _audit(
         if windows is not None:
             report["memory"] = differ(program.conditionals(parameters, windows)[0], scores) & (time >= program.skip)
         if not isinstance(program.space, Alphabet):
-            leaves = {name: jnp.broadcast_to(x, (length, *x.shape[1:])) for name, x in program.leaves(readout).items()}
+            leaves = {
+                name: jnp.broadcast_to(x, (length, *x.shape[1:]))
+                for name, x in program.leaves_in(program.trace_at(parameters, data)).items()
+            }
             alone = jax.vmap(lambda row, y: scalars.read(program.kind.build(row)).log_density(y).reshape(()))
             report["split"] = differ(alone(leaves, data["y"]), scores) & (time >= program.skip) & jnp.isfinite(scores)
         return report

@@ -85,11 +85,9 @@ class ModelProgram(Program):
         other = copy.copy(self)
         other.model = model
         with precision.tracing(self.isolated):
-            return (
-                not self._fingerprint.has_callbacks
-                and other._is_unchanged()
-                and (model == self.model or self._is_unchanged())
-            )
+            if self._fingerprint.has_callbacks or not other._is_unchanged():
+                return False
+            return self._vouch() if model == self.model else self._is_unchanged()
 
     def _applied(self, data: Arrays) -> Callable[[], Any]:
         return functools.partial(self.model, data["y"], under("inputs", data))
@@ -126,25 +124,43 @@ class ModelProgram(Program):
     def trace_at(self, parameters: Parameters, data: Arrays) -> sites.Trace:
         return sites.substituted(self._applied(data), lambda site: parameters[site["name"]])
 
+    def _log_density(self, trace: sites.Trace) -> Callable[[jax.Array], jax.Array]:
+        scalar = scalars.read(trace[str(self.observed)]["fn"])
+        # Some densities are slow to trace, and jit does that once for all its uses.
+        return jax.jit(
+            lambda x: jnp.broadcast_to(jnp.where(scalar.is_valid(), scalar.log_density(x), jnp.nan), x.shape)
+        )
+
+    def log_likelihoods(self, trace: sites.Trace, outcomes: jax.Array) -> jax.Array:
+        """The first part of `series`, alone."""
+        return self._whole_length(self._log_density(trace)(outcomes[self.skip :]))
+
     def series(self, trace: sites.Trace, outcomes: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
         """`conditionals` for one unbroken series. The rounds that the site skips repeat its first."""
         law, scored = scalars.unwrapped(trace[str(self.observed)]["fn"]), outcomes[self.skip :]
-        leaves, scalar = jax.tree.leaves(law), scalars.read(law)
-
-        def log_density(values: jax.Array) -> jax.Array:
-            return jnp.broadcast_to(jnp.where(scalar.is_valid(), scalar.log_density(values), jnp.nan), scored.shape)
-
+        scalar, log_density = scalars.read(law), self._log_density(trace)
         if isinstance(self.space, Alphabet):
             chances = scalar.chances(len(scored), self.space.size)
             is_whole = (scalar.is_valid() & sums_to_one(chances))[:, None]
             readout = {"chances": self._whole_length(jnp.where(is_whole, chances, jnp.nan))}
         else:
-            at_usual_value = log_density(jnp.full(scored.shape, self.usual_values[0]))
+            at_usual_value = log_density(jnp.full_like(scored, self.usual_values[0]))
             readout = {"broken": self._whole_length(jnp.isnan(at_usual_value))}
-            for name, leaf, rows in zip(self.kind.names, leaves, self._rows, strict=True):
-                leaf = jnp.asarray(leaf)[None] if rows == "none" else jnp.asarray(leaf)
-                readout[f"leaf/{name}"] = self._whole_length(leaf) if rows == "each" else leaf
+            readout |= prefixed("leaf", self.leaves_in(trace))
         return self._whole_length(log_density(scored)), readout
+
+    def leaves_in(self, trace: sites.Trace) -> Arrays:
+        """The arrays of the outcomes' distribution, each with a row a round or one row for all."""
+        leaves = {}
+        for name, leaf, rows in zip(
+            self.kind.names,
+            jax.tree.leaves(scalars.unwrapped(trace[str(self.observed)]["fn"])),
+            self._rows,
+            strict=True,
+        ):
+            leaf = jnp.asarray(leaf)[None] if rows == "none" else jnp.asarray(leaf)
+            leaves[name] = self._whole_length(leaf) if rows == "each" else leaf
+        return leaves
 
     def _whole_length(self, array: jax.Array) -> jax.Array:
         return jnp.concatenate([jnp.repeat(array[:1], self.skip, axis=0), array]) if self.skip else array
@@ -165,7 +181,7 @@ class ModelProgram(Program):
     def everything(self, point: jax.Array, data: Arrays) -> Any:
         prior = self.prior(point)
         trace = self.trace_at(prior.parameters, data)
-        return prior, self.series(trace, data["y"]), sites.deterministic(trace)
+        return prior, self.log_likelihoods(trace, data["y"]), self.leaves_in(trace), sites.deterministic(trace)
 
     def derived(self, parameters: Parameters, data: Arrays) -> dict[str, jax.Array]:
         """From windows, a site with a value a round gets a row a round, and any other is as the last round left it."""
@@ -184,9 +200,6 @@ class ModelProgram(Program):
                 windows[name] = jax.vmap(lambda own, row: jnp.where(row < 0, jnp.nan, own[row]))(values, rows)
         return windows
 
-    def leaves(self, readout: dict[str, Any]) -> Arrays:
-        return under("leaf", readout)
-
     def summarise(self, readout: Arrays, log_likelihoods: jax.Array, weights: jax.Array) -> Arrays:
         is_symbol = isinstance(self.space, Alphabet)
         broken = jnp.isnan(readout["chances"][..., 0]) if is_symbol else readout["broken"]
@@ -197,7 +210,7 @@ class ModelProgram(Program):
         if is_symbol:
             table = jnp.einsum("tn,tns->ts", weights, jnp.where(broken[..., None], 0, readout["chances"]))
             return lost | {"probabilities": table / table.sum(axis=1, keepdims=True)}
-        leaves = {name: jnp.broadcast_to(x, weights.shape + x.shape[2:]) for name, x in self.leaves(readout).items()}
+        leaves = {name: jnp.broadcast_to(x, weights.shape + x.shape[2:]) for name, x in under("leaf", readout).items()}
         return lost | prefixed("leaf", leaves) | {"weights": weights}
 
     def refuse_breakdown(self, lost: np.ndarray, first: int) -> None:
@@ -213,7 +226,7 @@ class ModelProgram(Program):
     def forecast(self, space: Space, summary: Arrays) -> Forecast:
         if isinstance(space, Alphabet):
             return Table(space, summary["probabilities"])
-        return Blend(space, (Part(self.kind, self.leaves(summary), summary["weights"]),))
+        return Blend(space, (Part(self.kind, under("leaf", summary), summary["weights"]),))
 
     def patterned(self, values: tuple[float, float]) -> Arrays:
         """The example data, with a series that takes turns between two values."""

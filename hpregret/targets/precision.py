@@ -18,8 +18,6 @@ import numpy as np
 from hpregret import devices
 
 _is_isolated = ContextVar("is_isolated", default=False)
-# On a CPU this pass makes three kernels of each sum. Float64 needs no such care, and each kernel is slow to compile.
-_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
 
 
 def dry_run(function: Callable[[Any], object], data: Any) -> Any:
@@ -101,7 +99,9 @@ def _forget_traces() -> None:
 
 
 def compile_function(function: Callable, isolated: bool, optimise: bool) -> Callable:
-    options: Any = _OPTIONS if optimise else _OPTIONS | {"xla_backend_optimization_level": 0}
+    options: Any = (
+        devices.QUICK_TO_COMPILE if optimise else devices.QUICK_TO_COMPILE | {"xla_backend_optimization_level": 0}
+    )
     if not isolated:
         return devices.float64_jit(function, compiler_options=options)
     executables: dict[Any, Callable] = {}

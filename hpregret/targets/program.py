@@ -1,10 +1,12 @@
 """A prior and a likelihood for each round, as pure JAX functions of one unconstrained vector."""
 
+import contextlib
 import math
 import operator
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -17,13 +19,24 @@ from hpregret import devices
 from hpregret.sequences.arrays import Arrays, next_size
 from hpregret.sequences.keys import quick_key
 from hpregret.targets import indexing, precision, sites
-from hpregret.targets.jaxprs import Fingerprint, fingerprint
+from hpregret.targets.jaxprs import Fingerprint, fingerprint, steps_of
 
 Parameters = dict[str, Any]
 
 _DRAWS_PER_CALL = 256
 _KEPT_PROGRAMS = 16
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
+_vouched_for: ContextVar[set["Program"] | None] = ContextVar("vouched_for", default=None)
+
+
+@contextlib.contextmanager
+def in_one_call() -> Iterator[None]:
+    """The user's own code cannot run in here, so a model that was found unchanged need not be looked at again."""
+    token = _vouched_for.set(_vouched_for.get() or set())
+    try:
+        yield
+    finally:
+        _vouched_for.reset(token)
 
 
 class Prior(NamedTuple):
@@ -48,8 +61,8 @@ class Program(ABC):
     summary_size: int = 0
     # Rounds at the start that the model does not score.
     skip: int = 0
-    # For a user's function: whether it indexes any table, and how to tell that it is still the function given.
-    reads_tables = False
+    # For a user's function: whether it indexes a table or has a loop, and how to tell that it is still as given.
+    reads_tables = has_loops = False
     _specimen: Arrays | None = None
     _fingerprint: Fingerprint
 
@@ -112,6 +125,8 @@ class Program(ABC):
         with precision.tracing(self.isolated):
             jaxpr = self._traced()
             self._fingerprint, self.reads_tables = fingerprint(jaxpr), indexing.reads_tables(jaxpr)
+            self.has_loops = any(step.primitive.name in ("scan", "cumsum") for step in steps_of(jaxpr))
+            self._vouch()
             if key is None or self._fingerprint.has_callbacks:
                 return self
             key = key, self._fingerprint, *self.shapes
@@ -125,10 +140,17 @@ class Program(ABC):
         return precision.dry_run(lambda inputs: self.everything(*inputs), (np.zeros(self.dimension), self._specimen))
 
     def _is_unchanged(self) -> bool:
+        if self._specimen is None or self in (_vouched_for.get() or ()):
+            return True
         try:
-            return self._specimen is None or fingerprint(self._traced()) == self._fingerprint
+            return fingerprint(self._traced()) == self._fingerprint and self._vouch()
         except Exception:
             return False
+
+    def _vouch(self) -> bool:
+        if (vouched := _vouched_for.get()) is not None:
+            vouched.add(self)
+        return True
 
     def compiled(self, function: Callable, *static: Hashable, optimise: bool = True) -> Callable:
         """`function(self, *static, *arrays)` as a compiled function of the arrays.

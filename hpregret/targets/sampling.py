@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hpregret.sequences.arrays import Arrays, prefixed
+from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.spaces import Alphabet
 from hpregret.targets.model import ModelProgram, one_round
 from hpregret.targets.program import Parameters
@@ -40,7 +40,7 @@ def _sample(program: ModelProgram, parameters: Parameters, data: Arrays, seed: j
         if isinstance(program.space, Alphabet):
             outcome = jax.random.categorical(key, jnp.log(readout["chances"]))
         else:
-            outcome = program.kind.build(program.leaves(readout)).sample(key)
+            outcome = program.kind.build(under("leaf", readout)).sample(key)
         return y.at[t].set(jnp.reshape(outcome, ()).astype(y.dtype))
 
     return lax.fori_loop(program.skip, len(data["y"]), step, data["y"])

@@ -1,5 +1,6 @@
 """Finding out whether a model can be run a round at a time, and how."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any
@@ -22,7 +23,7 @@ def find_sliding(program: ModelProgram, data: Arrays, rng: np.random.Generator) 
     A difference may show only under some parameters, as with a change point, or only on data not yet seen, as with a
     flag that has always been off. So many parameters are tried, and the data with some of its values raised.
     """
-    least = sliding_at(program, program.skip + 1)
+    least = sliding_at(program, program.skip + 1) if program.has_loops else None
     if least is None or not least.state:
         return None
     points = program.draw(256, rng)[: max(2**21 // len(data["y"]), 16)]
@@ -39,7 +40,7 @@ def sliding_at(program: ModelProgram, window: int, **options: bool) -> Sliding |
     """None if the model does not run on such a window, or has other loops there than on a longer series."""
     key = window, *options.items()
     if key not in program.slidings:
-        program.slidings[key] = _sliding_at(program, window, options) if program.fits(window) else None
+        program.slidings[key] = _sliding_at(program, window, options)
     return program.slidings[key]
 
 
@@ -54,7 +55,8 @@ def _sliding_at(program: ModelProgram, window: int, options: dict[str, Any]) -> 
             state = program.step(sliding, parameters, {}, inputs[1], jnp.array(0))[1]
             found.append(dataclasses.replace(sliding, state=tuple((n, x.shape, x.dtype) for n, x in state.items())))
 
-    with precision.tracing(program.isolated):
+    # A model may fail on a short window in any way, and is then run whole.
+    with precision.tracing(program.isolated), contextlib.suppress(Exception):
         precision.dry_run(inspect, (np.zeros(program.dimension), *map(program.example_of, (window, window + 7))))
     return found[0] if found else None
 
