@@ -12,6 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
+from numpyro.infer import MCMC, NUTS
+
 import hpregret as hp
 
 COLUMNS = ("Measurement", "Result", "Target", "From")
@@ -49,6 +52,12 @@ def fastest(*works: Callable[[], Any], repeats: int = 5) -> list[float]:
     """Each job's best time. They take turns, so that a busy moment costs them alike; the first turn compiles."""
     times = [[seconds(work) for work in works] for _ in range(repeats + 1)][1:]
     return [min(column) for column in zip(*times, strict=True)]
+
+
+def refit_seconds(model: Callable, *data: Any) -> float:
+    """One NumPyro fit on all the data, compilation included, as each round of a loop of refits would pay."""
+    fit = MCMC(NUTS(model), num_warmup=500, num_samples=1000, progress_bar=False)
+    return seconds(lambda: (fit.run(jax.random.key(0), *data), jax.block_until_ready(fit.get_samples())))
 
 
 @dataclass

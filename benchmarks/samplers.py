@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpyro.infer import MCMC, NUTS
 
 import hpregret as hp
 from benchmarks import searches
 from benchmarks.lone_search import lone_search
-from benchmarks.measuring import COLUMNS, PAPER, Row, fastest, process, seconds
+from benchmarks.measuring import COLUMNS, PAPER, Row, fastest, process, refit_seconds, seconds
 from benchmarks.trials import small_engines
 from models import garch, seasonal_smoothing
 
@@ -39,12 +37,6 @@ def pooled_data() -> tuple[np.ndarray, np.ndarray]:
     return rng.normal(rng.normal(0.5, 0.7, 50)[series], 1), series
 
 
-def _refit(model, *data) -> float:
-    """One NumPyro fit on all the data, compilation included, as each round of a loop of refits would pay."""
-    fit = MCMC(NUTS(model), num_warmup=500, num_samples=1000, progress_bar=False)
-    return seconds(lambda: (fit.run(jax.random.key(0), *data), jax.block_until_ready(fit.get_samples())))
-
-
 def studies_against_single_runs() -> Iterator[Row]:
     for name, (engine, runs) in STUDIES.items():
         y = hp.replay(PAPER, 0).learner.outcomes
@@ -70,7 +62,7 @@ print([time.perf_counter() - start, evidence])
 def hidden_markov_against_refits() -> Iterator[Row]:
     ours, _ = process("-c", _HIDDEN.format(law=STICKY)).json()
     family = hp.HiddenMarkov(2, 2)
-    theirs = _refit(family, family.at(**STICKY).sample(0, 0, 500, {}))
+    theirs = refit_seconds(family, family.at(**STICKY).sample(0, 0, 500, {}))
     name = "`HiddenMarkov(2, 2)`, 1,000 rounds, compilation included, against a refit each round"
     yield Row(name, 1000 * theirs / ours, detail=f"{ours:.3g} s against 1,000 × {theirs:.3g} s")
 
@@ -79,16 +71,19 @@ def gallery_against_refits() -> Iterator[Row]:
     for module in (seasonal_smoothing, garch):
         y = hp.Family(module.model).bind({}, 500).draw(0, 1).sample(0, 0, 500, {})
         (ours,) = fastest(lambda module=module, y=y: hp.predict(module.model, y), repeats=2)
-        theirs, name = _refit(module.model, y[:250]), f"`{module.__name__}`, 500 rounds, against a refit each round"
+        theirs, name = (
+            refit_seconds(module.model, y[:250]),
+            f"`{module.__name__}`, 500 rounds, against a refit each round",
+        )
         yield Row(name, 500 * theirs / ours, detail=f"{ours:.3g} s against 500 × {theirs:.3g} s")
 
 
 def panel_against_refits() -> Iterator[Row]:
     (y, series), family = pooled_data(), hp.Family(pooled, memory=0)
     with small_engines():
-        ours = seconds(lambda: hp.predict(family, y, engine=hp.StreamingVB(), covariates={"series": series}))
-    theirs = _refit(pooled, y[:5000], series[:5000])
-    name = "50 pooled series of 200 rounds on `StreamingVB`, compilation included, against a refit each round"
+        ours = seconds(lambda: hp.predict(family, y, covariates={"series": series}))
+    theirs = refit_seconds(pooled, y[:5000], series[:5000])
+    name = "50 pooled series of 200 rounds on `SMC`, compilation included, against a refit each round"
     yield Row(name, 10_000 * theirs / ours, detail=f"{ours:.3g} s against 10,000 × {theirs:.3g} s")
 
 

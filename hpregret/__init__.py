@@ -18,7 +18,17 @@ if TYPE_CHECKING:
     from hpregret.certificates import Certificate, certify, compare
     from hpregret.devices import device
     from hpregret.engines import NUTS, SMC, EngineWarning, Exact, StreamingVB
-    from hpregret.families import ContextTree, Family, HiddenMarkov, Law, Markov, Mixture, counterexample, universal
+    from hpregret.families import (
+        ContextTree,
+        Family,
+        HiddenMarkov,
+        Law,
+        Markov,
+        Mixture,
+        counterexample,
+        kalman,
+        universal,
+    )
     from hpregret.online import Learner, Run, predict, score
     from hpregret.studies import load_sweep, plan, replay, simulate, summarise, sweep
 
@@ -44,6 +54,7 @@ __all__ = [
     "counterexample",
     "device",
     "gibbs",
+    "kalman",
     "load_sweep",
     "losses",
     "plan",

@@ -5,7 +5,6 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from numpyro.contrib.control_flow import scan
 
 import hpregret as hp
 from tests import oracles
@@ -24,15 +23,6 @@ def lag(y):
 
 def with_feature(feature):
     return lambda y, **covariates: sample("y", dist.Normal(weight() * feature(y, **covariates), 1), obs=y)
-
-
-def per_round_under_scan(y):
-    def step(level, outcome):
-        level = sample("level", dist.Normal(level, 1))
-        sample("y", dist.Normal(level, 1), obs=outcome)
-        return level, None
-
-    scan(step, 0.0, y)
 
 
 def two_sites(y):
@@ -62,15 +52,6 @@ MODELS = {
     ),
     "untrue memory": (hp.Family(with_feature(lambda y: lag(lag(y))), memory=1), "memory is not true. At position 2"),
     "index under memory": (hp.Family(with_feature(lambda y: jnp.arange(len(y))), memory=1), "memory is not true"),
-    "discrete latent": (
-        lambda y: sample("y", dist.Normal(sample("switch", dist.Bernoulli(0.5)), 1), obs=y),
-        "'switch' is a discrete latent",
-    ),
-    "latent per round": (
-        lambda y: sample("y", dist.Normal(sample("level", dist.Normal(jnp.zeros(len(y)), 1)), 1), obs=y),
-        "'level' is a latent variable per round",
-    ),
-    "latent under scan": (per_round_under_scan, "'level' is a latent variable per round"),
     "vector": (lambda y: sample("y", dist.Normal(weight(), 1), obs=jnp.stack([y, y], 1)), "vector outcome"),
     "joint": (lambda y: sample("y", dist.MultivariateNormal(weight(), jnp.eye(len(y))), obs=y), "vector outcome"),
     "two sites": (two_sites, r"several observed sites, \['first', 'rest'\]"),
@@ -128,13 +109,6 @@ def test_every_way_in_checks_the_model():
     ):
         with pytest.raises(ValueError, match="looks ahead"):
             call()
-
-
-def test_gaps_and_groups_need_a_memory():
-    with pytest.raises(ValueError, match=r"position 1 is missing.*memory=k"):
-        hp.predict(with_feature(lag), [0.1, None, 0.3])
-    with pytest.raises(ValueError, match=r"several groups.*memory=k"):
-        hp.predict(with_feature(lag), [0.1, 0.2], groups=[1, 2])
 
 
 def test_outcomes_and_parameters_must_be_in_their_supports():

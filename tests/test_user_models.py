@@ -181,8 +181,8 @@ def test_a_learner_of_real_values_keeps_its_forecasts(tmp_path):
     learner = hp.Learner(vectorised, hp.losses.Squared(-3, 3), SMALL)
     for outcome in Y[:12]:
         learner.update(outcome)
-    with pytest.raises(ValueError, match="memory=k"):
-        learner.update(None)
+    with pytest.raises(ValueError, match="finite numbers"):
+        learner.update(np.inf)
     learner.save(tmp_path / "learner")
     before, after = learner.run(), hp.Learner.load(tmp_path / "learner", vectorised).run()
     np.testing.assert_array_equal(after.quantiles(), before.quantiles())

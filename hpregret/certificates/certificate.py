@@ -18,7 +18,7 @@ from hpregret.online.run import Run
 from hpregret.sequences.alignment import is_default
 from hpregret.sequences.arrays import under
 from hpregret.sequences.rounds import Rounds
-from hpregret.sequences.spaces import Alphabet, Numbers
+from hpregret.sequences.spaces import Alphabet, shape_of
 from hpregret.targets.program import in_one_call
 
 
@@ -103,7 +103,9 @@ def certify(
         return dataclasses.replace(trivial, reason="no round is covered")
 
     fit = _best_fit(run, challenger, family, rounds, covered)
-    trivial = dataclasses.replace(trivial, maximum="search" if fit.is_searched else "closed form")
+    trivial = dataclasses.replace(
+        trivial, maximum="search" if fit.is_searched else None if fit.problem else "closed form"
+    )
     if fit.problem:
         # No oracle does better than one that knows each outcome.
         floors = run.loss.least_losses(run.rounds.outcomes[covered], run.losses[covered])
@@ -149,18 +151,21 @@ def _assumed(run: Run, assume: Any) -> tuple[BaseFamily, Rounds]:
         if run.family is None:
             raise ValueError("assume takes a family, such as hp.Markov(states): a run from score has none.")
         return run.family, run.rounds
-    family, rounds, ours = as_family(assume, "assume").bind(run.rounds.covariates, len(run)), run.rounds, run.space
+    family, rounds, ours = (
+        as_family(assume, "assume").bind(run.rounds.covariates, len(run), shape_of(run.space)),
+        run.rounds,
+        run.space,
+    )
     theirs = family.space
     if isinstance(ours, Alphabet) and isinstance(theirs, Alphabet) and set(ours.labels) == set(theirs.labels):
         recoded = theirs.encode([*ours.labels, None])[rounds.outcomes]
         rounds = dataclasses.replace(rounds, outcomes=recoded)
-    elif isinstance(ours, Numbers) and isinstance(theirs, Numbers) and ours.measure == theirs.measure:
+    elif not isinstance(ours, Alphabet) and type(ours) is type(theirs) and ours.measure == theirs.measure:
         theirs.encode(rounds.outcomes)
     elif not (isinstance(ours, Alphabet) and theirs == Alphabet.of(ours.size)):
         raise ValueError(f"assume takes a family with the run's outcomes, {ours}, not {theirs}.")
     if family.chain is None:
-        family.admit(rounds.groups, rounds.observed, 0)
-        family.check(rounds)
+        family.check(rounds, has_gaps=not rounds.seen.all())
     return family, rounds
 
 
@@ -177,8 +182,8 @@ def same_data(one: Run, other: Run) -> bool:
         return False
     if not (one.index.equals(other.index) or is_default(one.index) or is_default(other.index)):
         return False
-    seen = one.rounds.observed
-    if not np.array_equal(seen, other.rounds.observed):
+    seen = one.rounds.seen
+    if not np.array_equal(seen, other.rounds.seen):
         return False
     if np.array_equal(one.outcomes[seen], other.outcomes[seen]):
         return True

@@ -45,6 +45,9 @@ class Forecaster(ABC):
     def advance(self, rounds: Rounds) -> Any:
         """Forecast each round from the rounds before it, and learn from them all."""
 
+    def expect(self, rounds: Rounds) -> None:  # noqa: B027
+        """A whole sequence is about to come, in blocks. Only its groups may be looked at."""
+
     @property
     def batch_key(self) -> Hashable:
         """Forecasters with the same key, that have seen as many rounds, can advance together."""

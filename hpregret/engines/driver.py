@@ -4,6 +4,7 @@ A *kernel* takes a state and a stretch of rounds, and returns the new state and 
 The host only keeps the data, and calls the kernel once a block: alone, or for many runs together.
 """
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Self
@@ -16,6 +17,9 @@ from jax import Array, lax
 from hpregret.engines.contract import Forecaster
 from hpregret.sequences.arrays import Arrays, in_batches, joined
 from hpregret.sequences.rounds import Rounds
+from hpregret.targets.outcomes import MOST_COMPONENTS
+from hpregret.targets.processes import Process
+from hpregret.targets.program import Program
 from hpregret.targets.target import Target, capacity_for
 
 
@@ -30,11 +34,29 @@ class Call(NamedTuple):
 class DeviceForecaster(Forecaster):
     # How many draws from the prior it still needs before its first round.
     draws_wanted = 0
+    longest_block = 4096
 
-    def __init__(self, target: Target, particles: int, seed: int) -> None:
-        self.target, self.seed, self.seed_of_draws = target, seed, seed
-        most = 2**21 // (particles * target.program.summary_size + target.program.readout_size)
-        self.block = min(1 << max(most, 16).bit_length() - 1, 4096, capacity_for(target.horizon or 255))
+    def __init__(self, target: Target, particles: int, seed: int, paths: int = 0) -> None:
+        """`paths` are those of each particle's own filter, for an engine that can use an estimated likelihood."""
+        self.target, self.seed, self.seed_of_draws, self.particles, self.paths = target, seed, seed, particles, paths
+
+    @property
+    def block(self) -> int:  # type: ignore[override]
+        program = self.target.program
+        is_mixed = program.has_components or self.target.inexactness
+        components = max(self.particles, MOST_COMPONENTS) if is_mixed else self.particles
+        most = 2**21 // (components * program.summary_size + program.readout_size)
+        return min(1 << max(most, 16).bit_length() - 1, self.longest_block, capacity_for(self.target.horizon or 255))
+
+    def process(self) -> Process:
+        return self.target.process(self.paths)
+
+    def expect(self, rounds: Rounds) -> None:
+        self.target.expect(rounds.groups)
+
+    @abstractmethod
+    def forget(self) -> None:
+        """Go back to knowing nothing, with the tape as it is."""
 
     def begin(self, draws: np.ndarray) -> None:
         """Take the draws that were wanted."""
@@ -50,9 +72,16 @@ class DeviceForecaster(Forecaster):
     def catch_up(self, stop: int) -> None:
         """For a new forecaster: learn from rounds that are on the tape already, and keep no forecasts."""
         begin_all([self])
-        for start in range(0, stop, self.block):
-            span = start, min(start + self.block, stop)
+        edges = sorted({*range(0, stop, self.block), min(self.target.program.training, stop), stop})
+        for span in itertools.pairwise(edges):
             self.take(self.run(self.call_for(*span)), *span, keep=True)
+
+    def _append(self, rounds: Rounds) -> None:
+        program, start = self.target.program, self.target.length
+        self.target.append(rounds)
+        if start < program.training <= self.target.length:
+            self.forget()
+            self.catch_up(start)
 
     def run(self, call: Call) -> Any:
         return jax.device_get(self.target.program.compiled(call.kernel, *call.static)(*call.arrays))
@@ -62,18 +91,20 @@ class DeviceForecaster(Forecaster):
 
     @property
     def batch_key(self) -> Hashable:
-        return type(self), self.target.program
+        return type(self), self.target.program.origin
 
     @classmethod
     def advance_all(cls, batch: Sequence[Self], rounds: Sequence[Rounds]) -> list[Any]:
-        begin_all(batch)
-        block, summaries = batch[0].block, [list[Arrays]() for _ in batch]
-        for first in range(0, len(rounds[0]), block):
-            start = batch[0].target.length
-            for each, own in zip(batch, rounds, strict=True):
-                each.target.append(own[first : first + block])
+        done, summaries = 0, [list[Arrays]() for _ in batch]
+        while done < len(rounds[0]):
+            start, coming = batch[0].target.length, [own[done : done + batch[0].block] for own in rounds]
+            count = min(each.target.steady_for(own) for each, own in zip(batch, coming, strict=True))
+            for each, own in zip(batch, coming, strict=True):
+                each._append(own[:count])
+            begin_all(batch)
             for each, result, kept in zip(batch, _run_all(batch, start), summaries, strict=True):
-                kept.append(each.take(result, start, each.target.length, keep=True))
+                kept.append(each.take(result, start, start + count, keep=True))
+            done += count
         forecast = batch[0].target.program.forecast
         return [forecast(each.target.space, joined(kept)) for each, kept in zip(batch, summaries, strict=True)]
 
@@ -92,22 +123,23 @@ class DeviceForecaster(Forecaster):
 
 
 def begin_all(batch: Sequence[DeviceForecaster]) -> None:
-    if count := batch[0].draws_wanted:
-        rngs = {each.seed_of_draws: np.random.default_rng([each.seed_of_draws, 0]) for each in batch}
-        draws = dict(zip(rngs, batch[0].target.program.draw_each(count, [*rngs.values()]), strict=True))
-        for each in batch:
-            each.begin(draws[each.seed_of_draws])
-            each.draws_wanted = 0
+    def draw(alike: list[DeviceForecaster]) -> list[np.ndarray]:
+        rngs = {each.seed_of_draws: np.random.default_rng([each.seed_of_draws, 0]) for each in alike}
+        draws = dict(zip(rngs, alike[0].target.program.draw_each(alike[0].draws_wanted, [*rngs.values()]), strict=True))
+        return [draws[each.seed_of_draws] for each in alike]
+
+    waiting = [each for each in batch if each.draws_wanted]
+    for each, draws in zip(waiting, in_batches(waiting, lambda each: each.target.program, draw), strict=True):
+        each.begin(draws)
+        each.draws_wanted = 0
 
 
 def _run_all(batch: Sequence[DeviceForecaster], start: int) -> list[Any]:
-    calls = [each.call_for(start, each.target.length) for each in batch]
-    program = batch[0].target.program
-    return in_batches(
-        calls,
-        lambda call: (call.kernel, call.static, *map(np.shape, jax.tree.leaves(call.arrays))),
-        lambda alike: program.each(alike[0].kernel, alike[0].static, [call.arrays for call in alike]),
-    )
+    def run(alike: list[tuple[Program, Call]]) -> list[Any]:
+        return alike[0][0].each(alike[0][1].kernel, alike[0][1].static, [call.arrays for _, call in alike])
+
+    calls = [(each.target.program, each.call_for(start, each.target.length)) for each in batch]
+    return in_batches(calls, lambda own: (own[0], *own[1][:2], *map(np.shape, jax.tree.leaves(own[1].arrays))), run)
 
 
 def buffers_for(summarise: Callable[[], Arrays], rows: int) -> Arrays:

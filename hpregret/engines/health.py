@@ -16,6 +16,10 @@ TOO_VAGUE = (
     "The outcome at position {position} fell where few particles were, so it scored worse than under the exact "
     "mixture. Either the prior is too vague, or the outcome is far from what the model expects."
 )
+FEW_PATHS = (
+    "In many rounds only a few paths of the latents came near the outcome, so the forecasts may be poor. That happens "
+    "when the latents move far more than the outcomes' own noise, or are many. Raise particles, or use hp.kalman."
+)
 
 
 class EngineWarning(UserWarning):

@@ -44,26 +44,26 @@ class Walk(NamedTuple):
         return (self.correlation < _MIXED) & (self.has_moved.mean() > 1 - _STAYED)
 
 
+def standing(points: Array, parts: tuple[Array, Array, Carry], step_size: Array, key: Array) -> Walk:
+    zero = jnp.zeros(())
+    return Walk(points, parts, jnp.zeros(len(points), bool), step_size, key, zero, zero, zero + 1)
+
+
 def move(
     points: Array, carries: Carry, posterior: Tempered, power: Array, step_size: Array, most: int, key: Array
 ) -> Walk:
     """At most `most` Hamiltonian moves, or about as much work in cheap ones."""
-    count, dimension = points.shape
-    origin, factor, zero = points, spread(points), jnp.zeros(())
-    walk = Walk(
-        points, (jnp.zeros(count),) * 2 + (carries,), jnp.zeros(count, bool), step_size, key, zero, zero, zero + 1
-    )
+    (count, dimension), origin, factor = points.shape, points, spread(points)
+    walk = standing(points, (jnp.zeros(count), jnp.zeros(count), carries), step_size, key)
     if dimension <= _MOST_WITHOUT_GRADIENTS:
-        return _cheap_moves(
-            walk, origin, factor, posterior, power, most * max(_MOST_LEAPS, dimension), may_give_up=False
-        )
+        return cheap_moves(walk, origin, factor, posterior, power, most * max(_MOST_LEAPS, dimension))
 
     def turn(loop: tuple[Walk, Array]) -> tuple[Walk, Array]:
         walk, number = loop
         walk = lax.cond(
             number > 0, lambda: _hamiltonian_moves(walk, origin, factor, posterior, power, most), lambda: walk
         )
-        return _cheap_moves(walk, origin, factor, posterior, power, 2 * most, may_give_up=True), number + 1
+        return cheap_moves(walk, origin, factor, posterior, power, 2 * most, may_give_up=True), number + 1
 
     return lax.while_loop(lambda loop: (loop[1] < 2) & ~loop[0].is_mixed, turn, (walk, jnp.array(0)))[0]
 
@@ -83,10 +83,17 @@ def _stepped(walk: Walk, origin: Array, proposals: Array, accepted: Array) -> Wa
     )
 
 
-def _cheap_moves(
-    walk: Walk, origin: Array, factor: Array, posterior: Tempered, power: Array, most: int, may_give_up: bool
+def cheap_moves(
+    walk: Walk,
+    origin: Array,
+    factor: Array,
+    posterior: Tempered,
+    power: Array,
+    most: Array | int,
+    may_give_up: bool = False,
+    first: int = 0,
 ) -> Walk:
-    """The first step stays put, to learn the density there without compiling the model a second time."""
+    """Step 0 stays put, to learn the density there without compiling the model a second time."""
     (count, dimension), centre = origin.shape, origin.mean(axis=0)
     inverse = 1 / factor if factor.ndim == 1 else solve_triangular(factor, jnp.eye(dimension), lower=True)
 
@@ -96,7 +103,7 @@ def _cheap_moves(
 
     def step(loop: tuple[Walk, Array, Array]) -> tuple[Walk, Array, Array]:
         walk, number, drawn_rate = loop
-        key, noise_key, choice_key = jax.random.split(walk.key, 3)
+        key, noise_key, choice_key, estimate_key = jax.random.split(walk.key, 4)
         noise = stretched(factor, jax.random.normal(noise_key, origin.shape, jnp.float32).astype(float))
         chance, width, one, other = jax.random.uniform(choice_key, (4, count), jnp.float32).astype(float)
         # Where fresh draws do well they still take turns with steps, which reach where the Gaussian is thin.
@@ -108,11 +115,13 @@ def _cheap_moves(
         proposals = jnp.where(is_drawn, fresh, walk.points + share * (difference + 0.05 * noise))
         proposals = jnp.where(number == 0, walk.points, proposals)
 
-        parts = posterior.over(posterior.parts, proposals)
+        parts = posterior.parts_at(proposals, estimate_key)
         gain = parts[0] + power * parts[1] - (walk.parts[0] + power * walk.parts[1])
         accepted = jnp.log(chance) < gain + jnp.where(is_drawn, log_proposal(walk.points) - log_proposal(proposals), 0)
         is_new = accepted | (number == 0)
-        parts = jax.tree.map(lambda new, old: jnp.where(is_new, new.T, old.T).T, parts, walk.parts)
+        parts = jax.tree.map(
+            lambda new, old: jnp.where(is_new.reshape(-1, *[1] * (old.ndim - 1)), new, old), parts, walk.parts
+        )
         walk = lax.cond(number == 0, lambda: walk, lambda: _stepped(walk, origin, proposals, accepted))
         drawn_rate = jnp.where(is_drawn & (number > 0), accepted.mean(), drawn_rate)
         return walk._replace(parts=parts, key=key), number + 1, drawn_rate
@@ -121,7 +130,7 @@ def _cheap_moves(
         walk, number, drawn_rate = loop
         return (number == 0) | ((number <= most) & ~walk.is_mixed & ~(may_give_up & (drawn_rate <= _WORTH_DRAWING)))
 
-    return lax.while_loop(goes_on, step, (walk, jnp.array(0), jnp.ones(())))[0]
+    return lax.while_loop(goes_on, step, (walk, jnp.array(first), jnp.ones(())))[0]
 
 
 def _hamiltonian_moves(walk: Walk, origin: Array, factor: Array, posterior: Tempered, power: Array, most: int) -> Walk:

@@ -11,25 +11,30 @@ from scipy.special import softmax
 from hpregret.engines import reweighting
 from hpregret.engines.contract import Posterior, check_dimension
 from hpregret.engines.driver import Call, DeviceForecaster
-from hpregret.engines.health import Health
+from hpregret.engines.health import FEW_PATHS, Health
 from hpregret.engines.reweighting import EVERYTHING, NOTHING, SETTLED, Cloud, Reweighting
 from hpregret.sequences.arrays import Arrays, Tape, joined, prefixed, under
 from hpregret.targets.processes import Process
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
 
-_SAVED = ("particles", "log_weights", "step_size", "log_evidence", "lead")
+# The variance that a round may add, on average, to a particle filter's estimate of the log-likelihood.
+_MOST_NOISE = 0.25
+_SAVED = ("particles", "log_weights", "step_size", "log_evidence", "lead", "reread")
 
 
 class Particles(DeviceForecaster):
-    def __init__(self, engine: Reweighting, target: Target, seed: int) -> None:
+    def __init__(self, engine: Reweighting, target: Target, seed: int, paths: int = 0) -> None:
         check_dimension(target.program.dimension)
-        self.engine, self.records = engine, Tape()
-        self.count = self.draws_wanted = math.prod(engine.shape)
-        super().__init__(target, self.count, seed)
+        self.engine, self.count = engine, math.prod(engine.shape)
+        super().__init__(target, self.count, seed, paths)
         # The rate is an argument of the kernel, so that all rates share one compilation.
         self._rule = copy.copy(engine)
         self._rule._set(learning_rate=1.0)
+        self.forget()
+
+    def forget(self) -> None:
+        engine, target, seed, self.records, self.draws_wanted = self.engine, self.target, self.seed, Tape(), self.count
         self.cloud = Cloud(
             particles=np.zeros((self.count, target.program.dimension)),
             carries={},
@@ -42,6 +47,7 @@ class Particles(DeviceForecaster):
             statistics=engine.blank_statistics(),
             round=np.array(0),
             refreshes=np.array(0),
+            reread=np.array(0),
             seed=np.random.default_rng([seed, 1]).integers(2**62),
             learning_rate=np.array(engine.learning_rate, float),
         )
@@ -50,7 +56,7 @@ class Particles(DeviceForecaster):
         self.cloud = self.cloud._replace(particles=draws)
 
     def call_for(self, start: int, stop: int) -> Call:
-        process = self.target.process()
+        process = self.process()
         self.cloud = self._with_carries(self.cloud, process)
         if start == 0 and self.target.program.has_side and not self.records.length:
             self.cloud = self._refreshed(self._from_scratch(self.cloud, process), process, keep=True)
@@ -60,17 +66,19 @@ class Particles(DeviceForecaster):
 
     def _call(self, cloud: Cloud, process: Process, stop: int, has_past: bool = True) -> Call:
         if has_past:
-            width = min(process.best_width(max(2**15 // self.count, 1)), self.block)
+            width = min(process.best_width(max(2**15 // (self.count * process.components), 1)), self.block)
             sizes, stretch = (self.block, width, True), self.target.everything(process)
         else:
             sizes, stretch = (0, 1, False), self.target.recent(process, int(cloud.round), 1)
         return Call(reweighting.advance, (self._rule, process, sizes), (cloud, stretch, np.array(stop)))
 
     def take(self, result: Any, start: int, stop: int, keep: bool) -> Arrays:
-        summaries, process = [], self.target.process()
+        summaries, process = [], self.process()
         while True:
             cloud, summary, records = result
             summaries.append(self.filled(summary, start, int(cloud.round)))
+            if cloud.due == SETTLED and stop == self.target.program.training:
+                cloud = cloud._replace(log_evidence=np.zeros(2))
             if keep:
                 self._keep(cloud, records)
             if cloud.due == SETTLED:
@@ -110,14 +118,14 @@ class Particles(DeviceForecaster):
         return self.run(Call(reweighting.caught_up, (process,), (cloud, self.target.everything(process))))
 
     def _with_carries(self, cloud: Cloud, process: Process) -> Cloud:
-        if process.can_use(cloud.carries, self.count):
-            return cloud
+        if process.can_use(carries := process.grown(cloud.carries, self.count), self.count):
+            return cloud._replace(carries=carries)
         blank = process.blank_carries(self.count)
         cloud = cloud._replace(carries=blank)
         return self._caught_up(cloud, process) if cloud.round and blank else cloud
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
-        process = self.target.process()
+        process = self.process()
         unsettled: Arrays = {"pending": np.zeros(self.count), "due": np.array(NOTHING), "seed": rng.integers(2**62)}
         cloud = self._refreshed(self._with_carries(self.cloud, process)._replace(**unsettled), process, keep=False)
         # Resampling leaves copies side by side, which is no order for a single chain.
@@ -135,6 +143,10 @@ class Particles(DeviceForecaster):
     def health(self) -> Health:
         health = Health(type(self.engine).__name__, pd.DataFrame(self.records.rows(), copy=True))
         self.engine.judge(health, self.cloud.log_evidence, self.target.length)
+        if "noise" in self.cloud.carries and self.cloud.carries["noise"].mean() > _MOST_NOISE * max(
+            self.cloud.round, 50
+        ):
+            health.warnings += (FEW_PATHS,)
         return health
 
     def state(self) -> Arrays:

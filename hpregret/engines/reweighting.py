@@ -42,6 +42,8 @@ class Cloud(NamedTuple):
     statistics: Arrays
     round: Tensor
     refreshes: Tensor
+    # How many rounds the moves have filtered again, where the likelihood is only estimated.
+    reread: Tensor
     seed: Tensor
     learning_rate: Tensor
 
@@ -57,10 +59,10 @@ class Tempered:
         weights *= jnp.stack([~is_pending, is_pending])
         self.process, self.past = process, process.past(stretch, cloud.round, weights)
 
-    def parts(self, point: Array) -> tuple[Array, Array, Carry]:
+    def parts(self, point: Array, key: Array | None = None) -> tuple[Array, Array, Carry]:
         """The log density without the pending part, that part, and the carry. NaN counts as impossible."""
         prior = self.process.program.prior(point)
-        (earlier, pending), carry = self.process.reread(prior.parameters, self.past)
+        (earlier, pending), carry = self.process.reread(prior.parameters, self.past, key)
         earlier += prior.log_density + jnp.where(self.is_all_pending, 0, prior.log_side)
         pending += jnp.where(self.is_all_pending, prior.log_side, 0)
         return _finite_or_impossible(earlier), _finite_or_impossible(pending), carry
@@ -75,6 +77,10 @@ class Tempered:
         return _finite_or_impossible(
             total + prior.log_density + jnp.where(self.is_all_pending, power, 1) * prior.log_side
         )
+
+    def parts_at(self, points: Array, key: Array) -> tuple[Array, Array, Carry]:
+        """`parts` for each of many points. The key serves estimates of the likelihood."""
+        return self.over(self.parts, points, jax.random.split(key, len(points)) if self.process.is_estimate else None)
 
     def over(self, function: Any, *particles: Any) -> Any:
         """Map a function that uses this density over the particles."""
@@ -179,10 +185,12 @@ def _read_until_due(
     """One reading gives the weights before each of `width` rounds. They hold as far as the next refresh."""
     program, rows, count = process.program, stretch.rows(cloud.round, width), jnp.minimum(stop - cloud.round, width)
 
-    def read(particle: tuple[Array, Carry]) -> Any:
-        return process.read(program.prior(particle[0]).parameters, particle[1], stretch, cloud.round, count, width)
+    def read(particle: tuple[Array, Carry, Array | None]) -> Any:
+        parameters = program.prior(particle[0]).parameters
+        return process.read(parameters, particle[1], stretch, cloud.round, count, width, particle[2])
 
-    carries, *by_particle = over_points(read, (cloud.particles, cloud.carries), process.rows_read(width))
+    keys = jax.random.split(quick_key(cloud.seed + 1), len(cloud.particles)) if process.is_estimate else None
+    carries, *by_particle = over_points(read, (cloud.particles, cloud.carries, keys), process.rows_read(width))
     log_likelihoods, readout = jax.tree.map(lambda array: jnp.moveaxis(array, 0, 1), by_particle)
     learned = stretch.learned[rows] & (jnp.arange(width) < count)
     log_likelihoods = jnp.where(learned[:, None], log_likelihoods, 0)
@@ -212,7 +220,9 @@ def _read_until_due(
 def caught_up(program: Program, process: Process, cloud: Cloud, stretch: Stretch) -> Cloud:
     """The cloud with its carries and `pending` worked out from the past."""
     posterior = Tempered(process, stretch, cloud)
-    _, pending, carries = posterior.over(posterior.parts, cloud.particles)
+    _, pending, carries = posterior.parts_at(
+        cloud.particles, jax.random.fold_in(quick_key(cloud.seed + 2), cloud.round)
+    )
     return cloud._replace(pending=pending, carries=carries)
 
 

@@ -1,7 +1,8 @@
 """Sequential Monte Carlo over a growing data set (Chopin 2002)."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import jax
@@ -10,8 +11,11 @@ import numpy as np
 from jax import Array, lax
 
 from hpregret import checks
+from hpregret.engines.contract import Forecaster, Source
 from hpregret.engines.health import OUT_OF_REACH, TOO_VAGUE, Health
 from hpregret.engines.moves import move
+from hpregret.engines.noisy_moves import move_with_estimates
+from hpregret.engines.particles import Particles
 from hpregret.engines.reweighting import Cloud, Reweighting, Tempered, effective_size, resample
 from hpregret.sequences.arrays import Arrays
 
@@ -24,7 +28,7 @@ class SMC(Reweighting):
     """Weighted particles, resampled and moved when the weights wear out. The default where there is no closed form.
 
     A surprising outcome is taken in by stages. The moves of a stage stop once the particles have forgotten where they
-    were.
+    were. With latents for each round, there are a quarter as many particles, each with a filter of 4√`particles` paths.
 
     Args:
         particles: How many there are.
@@ -64,6 +68,13 @@ class SMC(Reweighting):
         # Particles are one population, not several chains, so they get no R-hat that would flatter them.
         return 1, self.particles
 
+    def start(self, source: Source, seed: int, horizon: int | None) -> Forecaster:
+        """Where latents are sampled, the work goes into their paths rather than into the parameters."""
+        target, paths = source.target(horizon), 4 * math.isqrt(self.particles)
+        if target.program.is_sampled:
+            return Particles(replace(self, particles=max(self.particles // 4, 16)), target, seed, paths)
+        return Particles(self, target, seed, max(paths // 8, 8))
+
     def refresh(self, cloud: Cloud, posterior: Tempered, key: Array) -> tuple[Cloud, Arrays]:
         def stage(loop: tuple[Cloud, Array, Arrays]) -> tuple[Cloud, Array, Arrays]:
             cloud, power, record = loop
@@ -73,7 +84,13 @@ class SMC(Reweighting):
             resample_key, move_key = jax.random.split(jax.random.fold_in(key, stages))
             survivors, lead = _resampled_in_halves(resample_key, log_weights, cloud.lead)
             points, disagreement = cloud.particles[survivors], jnp.maximum(record["disagreement"], abs(lead))
-            walk = move(points, cloud.carries, posterior, power, cloud.step_size, self.moves, move_key)
+            if posterior.process.is_estimate:
+                carries, pending = jax.tree.map(lambda x: x[survivors], (cloud.carries, cloud.pending))
+                cloud = cloud._replace(particles=points, carries=carries, pending=pending)
+                walk = move_with_estimates(cloud, posterior, power, 2 * self.moves, move_key)
+                cloud = cloud._replace(reread=cloud.reread + walk.steps.astype(int) * cloud.round)
+            else:
+                walk = move(points, cloud.carries, posterior, power, cloud.step_size, self.moves, move_key)
             cloud = cloud._replace(
                 particles=walk.points,
                 carries=walk.parts[2],
@@ -83,7 +100,11 @@ class SMC(Reweighting):
                 lead=jnp.where(abs(lead) < _DISAGREEMENT, lead, 0),
                 log_evidence=cloud.log_evidence.at[1].add(jax.nn.logsumexp(log_weights)),
             )
-            record = {"acceptance": walk.acceptances / walk.steps, "moves": walk.steps, "correlation": walk.correlation}
+            record = {
+                "acceptance": walk.acceptances / jnp.maximum(walk.steps, 1),
+                "moves": walk.steps,
+                "correlation": walk.correlation,
+            }
             return cloud, power, record | {"stages": stages, "disagreement": disagreement}
 
         blank = dict.fromkeys(("acceptance", "moves", "correlation", "disagreement"), jnp.zeros(())) | {

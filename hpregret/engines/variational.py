@@ -84,24 +84,28 @@ class State(NamedTuple):
 
 
 class Belief(DeviceForecaster):
-    draws_wanted = 256
+    longest_block = 1024
 
     def __init__(self, engine: StreamingVB, target: Target, seed: int) -> None:
         dimension = target.program.dimension
         check_dimension(dimension)
         self.engine, self.full = engine, engine.rule == "broderick" and dimension <= _LARGEST_FULL_COVARIANCE
         count = max(engine.nodes, 4 * dimension) if self.full else engine.nodes
-        nodes, blank = standard_nodes(count, dimension), np.zeros((2, dimension))
-        super().__init__(target, len(nodes), seed)
+        self._nodes = standard_nodes(count, dimension)
+        super().__init__(target, len(self._nodes), seed)
         # The draws only start the search for the Gaussian nearest to the prior, so all runs share them.
-        self.block, self.seed_of_draws = min(self.block, 1024), 0
+        self.seed_of_draws = 0
         # A rule that tempers, or a Gibbs posterior, does not aim at the mixture's evidence.
         is_bayes = engine.rule != "sva" and engine.learning_rate in (None, 1) and not engine.scaled_steps
         self.is_audited = is_bayes and target.program.observed is not None
+        self.forget()
+
+    def forget(self) -> None:
+        self.draws_wanted, blank = 256, np.zeros((2, self.target.program.dimension))
         # The rounds that were last audited, and the shortfall on them.
         self._audit = np.array([0.5, 0])
         counts = np.array(False), np.array(0), np.array(0), np.array(0.0)
-        self.now = State(Gaussian(*blank), Gaussian(*blank), nodes, blank, blank, *counts)
+        self.now = State(Gaussian(*blank), Gaussian(*blank), self._nodes, blank, blank, *counts)
 
     def begin(self, draws: np.ndarray) -> None:
         low, middle, high = np.sort(draws, axis=0)[(len(draws) * np.array([0.16, 0.5, 0.84])).astype(int)]
@@ -140,7 +144,7 @@ class Belief(DeviceForecaster):
                 f"impossible under its belief, or the step is not finite. Try {remedy}."
             )
         # A look ahead learns nothing, so its state is always safe to keep.
-        self.now = state
+        self.now = state._replace(log_evidence=np.array(0.0)) if stop == self.target.program.training else state
         return summary
 
     def posterior(self, rng: np.random.Generator) -> Posterior:

@@ -5,6 +5,7 @@ from hpregret.families.context_tree import ContextTree
 from hpregret.families.hidden_markov import HiddenMarkov
 from hpregret.families.markov import Markov
 from hpregret.families.mixture import Mixture, universal
+from hpregret.families.state_space import kalman
 from hpregret.families.theorem_5 import counterexample
 from hpregret.families.user import Family, as_family
 
@@ -18,5 +19,6 @@ __all__ = [
     "Mixture",
     "as_family",
     "counterexample",
+    "kalman",
     "universal",
 ]

@@ -14,7 +14,7 @@ from hpregret.families.steppers import Stepper, sample_lanes
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
-from hpregret.sequences.spaces import Space
+from hpregret.sequences.spaces import Shape, Space
 from hpregret.targets.target import Target
 
 
@@ -47,8 +47,8 @@ class Predicts(Settings, ABC):
     @abstractmethod
     def space(self) -> Space: ...
 
-    def bind(self, covariates: Arrays, length: int | None) -> "BaseFamily":
-        """The family, made ready for data with these covariates."""
+    def bind(self, covariates: Arrays, length: int | None, shape: Shape | None = ()) -> "BaseFamily":
+        """The family, made ready for data with these covariates, and outcomes of this shape if that is known."""
         return cast(BaseFamily, self)
 
     @property
@@ -56,10 +56,12 @@ class Predicts(Settings, ABC):
         """The covariates that a bound family reads, or that an unbound one cannot do without."""
         return frozenset()
 
-    def admit(self, groups: np.ndarray, observed: np.ndarray, first: int) -> None:
-        """Refuse gaps or groups that the family cannot follow, in rounds that begin at position `first`."""
+    @property
+    def steps_through_gaps(self) -> bool:
+        """Whether a missing round still moves the model on, so that its covariates may matter."""
+        return False
 
-    def check(self, rounds: Rounds, room: int = 0) -> None:
+    def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         """Refuse a whole sequence before any work. A live stream may go on to `room` rounds."""
 
     def forecaster(self, engine: Engine | None, seed: int, horizon: int | None) -> Forecaster:
@@ -150,7 +152,17 @@ class ParametricFamily(BaseFamily):
     def valid_parameters(self, parameters: Arrays) -> Arrays: ...
 
     @abstractmethod
-    def law_forecaster(self, parameters: Arrays, horizon: int | None) -> Forecaster: ...
+    def law_forecaster(self, parameters: Arrays, seed: int, horizon: int | None) -> Forecaster: ...
+
+    def bind_law(
+        self, covariates: Arrays, length: int | None, shape: Shape | None, parameters: Arrays
+    ) -> "ParametricFamily":
+        """`bind`, where the parameters may tell the shape of the outcomes."""
+        return cast(ParametricFamily, self.bind(covariates, length, shape))
+
+    def inexactness(self, rounds: Rounds, covered: np.ndarray) -> str | None:
+        """Why the likelihood of the covered rounds can only be estimated, if it can."""
+        return None
 
     def law_stepper(self, parameters: Arrays) -> Stepper | None:
         """For parameters with a leading axis: one entry for each run, or a single one for all."""
@@ -193,23 +205,23 @@ class Law(BaseFamily):
     def space(self) -> Space:
         return self.family.space
 
-    def bind(self, covariates: Arrays, length: int | None) -> "Law":
-        family = self.family.bind(covariates, length)
-        assert isinstance(family, ParametricFamily)
+    def bind(self, covariates: Arrays, length: int | None, shape: Shape | None = ()) -> "Law":
+        family = self.family.bind_law(covariates, length, shape, self.parameters)
         return self if family is self.family else Law(family, family.valid_parameters(self.parameters))
 
     @property
     def covariates(self) -> frozenset[str]:
         return self.family.covariates
 
-    def admit(self, groups: np.ndarray, observed: np.ndarray, first: int) -> None:
-        self.family.admit(groups, observed, first)
+    @property
+    def steps_through_gaps(self) -> bool:
+        return self.family.steps_through_gaps
 
-    def check(self, rounds: Rounds, room: int = 0) -> None:
-        self.family.check(rounds, room)
+    def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
+        self.family.check(rounds, room, has_gaps)
 
     def forecaster(self, engine: Engine | None, seed: int, horizon: int | None) -> Forecaster:
-        return self.family.law_forecaster(self.parameters, horizon)
+        return self.family.law_forecaster(self.parameters, seed, horizon)
 
     def signature(self) -> np.ndarray:
         return self.family.signature()
@@ -226,7 +238,10 @@ class Law(BaseFamily):
         return self.family.covered(rounds)
 
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
+        if problem := self.family.inexactness(rounds, covered):
+            return Fit(np.inf, problem=problem)
         forecaster = self.forecaster(None, 0, len(rounds))
+        forecaster.expect(rounds)
         blocks = rounds.in_blocks(forecaster.block)
         scores = np.concatenate([forecaster.advance(block).log_density(block.outcomes) for block in blocks])
         return Fit.from_increments(scores[covered])

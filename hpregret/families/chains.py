@@ -45,7 +45,7 @@ class ChainFamily(BaseFamily):
         start = None if self.start is None else tuple(self.space.codes[label] for label in self.start)
         return Chain(self.space.size, self._order, start)
 
-    def check(self, rounds: Rounds, room: int = 0) -> None:
+    def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         self.chain.check_table(rounds)
 
     def contains(self, truth: BaseFamily) -> bool:

@@ -13,8 +13,10 @@ from hpregret.families.counting import block_for
 from hpregret.forecasts import Table
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain
+from hpregret.sequences.keys import quick_key
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet
+from hpregret.targets.outcomes import MOST_COMPONENTS
 from hpregret.targets.processes import Carry, Process, Stretch
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
@@ -51,24 +53,31 @@ class FixedChain(_Fixed):
 
 
 class FixedModel(_Fixed, DeviceForecaster):
-    def __init__(self, target: Target, parameters: Arrays) -> None:
-        DeviceForecaster.__init__(self, target, particles=1, seed=0)
-        self.parameters = parameters
+    def __init__(self, target: Target, parameters: Arrays, seed: int) -> None:
+        DeviceForecaster.__init__(self, target, particles=1, seed=seed, paths=MOST_COMPONENTS)
+        self.parameters, target.needs_prior = parameters, bool(target.program.choices)
+        self.forget()
+
+    @property
+    def is_exact(self) -> bool:  # type: ignore[override]
+        return not self.target.inexactness
+
+    def forget(self) -> None:
         # The carry, and the round at which it stands.
         self._carry, self._carried = dict[str, np.ndarray](), 0
 
     def call_for(self, start: int, stop: int) -> Call:
-        process = self.target.process()
+        process, seed = self.process(), np.array(self.seed % 2**63)
+        self._carry = process.grown(self._carry)
         if self._carried != start or not process.can_use(self._carry):
             self._carry = process.blank_carries()
             if start and self._carry:
-                self._carry = self.run(
-                    Call(_carry_at, (process,), (self.parameters, self.target.everything(process), start))
-                )
+                arrays = self.parameters, self.target.everything(process), start, seed
+                self._carry = self.run(Call(_carry_at, (process,), arrays))
         self._carried, count = start, stop - start
-        width = 1 if count == 1 and self.target.horizon is None else self.block
-        arrays = self.parameters, self._carry, self.target.recent(process, start, width), np.array([start, count])
-        return Call(_read, (process, width), arrays)
+        width = 1 if count == 1 and self.target.horizon is None else max(self.block, count)
+        stretch = self.target.recent(process, start, width)
+        return Call(_read, (process, width), (self.parameters, self._carry, stretch, np.array([start, count]), seed))
 
     def take(self, result: Any, start: int, stop: int, keep: bool) -> Arrays:
         summary = self.filled(result[1], start, stop)
@@ -87,14 +96,25 @@ class FixedModel(_Fixed, DeviceForecaster):
 
 
 def _read(
-    program: Program, process: Process, width: int, parameters: Arrays, carry: Carry, stretch: Stretch, span: Array
+    program: Program,
+    process: Process,
+    width: int,
+    parameters: Arrays,
+    carry: Carry,
+    stretch: Stretch,
+    span: Array,
+    seed: Array,
 ) -> Any:
-    carry, *by_round = process.read(parameters, carry, stretch, span[0], span[1], width)
+    carry, *by_round = process.read(parameters, carry, stretch, span[0], span[1], width, quick_key(seed))
     log_likelihoods, readout = jax.tree.map(lambda array: jnp.asarray(array)[:, None], by_round)
     rows = stretch.rows(span[0], width)
     weights = jnp.where(stretch.made[rows, None], 1.0, jnp.nan)
     return carry, program.summarise(readout, jnp.where(stretch.learned[rows, None], log_likelihoods, 0), weights)
 
 
-def _carry_at(program: Program, process: Process, parameters: Arrays, stretch: Stretch, stop: Array) -> Carry:
-    return process.reread(parameters, process.past(stretch, stop, jnp.zeros((1, len(stretch.made)))))[1]
+def _carry_at(
+    program: Program, process: Process, parameters: Arrays, stretch: Stretch, stop: Array, seed: Array
+) -> Carry:
+    return process.reread(parameters, process.past(stretch, stop, jnp.zeros((1, len(stretch.made)))), quick_key(seed))[
+        1
+    ]

@@ -116,7 +116,7 @@ class Markov(ChainFamily, DirichletTables):
             openings = checks.distributions("openings", parameters["openings"], openings.shape)
         return {"rows": rows, "openings": openings}
 
-    def law_forecaster(self, parameters: Arrays, horizon: int | None) -> Forecaster:
+    def law_forecaster(self, parameters: Arrays, seed: int, horizon: int | None) -> Forecaster:
         return FixedChain(self.space, self.chain, parameters)
 
     def law_stepper(self, parameters: Arrays) -> Stepper:

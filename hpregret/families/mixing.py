@@ -24,6 +24,10 @@ class MixtureForecaster(Forecaster):
         self.block = min(member.block for member in members)
         self.is_exact = all(member.is_exact for member in members)
 
+    def expect(self, rounds: Rounds) -> None:
+        for member in self.members:
+            member.expect(rounds)
+
     def advance(self, rounds: Rounds) -> Forecast:
         return self._weighed([member.advance(rounds) for member in self.members], rounds)
 

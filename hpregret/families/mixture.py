@@ -19,7 +19,7 @@ from hpregret.families.user import as_family
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
-from hpregret.sequences.spaces import Alphabet, Numbers, Space
+from hpregret.sequences.spaces import Alphabet, Numbers, Shape, Space, Vectors
 
 UNIVERSAL_STOP = 0.5
 UNIVERSAL_CONCENTRATIONS = (1 / 2, 1 / 8, 1 / 32, 1 / 128)
@@ -73,20 +73,20 @@ class Mixture(BaseFamily):
     def space(self) -> Space:
         return _common_space([member.space for member in self.members])
 
-    def bind(self, covariates: Arrays, length: int | None) -> "Mixture":
-        return Mixture([member.bind(covariates, length) for member in self.members], self.weights)
+    def bind(self, covariates: Arrays, length: int | None, shape: Shape | None = ()) -> "Mixture":
+        return Mixture([member.bind(covariates, length, shape) for member in self.members], self.weights)
 
     @property
     def covariates(self) -> frozenset[str]:
         return frozenset().union(*(member.covariates for member in self.members))
 
-    def admit(self, groups: np.ndarray, observed: np.ndarray, first: int) -> None:
-        for member in self.members:
-            member.admit(groups, observed, first)
+    @property
+    def steps_through_gaps(self) -> bool:
+        return any(member.steps_through_gaps for member in self.members)
 
-    def check(self, rounds: Rounds, room: int = 0) -> None:
+    def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         for member in self._distinct_members():
-            member.check(rounds, room)
+            member.check(rounds, room, has_gaps)
 
     def _distinct_members(self) -> Iterable[BaseFamily]:
         """Chain families on the same contexts differ in their priors only."""
@@ -141,13 +141,16 @@ class Mixture(BaseFamily):
 
 def _common_space(spaces: list[Space]) -> Space:
     """Bare codes 0..S-1, as a user's model has, take the labels of the other members."""
+    vectors = [space for space in spaces if isinstance(space, Vectors)]
+    if len(vectors) == len(spaces) and len({space.size for space in vectors}) == 1:
+        return dataclasses.replace(vectors[0], each=_common_space([space.each for space in vectors]))  # type: ignore[arg-type]
     alphabets = [space for space in spaces if isinstance(space, Alphabet)]
     numbers = [space for space in spaces if isinstance(space, Numbers)]
-    if not alphabets and len({space.measure for space in numbers}) == 1:
+    if not (alphabets or vectors) and len({space.measure for space in numbers}) == 1:
         low, high = min(space.low for space in numbers), max(space.high for space in numbers)
         return dataclasses.replace(numbers[0], low=low, high=high)
     labelled = min(alphabets, key=lambda space: space.is_range, default=None)
-    if numbers or labelled is None or not all(map(labelled.agrees_with, alphabets)):
+    if numbers or vectors or labelled is None or not all(map(labelled.agrees_with, alphabets)):
         raise ValueError(
             "members takes families of the same outcomes: the same states in the same order, or numbers of one kind. "
             f"These have {' and '.join(dict.fromkeys(map(str, spaces)))}."

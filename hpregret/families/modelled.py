@@ -31,19 +31,33 @@ class ModelFamily(ParametricFamily):
 
     def forecaster(self, engine: Engine | None, seed: int, horizon: int | None) -> Forecaster:
         if not self.program.shapes:
-            return self.law_forecaster({}, horizon)
+            return self.law_forecaster({}, seed, horizon)
         return super().forecaster(engine, seed, horizon)
 
-    def law_forecaster(self, parameters: Arrays, horizon: int | None) -> Forecaster:
-        return FixedModel(self.target(horizon), parameters)
+    def law_forecaster(self, parameters: Arrays, seed: int, horizon: int | None) -> Forecaster:
+        return FixedModel(self.target(horizon), parameters, seed)
 
     def covered(self, rounds: Rounds) -> np.ndarray:
-        return self.layout().rows(rounds, 0, keep=True).learned
+        return self.layout().rows(rounds, 0, keep=True).learned & (np.arange(len(rounds)) >= self.program.training)
+
+    def inexactness(self, rounds: Rounds, covered: np.ndarray) -> str | None:
+        wanted, layout = _as_far_as(rounds, covered), self.layout()
+        layout.rows(wanted, 0, keep=True)
+        return self.program.inexactness(layout.has_gaps_before(len(wanted) - 1))
 
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         if not self.program.dimension:
             return Law(self, {}).best_fit(rounds, covered, hints)
-        target = self.target(len(rounds))
-        target.append(rounds)
-        best = maximise(target, covered, [points for hint in hints for points in hint.points(self.program)])
+        if problem := self.inexactness(rounds, covered):
+            return Fit(np.inf, problem=problem)
+        target, wanted = self.target(len(rounds)), _as_far_as(rounds, covered)
+        target.expect(rounds.groups)
+        target.append(wanted)
+        known = [points for hint in hints for points in hint.points(target.program)]
+        best = maximise(target, covered[: len(wanted)], known)
         return Fit(best.log_likelihood, problem=best.doubt, is_searched=True)
+
+
+def _as_far_as(rounds: Rounds, covered: np.ndarray) -> Rounds:
+    """Later rounds, and any gaps among them, have no part in the likelihood of those that are covered."""
+    return rounds[: len(covered) - int(np.argmax(covered[::-1]))]

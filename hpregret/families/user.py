@@ -1,5 +1,6 @@
 """A user's own NumPyro model as a family."""
 
+import contextlib
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -17,17 +18,19 @@ from hpregret.families.randomness import run_generator, run_seed
 from hpregret.limits import MAX_ORDER
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import Rounds
-from hpregret.sequences.spaces import Alphabet, Space
+from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
 from hpregret.targets import sites
-from hpregret.targets.examination import examine
-from hpregret.targets.inspection import inspect_model
-from hpregret.targets.layouts import Layout, SeriesLayout, WindowLayout
+from hpregret.targets.examination import examine, problem_with_prior
+from hpregret.targets.inspection import Declared, inspect_model, runs_on
+from hpregret.targets.layouts import Layout, SeriesLayout, WindowLayout, model_data
 from hpregret.targets.lookahead import check_model
 from hpregret.targets.model import ModelProgram
 from hpregret.targets.sampling import sample_series
+from hpregret.targets.series import SeriesProgram
 from hpregret.targets.target import Target
 
 _LONGEST_MEMORY = 16 * MAX_ORDER
+_MOST_GUESSED = 8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -39,9 +42,11 @@ class Family(ModelFamily):
         data: The name of its argument for the series.
         args: Its fixed arguments, by name.
         observed: The name of the series' site, if others are observed too.
-        memory: Declares that a round depends on this many past rounds, and not on its own index. Gaps and groups need
-            it.
+        memory: Declares that a round depends on this many past rounds, and not on its own index.
         states: Labels for the symbols 0..S-1.
+        length: The name of an argument that takes the number of rounds.
+        training: The priors are those that the model gives on this many first rounds, which are never scored.
+        components: How many numbers a vector outcome has. It is needed only where there is no data to tell.
 
     >>> import hpregret as hp
     >>> import numpyro, numpyro.distributions as dist
@@ -57,7 +62,10 @@ class Family(ModelFamily):
     observed: str | None = None
     memory: int | None = None
     states: Any = None
-    _program: ModelProgram | None = field(default=None, init=False, repr=False)
+    length: str | None = None
+    training: int = 0
+    components: int | None = None
+    _program: SeriesProgram | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         checks.instance("model", self.model, Callable, "a NumPyro function, or hp.Markov(2)")  # type: ignore[arg-type]
@@ -68,6 +76,13 @@ class Family(ModelFamily):
             self._set(memory=checks.whole_number("memory", self.memory, 0, _LONGEST_MEMORY))
         if self.states is not None:
             self._set(states=Alphabet.of(self.states).labels)
+        self._set(training=checks.whole_number("training", self.training))
+        if self.components is not None:
+            self._set(components=checks.whole_number("components", self.components, 1))
+        if self.length is not None and (self.length == self.data or not self._takes(self.length)):
+            raise ValueError(
+                f"length takes one of the model's other arguments, {list(self._arguments)}, not {self.length!r}."
+            )
         if not self._takes(self.data):
             raise ValueError(
                 f"The model has no argument {self.data!r} for the series; its arguments are "
@@ -100,19 +115,30 @@ class Family(ModelFamily):
             for name, each in self._arguments.items()
             if each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
         }
-        return frozenset(required - {self.data, *(self.args or ())})
+        return frozenset(required - {self.data, self.length, *(self.args or ())})
 
-    def bind(self, covariates: Arrays, length: int | None) -> "Family":
-        fixed = dict(self.args or {})
-        own = {name: x for name, x in covariates.items() if self._takes(name) and name not in {self.data, *fixed}}
+    def bind(self, covariates: Arrays, length: int | None, shape: Shape | None = ()) -> "Family":
+        return self.bind_law(covariates, length, shape, None)
+
+    def bind_law(
+        self, covariates: Arrays, length: int | None, shape: Shape | None, parameters: Arrays | None
+    ) -> "Family":
+        taken = {self.data, self.length, *(self.args or ())}
+        own = {name: covariates[name] for name in sorted(covariates) if self._takes(name) and name not in taken}
         if missing := sorted(self.covariates - own.keys()):
             raise ValueError(
-                f"The model needs {missing}. Pass what changes by round in covariates, "
-                "and what does not in hp.Family(model, args=...)."
+                f"The model needs {missing}. Pass what changes by round in covariates, what does not in "
+                "hp.Family(model, args=...), and name an argument for the number of rounds with length=."
             )
-
-        model = _Call(self.model, self.data, fixed)
-        program = inspect_model(self.model, model, dict(sorted(own.items())), length, self.observed, self.memory)
+        if length is not None and length <= self.training:
+            raise ValueError(f"training={self.training} leaves no round to score in a series of {length:,}.")
+        if self.components is not None:
+            if shape is not None and (shape or (1,)) != (self.components,):
+                raise ValueError(f"components is {self.components}, but the outcomes have shape {shape}.")
+            shape = (self.components,)
+        elif shape is None and self._program is not None:
+            shape = shape_of(self._program.space)
+        program = self._program_for(own, length, () if self.states and shape != (1,) else shape, parameters)
         if self.states is not None and program.space != Alphabet.of(len(self.states)):
             gives = f"{program.space.size} symbols" if isinstance(program.space, Alphabet) else program.space
             raise ValueError(f"There are {len(self.states)} states, but the model's outcomes are {gives}.")
@@ -120,10 +146,41 @@ class Family(ModelFamily):
         bound._set(_program=program)
         return bound
 
+    def _program_for(
+        self, covariates: Arrays, length: int | None, shape: Shape | None, parameters: Arrays | None
+    ) -> SeriesProgram:
+        def call(is_column: bool = False) -> _Call:
+            return _Call(self.model, self.data, self.length, dict(self.args or {}), is_column)
+
+        def inspected(shape: Shape) -> SeriesProgram:
+            declared = Declared(self.observed, self.memory, self.training, () if shape == (1,) else shape)
+            return inspect_model(self.model, call(shape == (1,)), covariates, length, declared)
+
+        try:
+            return inspected(shape or ())
+        except sites.ModelError:
+            # A scalar may be wanted as a vector of one, or the other way round. With no data, any size may be meant.
+            others: list[Shape] = [(size,) for size in range(1, _MOST_GUESSED + 1)] if shape is None else []
+            others += [] if shape not in [(), (1,)] else [() if shape else (1,)]
+            programs: list[SeriesProgram] = []
+            for other in (other for other in others if runs_on(call(), covariates, other)):
+                with contextlib.suppress(sites.ModelError):
+                    program = inspected(other)
+                    if not parameters or program.shapes == {name: x.shape for name, x in parameters.items()}:
+                        programs.append(program)
+                if len(programs) > 1:
+                    raise ValueError(
+                        "The model takes vector outcomes of several sizes, and there is no data yet to tell which. "
+                        "Say it with hp.Family(model, components=K)."
+                    ) from None
+            if programs:
+                return programs[0]
+            raise
+
     @property
-    def program(self) -> ModelProgram:
+    def program(self) -> SeriesProgram:
         if self._program is None:
-            return self.bind({}, None).program
+            return self.bind({}, None, None).program
         return self._program
 
     @property
@@ -142,17 +199,18 @@ class Family(ModelFamily):
         examine(self.program)
         return super().target(horizon)
 
-    def admit(self, groups: np.ndarray, observed: np.ndarray, first: int) -> None:
-        remedy = "Declare how many past outcomes a round depends on, with hp.Family(model, memory=k) or --memory."
-        if self.memory is None and groups.any():
-            raise ValueError(f"There are several groups, and the model reads one series from its start. {remedy}")
-        if self.memory is None and not observed.all():
-            position = first + np.argmin(observed)
-            raise ValueError(f"The outcome at position {position} is missing, and the model would read it. {remedy}")
+    @property
+    def steps_through_gaps(self) -> bool:
+        return not self.program.local
 
-    def check(self, rounds: Rounds, room: int = 0) -> None:
+    def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         self._refuse_if_unsound()
-        check_model(self.program, rounds, room)
+        program, first = self.program, rounds[: self.training]
+        if self.training and len(first) == self.training and first.seen.all():
+            program = program.trained(model_data(program, first))
+            if problem := problem_with_prior(program):
+                raise sites.ModelError(problem)
+        check_model(program, rounds, room, has_gaps)
 
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         self._refuse_if_unsound()
@@ -174,7 +232,8 @@ class Family(ModelFamily):
         for name, shape in shapes.items():
             if parameters[name].shape != shape:
                 raise ValueError(f"{name} takes an array of shape {shape}, not {parameters[name].shape}.")
-        for name, allowed in self._program.compiled(_within_supports)(parameters).items():
+        # With training, the supports are not known until its rounds are.
+        for name, allowed in () if self.training else self._program.compiled(_within_supports)(parameters).items():
             if not allowed:
                 raise ValueError(f"{name} takes a value in the support of its prior, not {parameters[name]}.")
         return parameters
@@ -183,8 +242,10 @@ class Family(ModelFamily):
         return self.draw_each(seed, range(run, run + 1))[0]
 
     def draw_each(self, seed: int, runs: range) -> list[Law]:
-        if self.program.has_side:
-            raise ValueError("A prior with a factor or a scale cannot be drawn from. Give a law, family.at(...).")
+        if self.program.has_side or self.training:
+            raise ValueError(
+                "A prior with a factor, a scale or training rounds cannot be drawn from. Give a law, family.at(...)."
+            )
         # JAX's own keys decide the truths of stored studies.
         rngs = [run_generator(seed, run, "parameters") for run in runs]
         points = self.program.draw_each(1, rngs, jax.random.key)[:, 0]
@@ -204,22 +265,32 @@ class _Call:
 
     function: Callable
     data: str
+    length: str | None
     fixed: dict[str, Any]
+    # Whether it takes a series of scalars with shape (T, 1).
+    is_column: bool
 
     def __call__(self, y: Any, inputs: Arrays) -> Any:
-        return self.function(**{self.data: y}, **self.fixed, **inputs)
+        count = {} if self.length is None else {self.length: len(y)}
+        return self.function(**{self.data: y[:, None] if self.is_column else y}, **self.fixed | count, **inputs)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Call) and self._identities == other._identities
 
     @property
     def _identities(self) -> tuple:
-        return id(self.function), self.data, {name: id(value) for name, value in self.fixed.items()}
+        return (
+            id(self.function),
+            self.data,
+            self.length,
+            self.is_column,
+            {name: id(value) for name, value in self.fixed.items()},
+        )
 
 
 def _within_supports(program: ModelProgram, parameters: Arrays) -> dict[str, jax.Array]:
-    trace = sites.substituted(program.run_prior, lambda site: parameters[site["name"]])
-    return {name: site["fn"].support(site["value"]).all() for name, site in sites.latents(trace).items()}
+    trace = program.traced(program.run_prior, parameters)
+    return {name: site["fn"].support(site["value"]).all() for name, site in sites.parameters(trace).items()}
 
 
 def as_family(family: Any, name: str = "family") -> BaseFamily:

@@ -1,7 +1,8 @@
 """What every forecast can answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,8 @@ class Forecast(ABC):
     """A predictive distribution for each of some rounds. A round with no forecast answers NaN."""
 
     space: Any
+    # The filtered mean of each latent that has a value a round. Unlike the rest, it has seen its round's outcome.
+    latents: Mapping[str, np.ndarray] = MappingProxyType({})
 
     @abstractmethod
     def __len__(self) -> int: ...

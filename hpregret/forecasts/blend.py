@@ -12,6 +12,7 @@ from scipy.special import ndtr
 
 from hpregret.forecasts import components
 from hpregret.forecasts.base import Forecast
+from hpregret.forecasts.gaussians import NormalWithGaps
 from hpregret.forecasts.tabulation import Tabulated, tabulate
 from hpregret.sequences.arrays import Arrays, joined, prefixed
 from hpregret.sequences.spaces import Numbers
@@ -43,21 +44,22 @@ class Part(NamedTuple):
         return self.picked(np.nan_to_num(self.weights).argmax(axis=1)[:, None], np.ones(1))
 
     def thinned(self) -> "Part":
+        return self if self.weights.shape[1] <= KEPT_COMPONENTS else self.stratified(KEPT_COMPONENTS)
+
+    def stratified(self, size: int) -> "Part":
         """Equally weighted components, one from each slice of the weight in order of the first parameter."""
         rounds, count = self.weights.shape
-        if count <= KEPT_COMPONENTS:
-            return self
         leaves = [self.leaves[name] for name in sorted(self.leaves, key=lambda name: ("loc" not in name, name))]
         varied = (leaf for leaf in leaves if (leaf[:, 0] != leaf[:, -1]).any())
         order = np.argsort(next(varied, self.weights).reshape(rounds, count, -1)[..., 0], axis=1)
         weights = self.weights.ravel().take(order + count * np.arange(rounds)[:, None])
         weights[np.isnan(weights[:, 0])] = 0
-        slices = (np.arange(KEPT_COMPONENTS) + 0.5) / KEPT_COMPONENTS
+        slices = (np.arange(size) + 0.5) / size
         totals = np.cumsum(weights, axis=1, out=weights)
         picks = np.stack(
             [row[total.searchsorted(slices * total[-1])] for row, total in zip(order, totals, strict=True)]
         )
-        return self.picked(picks, self.weights.sum(axis=1, keepdims=True) / KEPT_COMPONENTS)
+        return self.picked(picks, self.weights.sum(axis=1, keepdims=True) / size)
 
     def average(self, quantity: Callable, points: np.ndarray) -> np.ndarray:
         return self.kind.average(quantity, self.leaves, self.weights, points)
@@ -138,16 +140,16 @@ class Blend(Forecast):
         return totals
 
     def mean(self) -> np.ndarray:
-        means = self._stated_means()
+        means = self.stated_means()
         if (unknown := np.isnan(means) & self.made).any():
             rest = self.rows(np.flatnonzero(unknown))
             if all(part.kind.has_mean for part in self.parts):
-                means[unknown] = rest._stated_means()
+                means[unknown] = rest.stated_means()
             else:
                 means[unknown] = rest.tabulated_mean() / rest._whole_table(np.arange(len(rest)), "mean")
         return means
 
-    def _stated_means(self) -> np.ndarray:
+    def stated_means(self) -> np.ndarray:
         """NaN where there is no closed form."""
         if self.means is None:
             stated, origin = all(part.kind.has_mean for part in self.parts), np.zeros((len(self), 1))
@@ -181,7 +183,7 @@ class Blend(Forecast):
         if not len(rows):
             return found
         # A vague forecast's mean can lie far beyond its quantiles, so it is only a guess at the scale.
-        guess = np.clip(np.nan_to_num(self._stated_means()[rows]), -1e4, 1e4)
+        guess = np.clip(np.nan_to_num(self.stated_means()[rows]), -1e4, 1e4)
         bracket = elementwise.bracket_root(excess, guess - 1, guess + 1, args=(rows,), factor=4, maxiter=500)
         tolerances = {"xatol": 0.25, "xrtol": 1e-15} if self.space.whole else {"xrtol": 1e-10, "xatol": 1e-300}
         root = elementwise.find_root(excess, bracket.bracket, args=(rows,), tolerances=tolerances)
@@ -192,7 +194,7 @@ class Blend(Forecast):
 
     def clipped_mean(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
         ends = np.tile([low, high], (len(self), 1))
-        if all(part.kind.family is dist.Normal for part in self.parts):
+        if all(part.kind.family in (dist.Normal, NormalWithGaps) for part in self.parts):
             capped = self.average(components.normal_clipped_at, ends)
             return np.clip(low + capped[:, 1] - capped[:, 0], low, high), np.zeros(len(self))
 
@@ -232,7 +234,7 @@ class Blend(Forecast):
         return points, masses / masses.sum(axis=1, keepdims=True)
 
     def distances_to(self, other: Self) -> tuple[np.ndarray, np.ndarray]:
-        points, masses = self._quadrature()
+        points, masses = self.with_arrays(self.arrays())._quadrature()
         with np.errstate(invalid="ignore", over="ignore"):
             log_ratio = np.where(masses > 0, self._log_densities(points) - other._log_densities(points), 0)
             tv = (masses * np.maximum(-np.expm1(-log_ratio), 0)).sum(axis=1)
@@ -256,7 +258,7 @@ class Blend(Forecast):
         return cls(forecasts[0].space, tuple(parts))
 
     def arrays(self) -> Arrays:
-        arrays = {"mean": self._stated_means()}
+        arrays = {"mean": self.stated_means()}
         for index, part in enumerate(part.thinned() for part in self.parts):
             arrays[f"{index}/weights"] = part.weights
             arrays |= prefixed(f"{index}/leaves", part.leaves)

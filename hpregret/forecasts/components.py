@@ -25,7 +25,7 @@ _NEGLIGIBLE = 1e-10
 
 
 class Kind:
-    """Rebuilds a scalar distribution from its named parameter arrays ("leaves").
+    """Rebuilds one round's distribution from its named parameter arrays ("leaves").
 
     `has_cdf` and `has_mean` say whether there is a closed form that agrees with the density. They are set by
     `targets.examination`, before any forecast is made.
@@ -42,12 +42,20 @@ class Kind:
     def build(self, leaves: Mapping[str, Any]) -> dist.Distribution:
         return jax.tree.unflatten(self.structure, [leaves[name] for name in self.names])
 
+    def read(self, leaves: Mapping[str, Any]) -> Scalar:
+        return scalars.read(self.build(leaves))
+
+    def draw(self, leaves: Mapping[str, Any], key: Array) -> Array:
+        return jnp.reshape(self.build(leaves).sample(key), ())
+
     def average(self, quantity: Callable, leaves: Arrays, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Over the components (axis 1) of each round, at each of that round's points."""
         if weights.shape[1] == 1 and points.shape[1] > 1:
             # With a row for each point, one compilation serves any number of them.
-            rows = jax.tree.map(lambda array: np.repeat(array, points.shape[1], axis=0), (leaves, weights))
-            return self.average(quantity, *rows, points.reshape(-1, 1)).reshape(points.shape)
+            leaves, weights = jax.tree.map(lambda array: np.repeat(array, points.shape[1], axis=0), (leaves, weights))
+            return self.average(quantity, leaves, weights, points.reshape(-1, 1, *points.shape[2:])).reshape(
+                points.shape[:2]
+            )
         combine = {log_density: _log_weighted_sum, log_spread: _log_weighted_sum, cdf: _weighted_chance}
         rounds = len(points)
         room = next_size(_CELLS_PER_CALL // (weights.shape[1] * points.shape[1]) + 1, 2) // 2
@@ -68,18 +76,18 @@ def _evaluate(
     """Only the first `count` rows are worked out, since some CDFs are very slow."""
 
     def one(leaves: Arrays, point: Array) -> Array:
-        return jnp.reshape(quantity(scalars.read(kind.build(leaves)), point), ())
+        return jnp.reshape(quantity(kind.read(leaves), point), ())
 
     # The weights give the components their axis, even for a distribution with no parameters.
     each = jax.vmap(jax.vmap(lambda leaves, _, point: one(leaves, point), (None, None, 0)), (0, 0, None))
     size = min(len(rows[1]), _FEW_ROWS)
 
-    def some(number: Array, found: Array) -> Array:
+    def some(number: Array | int, found: Array) -> Array:
         leaves, weights, points = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, number * size, size), rows)
         averages = combine(jax.vmap(each)(leaves, weights, points), weights[..., None])
         return lax.dynamic_update_slice_in_dim(found, averages, number * size, 0)
 
-    blank = jnp.zeros(rows[2].shape)
+    blank = jnp.zeros(rows[2].shape[:2])
     return some(0, blank) if size == len(blank) else lax.fori_loop(0, -(-count // size), some, blank)
 
 

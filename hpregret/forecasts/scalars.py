@@ -186,7 +186,7 @@ class _WithoutZero(Scalar):
         return self.base.mean() / -jnp.expm1(self.log_zero)
 
 
-class _Mixed(Scalar):
+class Mixed(Scalar):
     """Parts with weights along a last axis. One part with that axis of its own may stand for them all."""
 
     def __init__(self, law: Any, log_weights: Any, *parts: Scalar, stacked: bool = False) -> None:
@@ -309,11 +309,15 @@ class _Truncated(Scalar):
         return jnp.clip(base.loc + base.scale * truncation.normal_mean(base, *ends), *self.bounds())
 
 
+def author_of(law: dist.Distribution) -> str | None:
+    """The NumPyro class that wrote the density. A subclass with a density of its own is taken at its word."""
+    author = next(kind for kind in type(law).__mro__ if "log_prob" in vars(kind))
+    return author.__name__ if author.__module__.startswith("numpyro.") else None
+
+
 def read(law: dist.Distribution) -> Scalar:
     law = unwrapped(law)
-    # The class that wrote the density decides, so a subclass with a density of its own is taken at its word.
-    author = next(kind for kind in type(law).__mro__ if "log_prob" in vars(kind))
-    match author.__name__ if author.__module__.startswith("numpyro.") else None:
+    match author := author_of(law):
         case "TransformedDistribution" if not law.base_dist.event_shape:
             return _Transformed(law, read(law.base_dist))
         case "FoldedDistribution":
@@ -321,7 +325,7 @@ def read(law: dist.Distribution) -> Scalar:
         case "LeftTruncatedDistribution" | "RightTruncatedDistribution" | "TwoSidedTruncatedDistribution":
             return _Truncated(law, read(law.base_dist))
         case "ZeroInflatedProbs" | "HurdleProbs":
-            return _gated(law, is_hurdle=author.__name__ == "HurdleProbs")
+            return _gated(law, is_hurdle=author == "HurdleProbs")
         case "_MixtureBase":
             return _mixture(law)
         case "CategoricalProbs":
@@ -339,14 +343,14 @@ def _gated(law: Any, is_hurdle: bool) -> Scalar:
     else:
         log_weights = jnp.log(law.gate), jnp.log1p(-law.gate)
     rest = _WithoutZero(base) if is_hurdle and base.whole else base
-    return _Mixed(law, jnp.stack(log_weights, axis=-1), _Point(0.0, base.whole), rest)
+    return Mixed(law, jnp.stack(log_weights, axis=-1), _Point(0.0, base.whole), rest)
 
 
 def _mixture(law: Any) -> Scalar:
     log_weights = jax.nn.log_softmax(law.mixing_distribution.logits)
     if isinstance(law, dist.MixtureSameFamily):
-        return _Mixed(law, log_weights, read(law.component_distribution), stacked=True)
+        return Mixed(law, log_weights, read(law.component_distribution), stacked=True)
     laws = [unwrapped(part) for part in law.component_distributions]
     whole = all(read(part).whole for part in laws if not isinstance(part, dist.Delta))
     parts = (_Point(part.v, whole) if isinstance(part, dist.Delta) else read(part) for part in laws)
-    return _Mixed(law, log_weights, *parts)
+    return Mixed(law, log_weights, *parts)

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,7 @@ from scipy import sparse
 from hpregret.display import Settings
 from hpregret.forecasts import Forecast
 from hpregret.sequences.arrays import Arrays
-from hpregret.sequences.spaces import Alphabet, Space
+from hpregret.sequences.spaces import Alphabet, Space, Vectors
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,11 +24,14 @@ class Loss(Settings, ABC):
     """
 
     space: Any = field(default=None, init=False, repr=False)
+    takes_vectors: ClassVar[bool] = False
 
     def bind(self, space: Space) -> Self:
         """The loss, checked against the outcomes that it will meet."""
         bound = copy.copy(self)
         bound._set(space=space)
+        if isinstance(space, Vectors) and not self.takes_vectors:
+            raise ValueError(f"{self!r} acts on one outcome a round. For vector outcomes the loss is Log().")
         bound._check_space()
         return bound
 

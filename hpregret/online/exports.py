@@ -1,6 +1,7 @@
 """Runs as pandas, xarray and ArviZ objects."""
 
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,10 +14,23 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def frame(columns: Arrays, index: pd.Index, across: pd.DataFrame | None) -> pd.DataFrame:
-    singular = {"groups": "group", "outcomes": "outcome", "actions": "action", "losses": "loss"}
-    table = pd.DataFrame(columns, index=index).rename(columns=singular | {"log_scores": "log_score"})
-    return table if across is None else pd.concat([table, across], axis=1)
+def frame(columns: Arrays, index: pd.Index, components: Sequence[Any], more: pd.DataFrame | None) -> pd.DataFrame:
+    singular = {
+        "groups": "group",
+        "outcomes": "outcome",
+        "actions": "action",
+        "losses": "loss",
+        "log_scores": "log_score",
+    }
+    flat: Arrays = {}
+    for name, values in ((singular.get(name, name), values) for name, values in columns.items()):
+        flat |= (
+            {name: values}
+            if values.ndim == 1
+            else {f"{name}({k})": x for k, x in zip(components, values.T, strict=True)}
+        )
+    table = pd.DataFrame(flat, index=index)
+    return table if more is None else pd.concat([table, more], axis=1)
 
 
 def _storable(values: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from hpregret.online.stream import Stream, bound_family, check_choices, warn_of_
 from hpregret.online.upcoming import Upcoming
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.rounds import Rounds, encode_covariates, in_step, one_row
-from hpregret.sequences.spaces import as_column
+from hpregret.sequences.spaces import Shape, as_outcomes, is_missing, plain, shape_of
 from hpregret.storage import format_1, learner_file
 from hpregret.targets.sites import ModelError
 
@@ -57,37 +57,36 @@ class Learner(Displayed):
     def __bool__(self) -> bool:
         return True
 
-    def _stream_for(self, covariates: Arrays) -> Stream:
-        """A user's model is bound to the covariates that its first round brings."""
-        if self._stream is None or (covariates and not len(self._stream)):
+    def _stream_for(self, covariates: Arrays, shape: Shape | None = None) -> Stream:
+        """A user's model is bound to the covariates, and the shape of the outcome, that its first round brings."""
+        if self._stream is None or covariates or shape not in (None, shape_of(self._stream.encoder.space)):
             try:
                 # A first value of 0 does not promise integers for ever, so they stay so only if the model insists.
                 floats = {name: x.astype(float) if x.dtype.kind == "i" else x for name, x in covariates.items()}
-                family, covariates = bound_family(self.family, floats, None), floats
+                family, covariates = bound_family(self.family, floats, None, shape), floats
             except ModelError:
-                family = bound_family(self.family, covariates, None)
+                family = bound_family(self.family, covariates, None, shape)
             self._stream = Stream(family, self.loss, self.engine, self.seed, covariates)
         return self._stream
 
-    def _stream_for_round(self, covariates: Any) -> Stream:
-        return self._stream if self._stream else self._stream_for(one_row(covariates))
-
     def forecast(self, group: Any = None, covariates: Any = None) -> Upcoming:
         """The forecast for the next round of a group. `covariates` are that round's values."""
-        return self._stream_for_round(covariates).upcoming(group, covariates)
+        return (self._stream or self._stream_for(one_row(covariates))).upcoming(group, covariates)
 
     def update(self, outcome: Any, group: Any = None, covariates: Any = None) -> None:
         """Score the forecast against the outcome, and learn from it. None or NaN is a missing outcome."""
-        stream = self._stream_for_round(covariates)
+        stream = self._stream or self._stream_for(
+            one_row(covariates), None if is_missing(plain(outcome)) else as_outcomes([outcome])[1]
+        )
         _feed(stream, stream.encoder.encode_one, outcome, group, covariates)
 
     def extend(self, y: Any, groups: Any = None, covariates: Any = None) -> None:
         """`update` for many rounds at once, at the speed of `predict`."""
-        column = as_column("y", y)
+        column, shape = as_outcomes(y)
         if not len(column):
             return
         groups, covariates = in_step(y, groups, covariates)
-        stream = self._stream or self._stream_for(encode_covariates(covariates, len(column)))
+        stream = self._stream or self._stream_for(encode_covariates(covariates, len(column)), shape)
         inputs = encode_covariates(stream.encoder.by_column(covariates), len(column))
         _feed(stream, stream.encoder.encode, column, groups, inputs)
 
@@ -129,7 +128,7 @@ class Learner(Displayed):
         learner = cls(settings["family"], settings["loss"], settings["engine"], settings["seed"])
         learner.attachments, learner._revisions = under("attachments", arrays), {os.path.realpath(path): revision}
         if "groups" in settings:
-            stream = learner._stream_for(under("rounds/covariates", arrays))
+            stream = learner._stream_for(under("rounds/covariates", arrays), arrays["rounds/outcomes"].shape[1:])
             now, saved = stream.family.signature(), arrays["signature"]
             if now.shape != saved.shape or not np.allclose(now, saved, rtol=1e-6, equal_nan=True):
                 raise ValueError(f"family is not the model that {path} was saved with: their densities differ.")

@@ -15,7 +15,7 @@ from hpregret.online.stream import Stream, bound_family, bound_loss, check_choic
 from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import prefixed
 from hpregret.sequences.rounds import Encoder, Rounds, column_labels, encode_covariates, in_step
-from hpregret.sequences.spaces import Alphabet, as_column
+from hpregret.sequences.spaces import Alphabet, Shape, as_outcomes
 from hpregret.targets.program import in_one_call
 
 # Rows of outside forecasts may miss a sum of 1 by this much, as printed probabilities do.
@@ -38,7 +38,7 @@ def predict(
 
     Args:
         family: A family such as `Markov(2)`, a law, or a NumPyro function.
-        y: A list, array or Series, in which None and NaN are missing.
+        y: A list, array or Series, in which None and NaN are missing. For vector outcomes, a row a round.
         loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
         engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
         groups: An id for each round's sequence. Sequences share their parameters, and not their pasts.
@@ -50,14 +50,16 @@ def predict(
     array([0.5  , 0.75 , 0.833])
     """
     check_choices(loss, engine, seed)
-    column = _outcome_column(y)
+    column, shape = _outcomes(y)
     groups, covariates = in_step(y, groups, covariates)
     inputs = encode_covariates(covariates, len(column))
-    stream = Stream(bound_family(as_family(family), inputs, len(column)), loss, engine, seed, inputs, len(column))
+    stream = Stream(
+        bound_family(as_family(family), inputs, len(column), shape), loss, engine, seed, inputs, len(column)
+    )
     stream.encoder.columns = column_labels(covariates)
     stream.feed(_with_outcomes(stream.encoder.encode(column, groups, inputs)))
     warn_of_health(stream.forecaster)
-    return stream.run(y.index if isinstance(y, pd.Series) else None)
+    return stream.run(y.index if isinstance(y, pd.Series | pd.DataFrame) else None)
 
 
 def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = None, groups: Any = None) -> Run:
@@ -76,7 +78,7 @@ def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = No
     array([0., 0., 1.])
     """
     check_choices(loss, None, 0)
-    column = _outcome_column(y)
+    column, _ = _outcomes(y)
     groups, _, probabilities = in_step(y, groups, None, probabilities=probabilities)
     if isinstance(probabilities, pd.DataFrame):
         states = probabilities.columns if states is None else states
@@ -87,16 +89,16 @@ def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = No
         raise ValueError(f"probabilities gives {table.shape[1]} chances a round, and there are {space.size} states.")
     encoder, forecasts, loss = Encoder(space, {}), Table(space, table), bound_loss(loss, space)
     rounds = _with_outcomes(encoder.encode(column, groups, {}))
-    index = y.index if isinstance(y, pd.Series) else pd.RangeIndex(len(column))
+    index = y.index if isinstance(y, pd.Series | pd.DataFrame) else pd.RangeIndex(len(column))
     record = played(forecasts, loss, rounds.outcomes) | prefixed("forecast", forecasts.arrays())
     return Run(rounds, forecasts, loss, record, tuple(encoder.groups), index, devices.device_name())
 
 
-def _outcome_column(y: Any) -> Any:
-    column = as_column("y", y)
+def _outcomes(y: Any) -> tuple[Any, Shape]:
+    column, shape = as_outcomes(y)
     if not len(column):
         raise ValueError("y takes at least one outcome, and is empty.")
-    return column
+    return column, shape
 
 
 def _with_outcomes(rounds: Rounds) -> Rounds:

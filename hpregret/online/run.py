@@ -57,6 +57,8 @@ class Run(Displayed):
     family: BaseFamily | None = None
     forecaster: Forecaster | None = None
     look_ahead: Callable[[Any, Any], Upcoming] | None = None
+    # For vector outcomes, the labels of their components.
+    components: tuple[Any, ...] | None = None
     # Challengers' scores and likeliest fits, which several certificates of one run share.
     cache: dict[Any, Any] = field(default_factory=dict)
 
@@ -118,18 +120,23 @@ class Run(Displayed):
 
     @property
     def mean(self) -> np.ndarray:
-        """(T,) each forecast's mean, where the outcomes are numbers."""
+        """(T,), or (T, K) for vectors: each forecast's mean, where the outcomes are numbers."""
         return means_of(self.forecasts)
 
     def quantiles(self, levels: ArrayLike = DEFAULT_LEVELS) -> np.ndarray:
-        """(T, levels)."""
+        """(T, levels), or (T, K, levels) for vectors."""
         return quantiles_of(self.forecasts, levels)
 
     @cached_property
     def pit(self) -> np.ndarray:
-        """(T,) probability integral transforms, randomised within a step. Uniform if the run is calibrated."""
+        """Each outcome's probability integral transform, randomised within a step. Uniform if the run is calibrated."""
         below, up_to = self.forecasts.chances_around(self.rounds.outcomes)
-        return below + np.random.default_rng(0).random(len(self)) * (up_to - below)
+        return below + np.random.default_rng(0).random(below.shape) * (up_to - below)
+
+    @property
+    def latents(self) -> Arrays:
+        """The filtered mean of each latent that has a value a round. Unlike a forecast, row t has seen y[t] too."""
+        return under("latents", self.record)
 
     @cached_property
     def next(self) -> Upcoming:
@@ -164,13 +171,21 @@ class Run(Displayed):
         if self.states is None:
             columns |= {"mean": self.mean, "median": self.quantiles(0.5)}
         columns |= {"actions": self.actions, "losses": self.losses, "log_scores": self.log_scores}
-        return {name: values for name, values in columns.items() if values is not None and values.ndim == 1}
+        return {
+            name: values
+            for name, values in columns.items()
+            if values is not None and (values.ndim == 1 or self.components)
+        }
+
+    @property
+    def _across(self) -> tuple[str, np.ndarray] | None:
+        return ("component", np.array(self.components)) if self.components else None
 
     def to_frame(self) -> pd.DataFrame:
-        """A row a round, with a column p(LABEL) for each state."""
+        """A row a round, with a column p(LABEL) for each state, or such as mean(LABEL) for each component."""
         labels = [f"p({label})" for label in self.states or ()]
         chances = pd.DataFrame(self.probabilities, self.index, labels) if labels else None
-        return exports.frame(self._columns(), self.index, chances)
+        return exports.frame(self._columns(), self.index, self.components or (), chances)
 
     def to_xarray(self) -> "xr.Dataset":
         attributes = {
@@ -182,7 +197,7 @@ class Run(Displayed):
             "hpregret_version": __version__,
         }
         if self.states is None:
-            return exports.dataset(self._columns(), self.index, None, attributes)
+            return exports.dataset(self._columns(), self.index, self._across, attributes)
         states = "state", self.space.decode(np.arange(len(self.states)))
         return exports.dataset(self._columns() | {"probabilities": self.probabilities}, self.index, states, attributes)
 
@@ -190,7 +205,7 @@ class Run(Displayed):
         """The posterior after the last round: a DataTree for ArviZ 1, and InferenceData for ArviZ 0."""
         if self.forecaster is None:
             raise ValueError("A run from hp.score has no model, so it has no posterior.")
-        groups = {"observed_data": exports.dataset({"outcomes": self.outcomes}, self.index)}
+        groups = {"observed_data": exports.dataset({"outcomes": self.outcomes}, self.index, self._across)}
         return exports.inference_data(self.forecaster.posterior(np.random.default_rng(seed)), groups, self.states)
 
     def _facts(self) -> Mapping[str, Any]:

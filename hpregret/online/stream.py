@@ -1,5 +1,6 @@
 """The one driver behind `predict` and `Learner`: rounds in, a record of forecasts and losses out."""
 
+import contextlib
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,11 +19,9 @@ from hpregret.online.upcoming import Upcoming
 from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.rounds import Encoder, Rounds, refuse_copies_of_the_outcome
-from hpregret.sequences.spaces import Alphabet, Space
+from hpregret.sequences.spaces import Alphabet, Shape, Space
 from hpregret.targets.program import in_one_call
 from hpregret.targets.target import live_capacity
-
-_ONE_OUTCOME = np.ones(1, bool)
 
 
 def check_choices(loss: Any, engine: Any, seed: Any) -> None:
@@ -37,8 +36,8 @@ def bound_loss(loss: Loss | None, space: Space) -> Loss:
     return (loss or (ZeroOne() if isinstance(space, Alphabet) else Log())).bind(space)
 
 
-def bound_family(family: BaseFamily, covariates: Arrays, length: int | None) -> BaseFamily:
-    family = family.bind(covariates, length)
+def bound_family(family: BaseFamily, covariates: Arrays, length: int | None, shape: Shape | None) -> BaseFamily:
+    family = family.bind(covariates, length, shape)
     if unused := sorted(covariates.keys() - family.covariates):
         raise ValueError(f"covariates has {unused}, which the model does not take.")
     return family
@@ -62,12 +61,12 @@ class Stream:
         horizon: int | None = None,
     ) -> None:
         self.family, self.engine, self.seed, self.horizon = family, engine, seed, horizon
-        self.encoder = Encoder(family.space, covariates)
+        self.encoder = Encoder(family.space, covariates, family.steps_through_gaps)
         self.loss = bound_loss(loss, self.encoder.space)
         self.rounds, self.record = Tape(), Tape(room=horizon or 0)
         self.latest: Forecast | None = None
         self._forecaster: Forecaster | None = None
-        self._checked = 0
+        self._checked, self._has_gaps = 0, False
 
     def __len__(self) -> int:
         return self.record.length
@@ -84,9 +83,10 @@ class Stream:
 
     def feed(self, rounds: Rounds) -> None:
         before = len(self)
-        self.family.admit(rounds.groups, rounds.observed, before)
-        self._check(rounds)
+        self._check(rounds, are_known=True)
         forecaster = self.forecaster
+        if self.horizon is not None:
+            forecaster.expect(rounds)
         try:
             if before:
                 self.rounds.append(rounds.arrays())
@@ -116,13 +116,14 @@ class Stream:
 
     def _keep(self, forecast: Forecast, rounds: Rounds) -> None:
         self.latest = forecast
-        self.record.append(played(forecast, self.loss, rounds.outcomes) | prefixed("forecast", forecast.arrays()))
+        kept = prefixed("forecast", forecast.arrays()) | prefixed("latents", forecast.latents)
+        self.record.append(played(forecast, self.loss, rounds.outcomes) | kept)
 
     @in_one_call()
-    def _check(self, rounds: Rounds) -> None:
-        """A live stream is checked again each time that it outgrows the length last checked."""
-        total = len(self) + len(rounds)
-        if total <= self._checked:
+    def _check(self, rounds: Rounds, are_known: bool) -> None:
+        """A live stream is checked again at its first gap, and each time that it outgrows the length last checked."""
+        total, has_gaps = len(self) + len(rounds), are_known and not rounds.seen.all()
+        if total <= self._checked and (self._has_gaps or not has_gaps or self.family.chain is not None):
             return
         size = total * getattr(self.encoder.space, "size", 1)
         check_size(size, MAX_RESULT_CELLS, "A forecast for each round", "Use fewer states or a shorter sequence.")
@@ -130,21 +131,24 @@ class Stream:
         past = self.rounds.rows() if len(self) else None
         joined = {name: np.concatenate([past[name], new]) if past else new for name, new in rounds.arrays().items()}
         refuse_copies_of_the_outcome(Rounds.from_arrays(joined), self.encoder.space)
-        self.family.check(Rounds.from_arrays(joined), room)
-        self._checked = room or total
+        has_gaps |= past is not None and not Rounds.from_arrays(past).seen.all()
+        self.family.check(Rounds.from_arrays(joined), room, has_gaps)
+        self._checked, self._has_gaps = room or total, has_gaps
 
     def upcoming(self, group: Any, covariates: Any) -> Upcoming:
         rounds = self.encoder.upcoming(group, covariates, len(self))
-        self.family.admit(rounds.groups, _ONE_OUTCOME, len(self))
         if self.horizon is None:
-            self._check(rounds)
+            self._check(rounds, are_known=False)
         return Upcoming(self.forecaster.peek(rounds), self.loss)
 
     def run(self, index: pd.Index | None = None) -> Run:
         """The run shares this stream's arrays, so the stream must not be fed again."""
         rounds, record = Rounds.from_arrays(self.rounds.rows()), self.record.rows()
         if self.latest is None:
-            self.latest = self.forecaster.peek(rounds[-1:])
+            # The check also finds how to run the model. One that it refuses can still show its past.
+            with contextlib.suppress(ValueError):
+                self._check(rounds[:0], are_known=False)
+            self.latest = self.forecaster.peek(self.encoder.blank(rounds[-1:]))
         return Run(
             rounds,
             self.latest.with_arrays(under("forecast", record)),
@@ -156,4 +160,5 @@ class Stream:
             self.family,
             self.forecaster,
             self.upcoming,
+            self.encoder.components,
         )

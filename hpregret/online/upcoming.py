@@ -33,7 +33,8 @@ def quantiles_of(forecast: Forecast, levels: ArrayLike) -> np.ndarray:
     array = checks.finite_array("levels", levels, takes)
     if ((array <= 0) | (array >= 1)).any():
         raise ValueError(f"levels takes {takes}, not {levels!r}.")
-    return forecast.quantiles(array.ravel()).reshape(len(forecast), *array.shape)
+    found = forecast.quantiles(array.ravel())
+    return found.reshape(*found.shape[:-1], *array.shape)
 
 
 @dataclass(repr=False, eq=False)
@@ -60,8 +61,9 @@ class Upcoming(Displayed):
         return None if losses is None else {action: float(loss[0]) for action, loss in losses.items()}
 
     @property
-    def mean(self) -> float:
-        return float(means_of(self.forecast)[0])
+    def mean(self) -> Any:
+        """A number, or (K,) for a vector."""
+        return plain(means_of(self.forecast)[0])
 
     def quantiles(self, levels: ArrayLike = DEFAULT_LEVELS) -> np.ndarray:
         return quantiles_of(self.forecast, levels)[0]
@@ -70,6 +72,6 @@ class Upcoming(Displayed):
         action = self.action
         facts = {} if action is None or isinstance(action, np.ndarray) else {"action": action}
         if self.probabilities is None:
-            return facts | {"mean": self.mean, "median": float(self.quantiles(0.5))}
+            return facts | {"mean": self.mean, "median": plain(self.quantiles(0.5))}
         likeliest = np.argsort(-self.probabilities, kind="stable")
         return facts | {"probabilities": {self.forecast.space.labels[s]: self.probabilities[s] for s in likeliest}}

@@ -4,7 +4,7 @@ Lines differ by dash and marker as well as by colour, so they read in black and 
 """
 
 from hpregret.plots.diagnostics import calibration, health, tree
-from hpregret.plots.runs import certificate, forecasts, losses
+from hpregret.plots.runs import certificate, forecasts, latents, losses
 from hpregret.plots.studies import envelopes
 
-__all__ = ["calibration", "certificate", "envelopes", "forecasts", "health", "losses", "tree"]
+__all__ = ["calibration", "certificate", "envelopes", "forecasts", "health", "latents", "losses", "tree"]

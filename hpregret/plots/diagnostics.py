@@ -10,18 +10,19 @@ from scipy.stats import binom
 from hpregret import checks
 from hpregret.families.best_tree import Tree
 from hpregret.online import Run
-from hpregret.plots.style import BLUE, ORANGE, SHADE, SKY, legend, prepared, text
+from hpregret.plots.style import BLUE, ORANGE, SHADE, SKY, component_number, legend, prepared, text
 
 _MOST_LEAVES = 24
 
 
-def calibration(run: Run, ax: Axes | None = None, *, bins: int = 10) -> Axes:
+def calibration(run: Run, ax: Axes | None = None, *, bins: int = 10, component: Any = None) -> Axes:
     """For symbols, how often those given each probability came. For numbers, a histogram of `run.pit`.
 
     Args:
         run: The result of `predict`, `score` or `Learner.run`.
         ax: The matplotlib axes to draw on, and to return. By default it makes some.
         bins: How many ranges of probability there are.
+        component: Which component of a vector outcome to draw. By default they are pooled.
 
     >>> import hpregret as hp
     >>> run = hp.predict(hp.Markov(2), [0, 1, 1] * 10)
@@ -31,7 +32,8 @@ def calibration(run: Run, ax: Axes | None = None, *, bins: int = 10) -> Axes:
     edges = np.linspace(0, 1, checks.whole_number("bins", bins, 1) + 1)
     if run.probabilities is None:
         ax = prepared(ax, "Calibration", "where the outcome fell in its forecast (PIT)", "share of rounds")
-        values = run.pit[run.scored]
+        values = run.pit if (number := component_number(run, component)) is None else run.pit[:, number]
+        values = values[~np.isnan(values)]
         shares = np.histogram(values, edges)[0] / len(values)
         low, high = np.array(binom.interval(0.95, len(values), 1 / bins)) / len(values)
         ax.axhspan(low, high, color=SHADE, zorder=0, label="95% range if calibrated")

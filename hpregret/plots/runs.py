@@ -8,16 +8,17 @@ from matplotlib.axes import Axes
 from hpregret import checks
 from hpregret.certificates import certify
 from hpregret.display import brief
+from hpregret.forecasts.vectors import VectorBlend
 from hpregret.online import Run
 from hpregret.online.baselines import baseline_losses
-from hpregret.plots.style import BLUE, LINES, ORANGE, SHADE, SKY, legend, prepared, text, time_axis
+from hpregret.plots.style import BLUE, LINES, ORANGE, SHADE, SKY, component_number, legend, prepared, text, time_axis
 from hpregret.sequences.arrays import under
 
 _MOST_STATES = 12
 _MOST_POINTS = 2000
 
 
-def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150, group: Any = None) -> Axes:
+def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150, group: Any = None, component: Any = None) -> Axes:
     """The latest forecasts with what then happened: probabilities for symbols, and intervals for numbers.
 
     Args:
@@ -25,23 +26,24 @@ def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150, group: Any =
         ax: The matplotlib axes to draw on, and to return. By default it makes some.
         last: How many rounds to draw.
         group: Which group to draw. By default it is the last round's.
+        component: Which component of a vector outcome to draw. By default it is the first.
 
     >>> import hpregret as hp
     >>> run = hp.predict(hp.Markov(2), [0, 1, 1] * 10)
     >>> hp.plot.forecasts(run).get_title("left")
     'Forecasts and outcomes'
     """
-    if group is not None and group not in run.group_labels:
-        raise ValueError(f"group takes one of the run's groups, {brief(run.group_labels)}, not {group!r}.")
-    number = run.rounds.groups[-1] if group is None else run.group_labels.index(group)
-    rounds = np.flatnonzero(run.rounds.groups == number)
-    shown = rounds[-checks.whole_number("last", last, 1) :]
-    which = f" of {text(run.group_labels[number])}" if len(run.group_labels) > 1 else ""
-    span = "" if last >= len(rounds) else f", last {last:,} of {len(rounds):,} rounds"
-    ax = prepared(ax, f"Forecasts and outcomes{which}{span}", "", "outcome")
+    shown, which = _latest(run, group, last)
+    ax = prepared(ax, f"Forecasts and outcomes{which}", "", "outcome")
     time, outcomes = time_axis(run, ax, shown), run.rounds.outcomes[shown]
+    number = component_number(run, component)
     if run.probabilities is None or run.states is None:
         recent = run.forecasts.with_arrays({name: x[shown] for name, x in under("forecast", run.record).items()})
+        if isinstance(recent, VectorBlend) and run.components:
+            recent, outcomes = recent.component(number or 0), outcomes[:, number or 0]
+            ax.set_ylabel(
+                text(run.components[number or 0]) if isinstance(run.components[0], str) else f"component {number or 0}"
+            )
         _intervals(ax, time, recent.quantiles(np.array([0.05, 0.25, 0.5, 0.75, 0.95])), outcomes)
     elif len(run.states) == 2:
         ax.plot(time, run.probabilities[shown, 1], drawstyle="steps-mid", label="forecast", **LINES[0])
@@ -49,6 +51,52 @@ def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150, group: Any =
         ax.set(ylabel=f"probability of {text(run.states[1])}", ylim=(-0.05, 1.05))
     else:
         _shaded_rows(ax, time, run.probabilities[shown], outcomes, run.states)
+    legend(ax)
+    return ax
+
+
+def _latest(run: Run, group: Any, last: int | None) -> tuple[np.ndarray, str]:
+    """The last rounds of a group, and the words for them in a title."""
+    if group is not None and group not in run.group_labels:
+        raise ValueError(f"group takes one of the run's groups, {brief(run.group_labels)}, not {group!r}.")
+    number = run.rounds.groups[-1] if group is None else run.group_labels.index(group)
+    rounds = np.flatnonzero(run.rounds.groups == number)
+    shown = rounds if last is None else rounds[-checks.whole_number("last", last, 1) :]
+    which = f" of {text(run.group_labels[number])}" if len(run.group_labels) > 1 else ""
+    return shown, which + ("" if len(shown) == len(rounds) else f", last {last:,} of {len(rounds):,} rounds")
+
+
+def latents(
+    run: Run, ax: Axes | None = None, *, name: str | None = None, last: int | None = None, group: Any = None
+) -> Axes:
+    """The filtered mean of each latent that has a value a round, with a line for each of its first few elements.
+
+    Args:
+        run: The result of `predict` or `Learner.run`, for a model with such latents or with `kalman`.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+        name: Which of `run.latents` to draw. By default it is all of them.
+        last: How many rounds to draw. By default it is all of them.
+        group: Which group to draw. By default it is the last round's.
+
+    >>> import hpregret as hp
+    >>> level = lambda y: hp.kalman("y", y, state_cov=1, noise_cov=1, initial_cov=1)
+    >>> hp.plot.latents(hp.predict(level, [2.0, None, 1.0])).get_title("left")
+    'Filtered latents'
+    """
+    if not run.latents:
+        raise ValueError("This run's model has no latent with a value for each round.")
+    if name is not None and name not in run.latents:
+        raise ValueError(f"name takes one of the run's latents, {brief([*run.latents])}, not {name!r}.")
+    shown, which = _latest(run, group, last)
+    ax = prepared(ax, f"Filtered latents{which}", "", "mean, given the outcomes so far")
+    time, lines = time_axis(run, ax, shown), {}
+    for own in [name] if name else run.latents:
+        for place in np.ndindex(run.latents[own].shape[1:]):
+            lines[text(own) + (str([*place]) if place else "")] = run.latents[own][(shown, *place)]
+    for (label, means), style in zip(lines.items(), LINES, strict=False):
+        ax.plot(time, means, label=label, **style)
+    if len(lines) > len(LINES):
+        ax.plot([], [], " ", label=f"and {len(lines) - len(LINES):,} more")
     legend(ax)
     return ax
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from hpregret.display import printable
+from hpregret.display import brief, printable
 from hpregret.online import Run
 from hpregret.sequences.alignment import dates_of
 
@@ -57,3 +57,13 @@ def time_axis(run: Run, ax: Axes, rounds: np.ndarray) -> np.ndarray:
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     ax.set_xlabel(text(index.name or ("date" if index.dtype.kind == "M" else "round")))
     return index.to_numpy()
+
+
+def component_number(run: Run, component: Any) -> int | None:
+    """The position of a vector outcome's component, given by label or by position."""
+    labels = run.components or ()
+    if component is None or str(component) in map(str, labels):
+        return None if component is None else [*map(str, labels)].index(str(component))
+    if component in range(len(labels)):
+        return int(component)
+    raise ValueError(f"component takes one of the outcomes' components, {brief(labels)}, not {component!r}.")

@@ -47,10 +47,16 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
 
 
+def _as_wide(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """A forecast can gain components on the way, as at a model's first gap. Zeros, of no weight, fill the others."""
+    width = max(array.shape[1:2] for array in arrays)
+    return [x if x.shape[1:2] == width else padded(x.swapaxes(0, 1), *width).swapaxes(0, 1) for x in arrays]
+
+
 def joined(pieces: Sequence[Arrays]) -> Arrays:
     if len(pieces) == 1:
         return pieces[0]
-    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    return {name: np.concatenate(_as_wide([piece[name] for piece in pieces])) for name in pieces[0]}
 
 
 def in_batches(
@@ -82,6 +88,9 @@ class Tape:
                 array = self._arrays[name] = np.empty((max(stop, self._room), *values.shape[1:]), values.dtype)
             elif stop > len(array):
                 array = self._arrays[name] = grown(array, stop)
+            if array.shape[1:] != values.shape[1:]:
+                array, values = _as_wide([array, values])
+                self._arrays[name] = array
             array[start:stop] = values
         self.length = stop
 

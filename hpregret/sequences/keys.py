@@ -51,3 +51,8 @@ _SPLITMIX = define_prng_impl(
 
 def quick_key(seed: Array) -> Array:
     return jax.random.key(seed, impl=_SPLITMIX)
+
+
+def key_for(seed: Array, is_discrete: bool) -> Array:
+    """JAX draws from a Poisson with its own kind of key only."""
+    return jax.random.key(seed) if is_discrete else quick_key(seed)

@@ -10,9 +10,11 @@ import pandas as pd
 
 from hpregret.sequences.alignment import aligned, by_label, is_default, refuse_newest_first
 from hpregret.sequences.arrays import Arrays, prefixed, under
-from hpregret.sequences.spaces import Space, as_column, factorize, is_missing, plain
+from hpregret.sequences.spaces import Space, as_column, factorize, is_missing, plain, shape_of
 
 _COINCIDENCE_NATS = 6.0
+# Among the labels of the covariates' columns, those of the outcomes go by a name that no argument can have.
+_OUTCOMES = "the outcomes"
 
 
 @dataclass(slots=True)
@@ -37,6 +39,11 @@ class Rounds:
 
     @property
     def observed(self) -> np.ndarray:
+        """The rounds whose outcome is known, or for a vector, some of it."""
+        return self.seen if self.outcomes.ndim == 1 else ~whole_rows(~self.seen)
+
+    @property
+    def seen(self) -> np.ndarray:
         return self.outcomes >= 0 if self.outcomes.dtype.kind == "i" else ~np.isnan(self.outcomes)
 
     def __len__(self) -> int:
@@ -48,6 +55,11 @@ class Rounds:
     def __getitem__(self, index: slice | np.ndarray) -> "Rounds":
         covariates = {name: values[index] for name, values in self.covariates.items()}
         return Rounds(self.outcomes[index], self.groups[index], covariates)
+
+
+def whole_rows(flags: np.ndarray) -> np.ndarray:
+    """Which rounds have all their flags set."""
+    return np.all(flags, axis=tuple(range(1, flags.ndim)))
 
 
 def in_step(y: Any, groups: Any, covariates: Any, **others: Any) -> tuple[Any, ...]:
@@ -101,10 +113,12 @@ def one_row(covariates: Any) -> Arrays:
 class Encoder:
     """Turns the user's data into `Rounds`, numbering groups in order of first appearance."""
 
-    def __init__(self, space: Space, covariates: Arrays, groups: tuple[Any, ...] = ()) -> None:
+    def __init__(self, space: Space, covariates: Arrays, needs_covariates: bool = False) -> None:
+        """With `needs_covariates`, a missing round may leave out only those that can be NaN."""
         self.space = space
+        self._may_blank = not needs_covariates or all(values.dtype.kind == "f" for values in covariates.values())
         self.example = {name: values[:1].copy() for name, values in covariates.items()}
-        self.groups = {label: number for number, label in enumerate(groups)}
+        self.groups: dict[Any, int] = {}
         self.columns: dict[str, tuple[str, ...]] = {}
 
     def by_column(self, covariates: Any, one_round: bool = False) -> Any:
@@ -113,22 +127,33 @@ class Encoder:
         self.columns = given | self.columns
         axes = {name: [*([] if one_round else [None]), self.columns[name]] for name in given}
         return (
-            {n: by_label(x, f"covariate {n!r}", *axes.get(n, ())) for n, x in covariates.items()}
+            {
+                n: by_label(x, n if n == _OUTCOMES else f"covariate {n!r}", *axes.get(n, ()))
+                for n, x in covariates.items()
+            }
             if given
             else covariates
         )
 
+    @property
+    def components(self) -> tuple[Any, ...] | None:
+        """The labels of a vector outcome's components."""
+        return (self.columns.get(_OUTCOMES) or tuple(range(self.space.size))) if shape_of(self.space) else None  # type: ignore[union-attr]
+
+    def _by_component(self, y: Any, one_round: bool) -> Any:
+        return self.by_column({_OUTCOMES: y}, one_round)[_OUTCOMES] if shape_of(self.space) else y
+
     def encode(self, y: Any, groups: Any, covariates: Arrays, first: int = 0) -> Rounds:
-        outcomes = self.space.encode(y)
+        outcomes = self.space.encode(self._by_component(y, one_round=False))
         rounds = Rounds(outcomes, self._group_numbers(groups, len(outcomes)), self._conformed(covariates))
         self.check_covariates(rounds, first, needed=rounds.observed)
         return rounds
 
     def encode_one(self, outcome: Any, group: Any, covariates: Any, position: int) -> Rounds:
-        outcomes = self.space.encode_one(outcome, position)
+        outcomes = self.space.encode_one(self._by_component(outcome, one_round=True), position)
         rounds = Rounds(outcomes, np.array([self._group_number(group)], np.int32))
         if self.example or covariates is not None:
-            if covariates is None and is_missing(plain(outcome)):
+            if covariates is None and self._may_blank and not rounds.observed[0]:
                 covariates = {name: _blank(values[0]) for name, values in self.example.items()}
             rounds.covariates = self._conformed(one_row(self.by_column(covariates, one_round=True)))
             self.check_covariates(rounds, position, needed=rounds.observed)
@@ -142,6 +167,11 @@ class Encoder:
             rounds.covariates = self._conformed(one_row(self.by_column(covariates, one_round=True)))
             self.check_covariates(rounds, position, needed=np.ones(1, bool))
         return rounds
+
+    def blank(self, rounds: Rounds) -> Rounds:
+        """The same rounds, with no outcomes, and zeros for any covariates that are missing."""
+        outcomes = np.repeat(self.space.encode_one(None, 0), len(rounds), axis=0)
+        return Rounds(outcomes, rounds.groups, {name: np.nan_to_num(x) for name, x in rounds.covariates.items()})
 
     def forget_groups_after(self, count: int) -> None:
         while len(self.groups) > count:
@@ -192,7 +222,7 @@ def refuse_copies_of_the_outcome(rounds: Rounds, space: Space) -> None:
     """A covariate that equals the outcome, or the next one, too often for chance is the outcome."""
     if not rounds.covariates:
         return
-    spellings = [np.where(rounds.observed, rounds.outcomes, np.nan)]
+    spellings = [*np.where(rounds.seen, rounds.outcomes, np.nan).reshape(len(rounds), -1).T]
     spellings += [space.decode(rounds.outcomes).astype(float)] if getattr(space, "is_numeric", False) else []
     for (name, values), y, lead in itertools.product(rounds.covariates.items(), spellings, (0, 1)):
         columns, y = values.reshape(len(y), -1)[: len(y) - lead], y[lead:]

@@ -1,4 +1,4 @@
-"""What an outcome can be: one of a list of labels, a count, or a real number."""
+"""What an outcome can be: one of a list of labels, a count, a real number, or a vector of numbers."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -13,8 +13,11 @@ from hpregret import checks
 from hpregret.display import brief
 from hpregret.limits import MAX_STATES
 
+Shape = tuple[int, ...]
+
 MISSING = -1
 _UNKNOWN_LABEL = -2
+_VECTORS = "For vector outcomes, write a NumPyro model of them."
 
 
 def plain(label: Any) -> Any:
@@ -36,21 +39,36 @@ def as_column(name: str, values: Any) -> Any:
         values = values.tolist()
     if hasattr(values, "shape"):
         if len(values.shape) != 1:
-            raise ValueError(
-                f"{name} takes one value a round, not an array of shape {tuple(values.shape)}: "
-                "vector outcomes are not supported."
-            )
+            raise ValueError(f"{name} takes one value a round, not an array of shape {tuple(values.shape)}. {_VECTORS}")
         return np.asarray(values)
     if not isinstance(values, Iterable) or isinstance(values, set | frozenset | dict):
         raise ValueError(f"{name} takes a list, an array or a pandas Series, not {values!r}.")
     return np.fromiter(map(plain, values), dtype=object)
 
 
+def as_outcomes(y: Any) -> tuple[Any, Shape]:
+    """A column, or a table of vectors; and the shape of one round as it was given. A vector of one is a scalar."""
+    if getattr(y, "ndim", 1) < 2:
+        column = as_column("y", y)
+        rows = (row for row in (column if column.dtype == object else ()) if not is_missing(row))
+        first = next(rows, None)
+        shape = (len(first),) if isinstance(first, list | tuple | np.ndarray | pd.Series) else ()
+        if shape == (1,) and not isinstance(first, tuple):
+            column = as_column("y", [row if is_missing(row) else plain(np.ravel(row)[0]) for row in column])
+        return column, shape
+    shape = tuple(size for size in y.shape[1:] if size != 1) or (1,)
+    if len(shape) > 1:
+        raise ValueError(f"y takes a number or a vector for each round, not an array of shape {tuple(y.shape)}.")
+    if shape == (1,):
+        return as_column("y", y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y.reshape(-1)), shape
+    return y if isinstance(y, pd.DataFrame) else y.reshape(-1, *shape), shape
+
+
 def factorize(name: str, column: Any) -> tuple[np.ndarray, list[Any]]:
     try:
         codes, found = pd.factorize(column)
     except TypeError:
-        raise ValueError(f"{name} takes one label a round: vector outcomes are not supported.") from None
+        raise ValueError(f"{name} takes one label a round. {_VECTORS}") from None
     return codes, [plain(label) for label in found]
 
 
@@ -121,7 +139,7 @@ class Alphabet:
         return np.array([*known, MISSING], dtype=np.int32)[positions]
 
     def encode_one(self, outcome: Any, position: int) -> np.ndarray:
-        outcome = plain(outcome)
+        outcome = plain(outcome) if isinstance(outcome, Hashable) else as_outcomes([outcome])[0][0]
         code = self.codes.get(outcome) if isinstance(outcome, Hashable) else None
         if code is None and not is_missing(outcome):
             raise self._refusal(outcome, "the outcome", position)
@@ -185,7 +203,7 @@ class Numbers:
         return values
 
     def encode_one(self, outcome: Any, position: int) -> np.ndarray:
-        return self.encode([outcome], "the outcome", position)
+        return self.encode(as_outcomes([outcome])[0], "the outcome", position)
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         return codes
@@ -197,4 +215,44 @@ class Numbers:
         return ("whole numbers" if self.whole else "finite numbers") + low + high + atoms
 
 
-Space = Alphabet | Numbers
+@dataclass(frozen=True)
+class Vectors:
+    """Rows of numbers. Any of a row's components may be missing, and is then NaN."""
+
+    size: int
+    each: Numbers
+
+    @property
+    def usual_values(self) -> tuple[float, float]:
+        return self.each.usual_values
+
+    @property
+    def measure(self) -> str:
+        return f"{self.each.measure} of {self.size} components"
+
+    def encode(self, y: Any, name: str = "y", first: int = 0) -> np.ndarray:
+        if getattr(y, "ndim", 1) < 2 or np.ma.isMaskedArray(y):
+            y = [[None] * self.size if is_missing(plain(row)) else row for row in getattr(y, "tolist", lambda: y)()]
+        shapes = [np.shape(row) for row in y] if isinstance(y, list) else [y.shape[1:]]
+        for position, shape in enumerate(shapes, start=first):
+            if shape != (self.size,):
+                raise ValueError(f"{name} has shape {shape} at position {position}, but the outcomes are {self}.")
+        table = y if isinstance(y, pd.DataFrame) else pd.DataFrame(np.array(y, object if isinstance(y, list) else None))
+        columns = (self.each.encode(values, f"{name}, in column {label!r},", first) for label, values in table.items())
+        return np.stack([*columns], axis=1)
+
+    def encode_one(self, outcome: Any, position: int) -> np.ndarray:
+        return self.encode([outcome], "the outcome", position)
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        return codes
+
+    def __str__(self) -> str:
+        return f"vectors of {self.size} {self.each}"
+
+
+Space = Alphabet | Numbers | Vectors
+
+
+def shape_of(space: Space) -> Shape:
+    return (space.size,) if isinstance(space, Vectors) else ()

@@ -116,9 +116,9 @@ def replay(
     study = Study(family, horizon, 1, truth, loss, engine, 0.5, seed, None, covariates)
     (law,), (rounds,) = study.sequences(range(checks.whole_number("run", run), run + 1))
 
-    def follow(family: Any, engine: Engine | None) -> Run:
+    def follow(family: Any, engine: Engine | None, seed: int) -> Run:
         inputs = {name: study.covariates[name] for name in family.covariates}
         y = family.space.decode(rounds.outcomes)
-        return predict(family, y, loss, engine, covariates=inputs, seed=study.engine_seed(run))
+        return predict(family, y, loss, engine, covariates=inputs, seed=seed)
 
-    return Replay(law, follow(study.family, engine), follow(law, None))
+    return Replay(law, follow(study.family, engine, study.engine_seed(run)), follow(law, None, study.oracle_seed(run)))

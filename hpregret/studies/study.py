@@ -18,7 +18,7 @@ from hpregret.online.run import played
 from hpregret.online.stream import bound_loss, check_choices
 from hpregret.sequences.arrays import in_batches
 from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates, in_step
-from hpregret.sequences.spaces import Alphabet
+from hpregret.sequences.spaces import Alphabet, shape_of
 from hpregret.studies.lanes import lane_count, step_blocks
 
 VARIABLES = ("regret", "tv", "kl", "log_ratio")
@@ -48,9 +48,11 @@ class Study:
         check_size(size, MAX_RESULT_CELLS, "This study's result", "Use fewer runs, or list fewer times.")
 
         self.covariates = encode_covariates(in_step(None, None, self.covariates)[1], self.horizon)
-        self.family = as_family(self.family).bind(self.covariates, self.horizon)
-        own_truth = self.truth is None
-        self.truth = self.family if own_truth else as_family(self.truth, "truth").bind(self.covariates, self.horizon)
+        own_truth, family = self.truth is None, as_family(self.family)
+        self.truth = (family if own_truth else as_family(self.truth, "truth")).bind(self.covariates, self.horizon, None)
+        self.family = (
+            self.truth if own_truth else family.bind(self.covariates, self.horizon, shape_of(self.truth.space))
+        )
         if unused := sorted(self.covariates.keys() - self.family.covariates - self.truth.covariates):
             raise ValueError(f"covariates has {unused}, which neither the family nor the truth takes.")
         self._check_outcomes()
@@ -75,7 +77,7 @@ class Study:
             raise ValueError(f"truth takes a law or family with the learner's outcomes, {ours}, not {theirs}.")
 
     def _check_models(self) -> None:
-        blank = Encoder(self.truth.space, self.covariates).encode(np.full(self.horizon, np.nan), None, self.covariates)
+        blank = Encoder(self.truth.space, self.covariates).encode([None] * self.horizon, None, self.covariates)
         Encoder.check_covariates(blank, 0, needed=np.ones(self.horizon, bool))
         for family in dict.fromkeys([self.truth, self.family]):
             family.check(blank, room=self.horizon)
@@ -131,9 +133,15 @@ class Study:
     def engine_seed(self, run: int) -> int:
         return run_seed(self.seed, run, "engine")
 
+    def oracle_seed(self, run: int) -> int:
+        """For a true law whose latents are filtered."""
+        return run_seed(self.seed, run, "oracle")
+
     def _batched(self, runs: range, advance: Callable[[int], None]) -> np.ndarray:
         laws, sequences = self.sequences(runs)
-        oracles = [law.forecaster(None, 0, self.horizon) for law in laws]
+        oracles = [
+            law.forecaster(None, self.oracle_seed(run), self.horizon) for law, run in zip(laws, runs, strict=True)
+        ]
         learners = [self.family.forecaster(self.engine, self.engine_seed(run), self.horizon) for run in runs]
         totals, so_far = (
             np.empty((len(VARIABLES), len(runs), len(self.times))),

@@ -3,9 +3,10 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from hpregret.sequences.arrays import Arrays, under
+from hpregret.sequences.arrays import Arrays
 from hpregret.targets.program import Program, over_points
 from hpregret.targets.target import Target
 
@@ -19,13 +20,17 @@ def derived_draws(target: Target, draws: Arrays) -> tuple[Arrays, Arrays]:
     if not shape or not target.length or np.prod(shape) * target.length > _MOST_CELLS:
         return {}, {}
     pooled = {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}
-    found = program.compiled(_derived, optimise=False)(pooled, under("data", rows))
+    found = program.compiled(_derived, optimise=False)(pooled, target.data())
     sites, scores = jax.tree.map(lambda values: np.asarray(values).reshape(*shape, *values.shape[1:]), found)
-    return sites, {} if program.observed is None else {program.observed: scores[..., rows["learned"]]}
+    return sites, {
+        program.observed: scores[..., rows["learned"] & rows["made"]]
+    } if program.observed and not target.inexactness else {}
 
 
 def _derived(program: Program, parameters: Arrays, data: Arrays) -> Any:
     def at(one: Arrays) -> Any:
-        return program.derived(one, data), program.conditionals(one, data)[0]
+        return program.derived(one, data), jnp.zeros(1) if "is_estimated" in data else program.conditionals(one, data)[
+            0
+        ]
 
     return over_points(at, parameters, len(jax.tree.leaves(data)[0]))

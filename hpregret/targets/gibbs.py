@@ -61,6 +61,10 @@ class LossProgram(Program):
         self._prior, self._loss, self._structure = prior, loss, structure
         with explained("prior"), precision.tracing(isolated):
             precision.dry_run(lambda _: Program.__init__(self, sites.drawn(prior), isolated), ())
+        for name in self.choices:
+            raise sites.ModelError(
+                f"Site {name!r} is a discrete latent, which has no mean to play. Make it continuous."
+            )
         if not self.dimension:
             raise ValueError("prior takes a NumPyro function that samples at least one parameter.")
         self.readout_size = self.dimension

@@ -3,14 +3,15 @@
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from hpregret.sequences.arrays import Arrays, prefixed, under
-from hpregret.sequences.spaces import Numbers
 from hpregret.targets import precision, sites
 from hpregret.targets.model import Model, ModelProgram
+from hpregret.targets.series import SeriesProgram
 from hpregret.targets.sites import ModelError
 from hpregret.targets.stepping import sliding_at
 from hpregret.targets.target import capacity_for
@@ -18,53 +19,64 @@ from hpregret.targets.target import capacity_for
 # Primes, so that no other axis of the model is likely to be mistaken for time.
 _PROBE_LENGTH, _SECOND_LENGTH = 131, 137
 _KEPT_BINDINGS = 4
-_latest: dict[Hashable, ModelProgram] = {}
+_latest: dict[Hashable, SeriesProgram] = {}
+
+
+class Declared(NamedTuple):
+    """What the user has said of a model, and the shape of one round's outcome."""
+
+    observed: str | None
+    memory: int | None
+    training: int
+    shape: tuple[int, ...]
 
 
 def inspect_model(
-    source: Callable, model: Model, covariates: Arrays, length: int | None, observed: str | None, memory: int | None
-) -> ModelProgram:
+    source: Callable, model: Model, covariates: Arrays, length: int | None, declared: Declared
+) -> SeriesProgram:
     """`model` calls the user's function `source`. If that computes what it did last time, its program is reused."""
-    key = id(source), length, observed, memory, *((name, x.dtype, x.shape[1:]) for name, x in covariates.items())
+    key = id(source), length, declared, *((name, x.dtype, x.shape[1:]) for name, x in covariates.items())
     earlier = _latest.pop(key, None)
-    if earlier is None or not _is_bounded(length, memory) or not earlier.is_also(model):
-        earlier = _inspected(model, covariates, length, observed, memory)
+    if earlier is None or not _is_bounded(earlier, length) or not earlier.is_also(model):
+        earlier = _inspected(model, covariates, length, declared)
     _latest[key] = earlier
     if len(_latest) > _KEPT_BINDINGS:
         del _latest[next(iter(_latest))]
     return earlier
 
 
-def _is_bounded(length: int | None, memory: int | None) -> bool:
+def runs_on(model: Model, covariates: Arrays, shape: tuple[int, ...]) -> bool:
+    """Whether the model takes outcomes of this shape."""
+    try:
+        precision.dry_run(functools.partial(_run, model), _example(_PROBE_LENGTH, np.float64, covariates, shape))
+    except Exception:
+        return False
+    return True
+
+
+def _is_bounded(program: ModelProgram, length: int | None) -> bool:
     """Two models can agree on every length tried so far, and differ on the longer ones that a live stream reaches."""
-    return length is not None or memory is not None
+    return length is not None or program.local
 
 
-def _inspected(
-    model: Model, covariates: Arrays, length: int | None, observed: str | None, memory: int | None
-) -> ModelProgram:
+def _inspected(model: Model, covariates: Arrays, length: int | None, declared: Declared) -> SeriesProgram:
     """Try the model on a stand-in series, and on one of the real `length` if it takes no other."""
     examples = [
-        [_example(rounds, dtype, covariates) for dtype in (np.int64, np.float64)]
+        [_example(rounds, dtype, covariates, declared.shape) for dtype in (np.int64, np.float64)]
         for rounds in dict.fromkeys([_PROBE_LENGTH, length or _PROBE_LENGTH, 16 * _PROBE_LENGTH + 1])
     ]
-    isolated = _captures_arrays(model, [example for pair in examples for example in pair])
+    isolated = precision.captures_arrays(functools.partial(_run, model), [x for pair in examples for x in pair])
     with precision.tracing(isolated):
-        return _first_that_runs(model, examples, length, observed, memory, isolated)
+        return _first_that_runs(model, examples, length, declared, isolated)
 
 
 def _first_that_runs(
-    model: Model,
-    examples: list[list[Arrays]],
-    length: int | None,
-    observed: str | None,
-    memory: int | None,
-    isolated: bool,
-) -> ModelProgram:
+    model: Model, examples: list[list[Arrays]], length: int | None, declared: Declared, isolated: bool
+) -> SeriesProgram:
     failures: list[ModelError] = []
     for pair in examples:
         try:
-            program = _typed_program(model, pair, observed, memory, isolated)
+            program = _typed_program(model, pair, declared, isolated)
             break
         except ModelError as failure:
             failures.append(failure)
@@ -72,34 +84,40 @@ def _first_that_runs(
         raise failures[-2]
     _check_fixed_parameters(program)
     if program.window is not None and not program.fits(program.window):
-        raise ModelError(f"With memory={memory}, the model must run on a series of {program.window} rounds.")
+        raise ModelError(f"With memory={declared.memory}, the model must run on a series of {program.window} rounds.")
+    if (k := program.training) and not (program.fits(k) and program.shapes.items() <= program.shapes_at(k).items()):
+        raise ModelError(
+            f"With training={k}, the model must have all its parameters on a series of {k} rounds. Raise it."
+        )
     longest = next(filter(program.fits, [capacity_for(length or 0), length or 0, len(program.example["y"])]))
-    key = program.observed, program.window, program.space, program.kind.structure, *program.example
-    return program.pinned(program.example_of(longest), key if _is_bounded(length, memory) else None)
+    key = program.observed, program.window, k, program.space, program.kind.structure, *program.example, *program.latents
+    return program.pinned(program.example_of(longest), key if _is_bounded(program, length) else None)
 
 
-def _example(rounds: int, dtype: type, covariates: Arrays) -> Arrays:
+def _example(rounds: int, dtype: type, covariates: Arrays, shape: tuple[int, ...] = ()) -> Arrays:
     inputs = {name: np.ones((rounds, *values.shape[1:]), values.dtype) for name, values in covariates.items()}
-    return {"y": np.zeros(rounds, dtype)} | prefixed("inputs", inputs)
+    return {"y": np.zeros((rounds, *shape), dtype)} | prefixed("inputs", inputs)
 
 
-def _captures_arrays(model: Model, examples: list[Arrays]) -> bool:
-    def run(data: Arrays) -> None:
-        for site in sites.drawn(lambda: model(data["y"], under("inputs", data))).values():
-            if site["type"] == "sample":
-                sites.log_density(site)
-
-    return precision.captures_arrays(run, examples)
+def _run(model: Model, data: Arrays) -> None:
+    for site in sites.drawn(lambda: model(data["y"], under("inputs", data))).values():
+        if site["type"] == "sample":
+            sites.log_density(site)
 
 
-def _typed_program(
-    model: Model, examples: list[Arrays], observed: str | None, memory: int | None, isolated: bool
-) -> ModelProgram:
+def _typed_program(model: Model, examples: list[Arrays], declared: Declared, isolated: bool) -> SeriesProgram:
     """Symbols and counts arrive as integers, so that they can index, unless the model needs floats."""
 
-    def build(example: Arrays) -> ModelProgram:
+    def build(example: Arrays) -> SeriesProgram:
         with explained("The model"), precision.tracing(isolated):
-            program = ModelProgram(model, example, observed=observed, memory=memory, isolated=isolated)
+            program = SeriesProgram(
+                model,
+                example,
+                observed=declared.observed,
+                memory=declared.memory,
+                training=declared.training,
+                isolated=isolated,
+            )
         with explained("The model"):
             program.shapes_at(len(example["y"]))
         return program
@@ -112,23 +130,21 @@ def _typed_program(
         except ModelError as with_floats:
             # A model that indexes with y fails on floats for that reason alone.
             raise (with_integers if "integer" in str(with_floats) else with_floats) from with_floats.__cause__
-    return build(examples[1]) if isinstance(program.space, Numbers) and not program.space.whole else program
+    return program if program.space.measure.startswith("probability") else build(examples[1])
 
 
 def _check_fixed_parameters(program: ModelProgram) -> None:
     length = len(program.example["y"])
     other = length + _SECOND_LENGTH - _PROBE_LENGTH
-    if program.fits(other):
-        shapes = program.shapes_at(other)
-        growing = [name for name, shape in program.shapes.items() if shapes.get(name) != shape]
-        growing += sorted(shapes.keys() - program.shapes_at(length).keys())
-    else:
-        per_round = [(length,), (length - program.skip,), (length - 1,)]
-        growing = [name for name, shape in program.shapes.items() if length > 16 and shape[:1] in per_round]
+    if not program.fits(other):
+        return
+    shapes = program.shapes_at(other)
+    growing = [name for name, shape in program.shapes.items() if shapes.get(name) != shape]
+    growing += sorted(shapes.keys() - program.shapes_at(length).keys())
     if growing:
         raise ModelError(
-            f"Site {growing[0]!r} is a latent variable per round: its size follows the series. "
-            "Integrate it out with a filter, so that the model has a fixed set of parameters."
+            f"Site {growing[0]!r} grows with the series, but not by one row a round. Sample a latent for each round at "
+            "one site: under scan, under a plate, or as a GaussianRandomWalk."
         )
 
 
@@ -159,5 +175,5 @@ def trusted_model(family: Callable, local: bool, **inputs: type) -> ModelProgram
     example = _example(_PROBE_LENGTH, np.int64, {name: np.zeros(1, dtype) for name, dtype in inputs.items()})
     with precision.tracing(isolated=False):
         program = ModelProgram(lambda y, given: family(y, **given), example, local=local)
-    program.sliding = None if local else sliding_at(program, 1)
+    program.findings.sliding = None if local else sliding_at(program, 1)
     return program

@@ -53,3 +53,8 @@ def steps_of(jaxpr: Any) -> Iterator[Any]:
         yield step
         for inner in inner_jaxprs(step):
             yield from steps_of(inner)
+
+
+def reads(function: Callable[[Any], Any], argument: Any) -> bool:
+    """Whether anything of the argument can reach the function's results."""
+    return any(dce_jaxpr(jax.make_jaxpr(function)(argument).jaxpr, True)[1])

@@ -7,9 +7,10 @@ import numpy as np
 
 from hpregret.sequences.arrays import Arrays, prefixed
 from hpregret.sequences.contexts import Chain
-from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.rounds import Rounds, whole_rows
 from hpregret.sequences.tails import Tails
 from hpregret.targets.model import ModelProgram
+from hpregret.targets.outcomes import VectorOutcomes
 from hpregret.targets.threads import Threads
 
 
@@ -27,6 +28,10 @@ class Layout(ABC):
     @abstractmethod
     def rows(self, rounds: Any, first: int, keep: bool) -> Rows:
         """Rows for rounds that begin at position `first`. Without `keep`, nothing is remembered of them."""
+
+    def has_gaps_before(self, row: int) -> bool:
+        """Of the kind that neither the layout nor the model deals with by itself."""
+        return False
 
     def restore(self, tails: Arrays, data: Arrays) -> Arrays:
         """Returns any columns of the data that are not saved."""
@@ -48,26 +53,39 @@ class ChainLayout(Layout):
 
 
 class SeriesLayout(Layout):
-    """One unbroken series, read from its first round."""
+    """Each group as a series of its own, read from its first round."""
 
     def __init__(self, program: ModelProgram) -> None:
         super().__init__()
-        self.program, self.threads = program, Threads()
+        self.program, self.threads = program, Threads(program.skip)
 
     def _model_data(self, rounds: Rounds) -> Arrays:
         return model_data(self.program, rounds)
 
     def rows(self, rounds: Rounds, first: int, keep: bool) -> Rows:
-        columns = self.threads.follow(rounds.groups, first, keep)
-        made = columns["place"] >= self.program.skip
+        program, has_covariates = self.program, _has_covariates(rounds, self.program)
+        _refuse_parts(program, rounds, first)
+        if not has_covariates.all() and (program.findings.carries_covariates or program.reads_outcomes):
+            raise ValueError(
+                f"A covariate is missing at position {first + np.argmin(has_covariates)}, and the model's later rounds "
+                "depend on it. Give its value, although the outcome is missing."
+            )
+        columns = self.threads.follow(rounds.groups, rounds.seen, first, keep)
+        if program.findings.reads_ahead and self.threads.extent.threads > 1:
+            raise ValueError(
+                "The model's first rounds read later ones among its training rounds, which only the first group has. "
+                "For several groups, let it observe y[k:], and start from the k rounds before those."
+            )
+        made = (columns["place"] >= program.skip) & has_covariates
         return Rows(self._model_data(rounds) | columns, made, made & rounds.observed)
 
+    def has_gaps_before(self, row: int) -> bool:
+        return self.threads.extent.first_gap < row
+
     def restore(self, tails: Arrays, data: Arrays) -> Arrays:
-        # Format 1 has no column of groups, except as a model's own input.
-        groups = next(
-            (data[name] for name in ("group", "inputs/groups") if name in data), np.zeros(len(data["y"]), np.int32)
-        )
-        return self.threads.follow(groups, 0, keep=True)
+        # Format 1 has neither column, since it allowed no gaps or groups.
+        plain = {"group": np.zeros(len(data["y"]), np.int32), "seen": np.ones(len(data["y"]), bool)} | data
+        return self.threads.follow(plain["group"], plain["seen"], 0, keep=True)
 
 
 class FilterLayout(SeriesLayout):
@@ -76,6 +94,12 @@ class FilterLayout(SeriesLayout):
     def _model_data(self, rounds: Rounds) -> Arrays:
         inputs = {"groups": rounds.groups.astype(np.int64), "seen": rounds.observed}
         return {"y": np.maximum(rounds.outcomes, 0).astype(np.int64)} | prefixed("inputs", inputs)
+
+    def has_gaps_before(self, row: int) -> bool:
+        return False
+
+    def restore(self, tails: Arrays, data: Arrays) -> Arrays:
+        return self.threads.follow(data["inputs/groups"], data["inputs/seen"], 0, keep=True)
 
 
 class WindowLayout(Layout):
@@ -90,7 +114,8 @@ class WindowLayout(Layout):
 
     def rows(self, rounds: Rounds, first: int, keep: bool) -> Rows:
         count, now = len(rounds), model_data(self.program, rounds)
-        now["status"] = np.where(rounds.observed, self._SEEN, self._GAP).astype(np.int8)
+        _refuse_parts(self.program, rounds, first)
+        now["status"] = np.where(whole_rows(rounds.seen), self._SEEN, self._GAP).astype(np.int8)
         # Column j is the value j rounds earlier.
         lagged = {
             name: np.stack([values, *self.tails[name].lags(values, rounds.groups, keep)], axis=1)
@@ -101,16 +126,43 @@ class WindowLayout(Layout):
         columns = np.maximum(known[:, None] - np.arange(self.memory + 1), 0)
         data = {name: values[np.arange(count)[:, None], columns] for name, values in lagged.items()}
 
-        made = known >= self.program.skip
-        for name in self.program.example.keys() - {"y"}:
-            made &= np.isfinite(rounds.covariates[name.removeprefix("inputs/")].reshape(count, -1)).all(axis=1)
+        if rounds.outcomes.ndim > 1:
+            data["seen"] = rounds.seen[:, None] | (columns > 0)[..., None]
+        made = (known >= self.program.skip) & _has_covariates(rounds, self.program)
         # Just after a gap the model is started afresh. That gives a forecast, but not the outcome's law.
         return Rows(data | {"position": known}, made, made & rounds.observed & (past != self._GAP).all(axis=1))
 
 
+def _has_covariates(rounds: Rounds, program: ModelProgram) -> np.ndarray:
+    own = (x for name, x in rounds.covariates.items() if f"inputs/{name}" in program.example)
+    return np.all([np.ones(len(rounds)), *(whole_rows(np.isfinite(x)) for x in own)], axis=0)
+
+
+def _refuse_parts(program: ModelProgram, rounds: Rounds, first: int) -> None:
+    outcomes = program.outcomes
+    if not isinstance(outcomes, VectorOutcomes) or not (is_part := rounds.observed & ~rounds.seen.all(axis=1)).any():
+        return
+    if outcomes.takes_part and (outcomes.can_complete or program.local or not program.reads_outcomes):
+        return
+    cannot = "draw the rest of a row, which later rounds read" if outcomes.takes_part else "score part of a row"
+    raise ValueError(
+        f"The outcome at position {first + np.argmax(is_part)} is partly missing, and hpregret cannot {cannot} under "
+        f"the {program.kind.family.__name__} distribution of site {program.observed!r}. Mark the whole row as missing."
+    )
+
+
 def model_data(program: ModelProgram, rounds: Rounds) -> Arrays:
     """The series and covariates in the model's own types, with harmless values where they are missing."""
-    data = {"y": np.where(rounds.observed, rounds.outcomes, program.usual_values[0]).astype(program.dtype)}
+    data = {"y": np.where(rounds.seen, rounds.outcomes, program.usual_values[0]).astype(program.dtype)}
     for name in program.example.keys() - {"y"}:
         data[name] = np.nan_to_num(rounds.covariates[name.removeprefix("inputs/")], nan=1, posinf=1, neginf=1)
     return data
+
+
+def training_rows(program: Any, rounds: Rounds, first: int) -> Arrays:
+    if not rounds.seen.all():
+        raise ValueError(
+            f"The outcome at position {first + np.argwhere(~rounds.seen)[0, 0]} is missing, and the priors are set "
+            f"from the first {program.training} rounds. Start the series after it, or lower training."
+        )
+    return model_data(program, rounds)

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hpregret.forecasts import scalars
-from hpregret.sequences.arrays import Arrays, repeat_last
+from hpregret.sequences.arrays import Arrays, repeat_last, under
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet
 from hpregret.targets import sites
@@ -17,7 +16,7 @@ from hpregret.targets.layouts import WindowLayout, model_data
 from hpregret.targets.model import ModelProgram
 from hpregret.targets.program import Parameters, differ
 from hpregret.targets.sites import ModelError
-from hpregret.targets.stepping import find_sliding
+from hpregret.targets.stepping import find_ways
 from hpregret.targets.target import capacity_for
 
 EVERY_CUT_UP_TO = 2000
@@ -27,26 +26,37 @@ _SHORTEST_SERIES = 64
 _PRIOR_TOLERANCE = 1e-5
 
 
-def check_model(program: ModelProgram, rounds: Rounds, room: int = 0) -> None:
-    """Refuse a model that is not causal on this data, continued at random to `room` rounds."""
-    rng = np.random.default_rng(0)
-    seen = model_data(program, rounds[rounds.observed])
-    wanted = [max(len(seen["y"]), room, _SHORTEST_SERIES + program.skip), len(seen["y"]), len(program.example["y"])]
-    length = next(filter(program.fits, wanted))
+def check_model(program: ModelProgram, rounds: Rounds, room: int, has_gaps: bool) -> None:
+    """Refuse a model that is not causal on this data, continued at random to `room` rounds. Find how to run it."""
+    rng, seen = np.random.default_rng(0), model_data(program, rounds[rounds.observed])
+    is_filtered = bool(program.latents) or (has_gaps and not program.local and program.reads_outcomes)
+    shortest = _SHORTEST_SERIES * (1 + is_filtered) + program.skip + program.training
+    length = next(
+        filter(program.fits, [max(len(seen["y"]), room, shortest), len(seen["y"]), len(program.example["y"])])
+    )
     futures = _futures(program, seen, model_data(program, rounds), length, rng)
     data = {name: np.concatenate([array, futures[name][0, len(array) :]])[:length] for name, array in seen.items()}
+    if program.latents:
+        seeds = rng.integers(2**64, size=(4, length), dtype=np.uint64)
+        data["seed"], futures["seed"] = seeds[0], seeds[1:]
     points = program.probes(3, rng)
 
     cuts = np.arange(length)
     if length > EVERY_CUT_UP_TO:
         cuts = np.unique([*cuts[:8], *rng.choice(cuts, _SAMPLED_CUTS - 16), *cuts[-8:]])
         cuts = np.resize(cuts, _SAMPLED_CUTS)
-    others = [size for size in (length * 2 // 3, capacity_for(length)) if size > program.skip and program.fits(size)]
+    others = [
+        size
+        for size in (length * 2 // 3, capacity_for(length))
+        if size > program.skip + program.training and program.fits(size)
+    ]
     resized = [repeat_last({name: array[:size] for name, array in data.items()}, size) for size in others]
     report = jax.device_get(program.compiled(_audit)(points, data, futures, cuts, resized, _windows(program, data)))
     _refuse(program, report, data, cuts, others)
+    program.findings.carries_covariates = bool(np.any(report.get("carried", False)))
+    program.findings.reads_ahead = bool(program.training and report["cuts"]["first"].min() < length)
     if not program.local:
-        program.sliding = find_sliding(program, data, rng)
+        find_ways(program, data, rng, has_gaps)
 
 
 def _futures(program: ModelProgram, seen: Arrays, every: Arrays, length: int, rng: np.random.Generator) -> Arrays:
@@ -55,9 +65,15 @@ def _futures(program: ModelProgram, seen: Arrays, every: Arrays, length: int, rn
     for name, values in seen.items():
         values = values if name == "y" or len(values) else every[name]
         if name == "y" and (isinstance(program.space, Alphabet) or len(np.unique(values)) < 2):
-            values = np.append(values, program.usual_values)
+            values = np.concatenate(
+                [
+                    values,
+                    program.patterned(program.usual_values)["y"][:2],
+                    program.patterned(program.usual_values[::-1])["y"][:2],
+                ]
+            )
         low, high, shape = values.min(axis=0), values.max(axis=0), (length, *values.shape[1:])
-        if values.dtype.kind == "f" and (name != "y" or not getattr(program.space, "whole", True)):
+        if values.dtype.kind == "f" and (name != "y" or not program.space.measure.startswith("probability")):
             high = np.where(high > low, high, low + 1)
             random = rng.uniform(low, high, shape)
         else:
@@ -86,9 +102,9 @@ def _audit(
         def run(altered: Arrays, outcomes: Any) -> tuple[dict[str, jax.Array], jax.Array, jax.Array]:
             trace = program.trace_at(parameters, altered)
             priors = {**sites.latents(trace), **sites.observations(trace)}
-            observed = priors.pop(str(program.observed))["value"]
+            site = priors.pop(str(program.observed))
             densities = {name: sites.log_density(site) + sites.log_scaling(site) for name, site in priors.items()}
-            return densities, program.log_likelihoods(trace, outcomes), observed
+            return densities, program.outcomes.log_likelihoods(site, {"y": outcomes}), site["value"]
 
         priors, scores, observed = run(data, data["y"])
 
@@ -118,41 +134,62 @@ def _audit(
             "lengths": [changes(other, other["y"], length) for other in resized],
             "observed": observed,
         }
+        if under("inputs", data):
+            is_altered = np.random.default_rng(0).random(length) < 0.3
+            other = {
+                name: jnp.where(is_altered, futures[name][2].T, x.T).T
+                for name, x in data.items()
+                if name.startswith("inputs/")
+            }
+            lower = {name: jnp.where(is_altered, futures[name][1].T, data[name].T).T for name in other}
+            high, low = (run(data | own, data["y"])[1] for own in (other, lower))
+            report["carried"] = (differ(high, low) & ~is_altered & (time >= program.skip)).any()
         if windows is not None:
             report["memory"] = differ(program.conditionals(parameters, windows)[0], scores) & (time >= program.skip)
         if not isinstance(program.space, Alphabet):
             leaves = {
                 name: jnp.broadcast_to(x, (length, *x.shape[1:]))
-                for name, x in program.leaves_in(program.trace_at(parameters, data)).items()
+                for name, x in program.outcomes.leaves(program.site_at(parameters, data)).items()
             }
-            alone = jax.vmap(lambda row, y: scalars.read(program.kind.build(row)).log_density(y).reshape(()))
+            alone = jax.vmap(lambda row, y: program.kind.read(row).log_density(y).reshape(()))
             report["split"] = differ(alone(leaves, data["y"]), scores) & (time >= program.skip) & jnp.isfinite(scores)
         return report
 
-    return jax.vmap(lambda point: at(program.prior(point).parameters))(points)
+    choices = {
+        name: values[np.linspace(0, len(values) - 1, len(points)).astype(int)]
+        for name, values in program.choices.items()
+    }
+    return jax.vmap(lambda point, choice: at(program.prior(point).parameters | choice))(points, choices)
 
 
 def _refuse(program: ModelProgram, report: dict, data: Arrays, cuts: np.ndarray, lengths: list[int]) -> None:
     length, site = len(data["y"]), program.observed
-    if not (report["observed"] == data["y"][program.skip :]).all():
+    if not (report["observed"].reshape(len(report["observed"]), -1) == data["y"][program.skip :].ravel()).all():
         raise ModelError(
             f"The observed site {site!r} must observe the series itself, as obs=y or obs=y[k:]. "
             "Transform the series before you pass it in."
         )
     for cause, changed in [("data", report["cuts"]), *(("series' length", c) for c in report["lengths"])]:
-        for name in (name for name, moved in changed["priors"].items() if moved.any()):
-            what = "The prior of" if name in program.shapes else "The numpyro.factor or second observed site"
+        for name in (name for name, moved in changed["priors"].items() if moved.any() and not program.training):
+            what = (
+                "The prior of"
+                if name in program.shapes | program.choices
+                else "The numpyro.factor or second observed site"
+            )
             raise ModelError(
                 f"The model looks ahead. {what} {name!r} depends on the {cause}, which leaks into every forecast. "
-                f"Only site {site!r} may read the series; give the rest fixed numbers."
+                f"Only site {site!r} may read the series. Give the rest fixed numbers, or set them from the first k "
+                "rounds with hp.Family(model, training=k)."
             )
     firsts = report["cuts"]["first"].min(axis=(0, 2))[1 : len(cuts) + 1]
+    firsts = np.where(cuts < program.training, length, firsts)
     if (firsts < length).any():
         position = firsts.min()
         raise ModelError(
             f"The model looks ahead. At position {position}, the distribution of site {site!r} changes when the "
-            f"data from position {cuts[firsts == position].max()} on does. A round may use earlier outcomes, and "
-            "covariates up to its own; look for a mean or scale of the whole series, or a lag made with roll."
+            f"data{' or a latent' * bool(program.latents)} from position {cuts[firsts == position].max()} on does. A "
+            "round may use earlier outcomes, and covariates and latents up to its own; look for a mean or scale "
+            "of the whole series, or a lag made with roll."
         )
     for other, changed in zip(lengths, report["lengths"], strict=True):
         if changed["first"].min() < length:

@@ -3,17 +3,19 @@
 import copy
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from hpregret.forecasts import Blend, Forecast, Part, Table, components, scalars
-from hpregret.forecasts.constraints import requirements, sums_to_one
+from hpregret.forecasts import Forecast
 from hpregret.sequences.arrays import Arrays, prefixed, under
-from hpregret.sequences.spaces import Alphabet, Space
-from hpregret.targets import precision, sites
+from hpregret.sequences.spaces import Space, Vectors
+from hpregret.targets import jaxprs, latents, precision, sites
+from hpregret.targets.outcomes import outcomes_of
 from hpregret.targets.program import Parameters, Program
 from hpregret.targets.resuming import Sliding, resumed
 from hpregret.targets.sites import ModelError
@@ -25,8 +27,30 @@ Model = Callable[[Any, Arrays], Any]
 NAN_SHARE = 0.02
 
 
+@dataclass
+class Findings:
+    """What the checks have found out about a model. Its trained copies share it."""
+
+    is_examined: bool = False
+    # Why it must learn no more, if it must not.
+    problem: str | None = None
+    # How it can be run a round at a time, for an exact likelihood and for an estimate; and all the ways considered.
+    sliding: Sliding | None = None
+    sampling: Sliding | None = None
+    slidings: dict[tuple, Sliding | None] = field(default_factory=dict)
+    # Whether paths that made the same latest choice have the same future.
+    paths_merge: bool = True
+    # Whether it steps over a NaN by itself; and if not, whether any round reads an earlier outcome.
+    takes_gaps: bool = False
+    reads_outcomes: bool | None = None
+    carries_covariates: bool = True
+    # Whether its first rounds read later ones among the training rounds.
+    reads_ahead: bool = False
+    trained: dict[bytes, Any] = field(default_factory=dict)
+
+
 class ModelProgram(Program):
-    """Data holds the series "y" and the "inputs/...".
+    """Data holds the series "y" and the "inputs/...", and may say what was "seen".
 
     With a `memory`, each row is instead a window of the last `memory + 1` rounds, and "position" says
     which of them is the row's own.
@@ -39,58 +63,94 @@ class ModelProgram(Program):
         *,
         observed: str | None = None,
         memory: int | None = None,
+        training: int = 0,
         local: bool = False,
         isolated: bool = False,
     ) -> None:
         """`example` is data of a length that the model accepts. Call this inside `precision.tracing`."""
-        self.model, self.example, self.dtype = model, example, example["y"].dtype
-        self.local = local or memory is not None
-        self._fits: dict[int, bool] = {}
-        # How the model can be run a round at a time, if it has been seen to; and the ways that have been considered.
-        self.sliding: Sliding | None = None
-        self.slidings: dict[tuple, Sliding | None] = {}
-        self.is_examined = False
-        self.problem: str | None = None
+        self.model, self.example, self.dtype, self.training = model, example, example["y"].dtype, training
+        self.findings, self._fits = Findings(), dict[int, bool]()
+        self.latents: dict[str, latents.RoundSite] = {}
+        self.prior_rows: Arrays | None = None
 
         def inspect(data: Arrays) -> None:
+            def trace_of(length: int) -> sites.Trace:
+                return sites.drawn(
+                    self._applied({name: jnp.resize(x, (length, *x.shape[1:])) for name, x in data.items()})
+                )
+
             trace = sites.drawn(self._applied(data))
+            self.latents = latents.round_sites(trace, len(data["y"]), trace_of)
+            trace = sites.drawn(self._applied(data)) if self.latents else trace
             self.observed = sites.observed_name(trace, observed)
             Program.__init__(self, trace, isolated)
-            self._inspect_outcomes(trace[self.observed], len(data["y"]))
+            self.outcomes = outcomes_of(trace[self.observed], data["y"])
+            self.filtered_state = trace[self.observed]["infer"].get(sites.FILTERED_STATE)
 
         precision.dry_run(inspect, example)
-        self.window = None if memory is None else max(memory, self.skip) + 1
-
-    def _inspect_outcomes(self, site: dict[str, Any], rounds: int) -> None:
-        sites.check_observed(site, rounds)
-        scored, law = len(site["value"]), scalars.unwrapped(site["fn"])
-        self.skip, leaves = rounds - scored, jax.tree.leaves(law)
-        self.kind = components.Kind(sites.without_time(law, scored), len(scalars.read(law).atoms()))
-        self.space, self._declared_space = sites.space_of(law), sites.declared_space(law)
-        parts = [part for part in scalars.read(law).laws() if part is not None]
-        self.distributions, self._requirements = [*map(type, parts)], [x for part in parts for x in requirements(part)]
-        self.readout_size = self.space.size if isinstance(self.space, Alphabet) else 1 + len(leaves)
-        self.summary_size = (
-            0 if isinstance(self.space, Alphabet) else 1 + sum(_per_round(leaf, scored) for leaf in leaves)
-        )
-        # A leaf has a row for each round, one row for all of them, or no such axis.
-        self._rows = [{scored: "each", 1: "one"}.get((*jnp.shape(leaf), 0)[0], "none") for leaf in leaves]
+        self.skip, self.space, self.kind = self.outcomes.skip, self.outcomes.space, self.outcomes.kind
+        self.readout_size, self.summary_size = self.outcomes.readout_size, self.outcomes.summary_size
+        choices = np.prod([site.count for site in self.latents.values()])
+        self.is_sampled, self.has_components = bool(choices > latents.MOST_CHOICES), bool(self.latents or self.choices)
+        # How many ways a round has of choosing its discrete latents, where they can be summed over.
+        self.round_choices = 0 if self.is_sampled else int(choices)
+        # What is hidden carries the past, whatever the memory.
+        self.window = None if memory is None or self.has_components else max(memory, self.skip) + 1
+        self.local = local or self.window is not None
 
     @property
     def usual_values(self) -> tuple[float, float]:
         return self.space.usual_values
 
+    @property
+    def reach(self) -> int:  # type: ignore[override]
+        return self.training * self.findings.reads_ahead
+
+    @property
+    def reads_outcomes(self) -> bool:
+        def inspect(inputs: tuple[Array, Arrays]) -> None:
+            parameters, data = self.prior(inputs[0]).parameters, inputs[1]
+            self.findings.reads_outcomes = jaxprs.reads(
+                lambda y: self.in_series(parameters, data | {"y": y})[1], data["y"]
+            )
+
+        if self.findings.reads_outcomes is None:
+            with precision.tracing(self.isolated):
+                precision.dry_run(inspect, (np.zeros(self.dimension), self.example))
+        return bool(self.findings.reads_outcomes) and not self.findings.takes_gaps
+
+    def inexactness(self, has_gaps: bool) -> str | None:
+        if self.is_sampled or not self.findings.paths_merge:
+            return (
+                f"the model's likelihood is only estimated, since {next(iter(self.latents))!r} is a latent for each "
+                "round that cannot be summed out. It is exact with hp.kalman, for a linear Gaussian state, and for a "
+                "chain of few discrete states"
+            )
+        if has_gaps and not self.local and self.reads_outcomes:
+            return (
+                "the model's likelihood is only estimated, since later rounds read outcomes that are missing. It is "
+                "exact with hp.Family(model, memory=k), with hp.kalman, or with a new group after each gap"
+            )
+        return None
+
     def is_also(self, model: Model) -> bool:
         """Whether another function computes the same as this program's, which must itself be as it was."""
         other = copy.copy(self)
-        other.model = model
+        other.model, other.origin = model, other
         with precision.tracing(self.isolated):
             if self._fingerprint.has_callbacks or not other._is_unchanged():
                 return False
             return self._vouch() if model == self.model else self._is_unchanged()
 
+    def with_noise(self, data: Arrays) -> Arrays:
+        """With seeds for the latents, if they have no values yet."""
+        is_wanted = self.latents and not data.keys() & {"seed", "choice"}
+        return data | {"seed": np.arange(len(data["y"]), dtype=np.uint64)} if is_wanted else data
+
     def _applied(self, data: Arrays) -> Callable[[], Any]:
-        return functools.partial(self.model, data["y"], under("inputs", data))
+        noise = {name: jnp.asarray(x) for name, x in self.with_noise(data).items() if name in ("seed", "choice")}
+        y = jnp.where(data["seen"], data["y"], jnp.nan) if self.findings.takes_gaps and "seen" in data else data["y"]
+        return latents.Supplied(self.latents, noise)(functools.partial(self.model, y, under("inputs", data)))
 
     def example_of(self, length: int) -> Arrays:
         return {name: np.resize(array, (length, *array.shape[1:])) for name, array in self.example.items()}
@@ -112,81 +172,65 @@ class ModelProgram(Program):
         """A model that closes over arrays as long as the series accepts no other length."""
         if length not in self._fits:
             try:
-                self._fits[length] = self.shapes_at(length)[str(self.observed)] == (length - self.skip,)
+                self._fits[length] = self.shapes_at(length)[str(self.observed)][:1] == (length - self.skip,)
             except (ValueError, TypeError, IndexError, AssertionError, RuntimeError):
                 self._fits[length] = False
         return self._fits[length]
 
     def run_prior(self) -> None:
-        blank = {name: jnp.ones(array.shape, array.dtype) for name, array in self.example.items()}
-        self._applied(blank)()
+        if self.training:
+            rows = self.prior_rows or self.patterned(self.usual_values)
+            self._applied({name: jnp.asarray(array) for name, array in rows.items()})()
+        else:
+            self._applied({name: jnp.ones(array.shape, array.dtype) for name, array in self.example.items()})()
 
     def trace_at(self, parameters: Parameters, data: Arrays) -> sites.Trace:
-        return sites.substituted(self._applied(data), lambda site: parameters[site["name"]])
+        return self.traced(self._applied(data), parameters)
 
-    def _log_density(self, trace: sites.Trace) -> Callable[[jax.Array], jax.Array]:
-        scalar = scalars.read(trace[str(self.observed)]["fn"])
-        # Some densities are slow to trace, and jit does that once for all its uses.
-        return jax.jit(
-            lambda x: jnp.broadcast_to(jnp.where(scalar.is_valid(), scalar.log_density(x), jnp.nan), x.shape)
-        )
+    def site_at(self, parameters: Parameters, data: Arrays) -> dict[str, Any]:
+        return self.trace_at(parameters, data)[str(self.observed)]
 
-    def log_likelihoods(self, trace: sites.Trace, outcomes: jax.Array) -> jax.Array:
-        """The first part of `series`, alone."""
-        return self._whole_length(self._log_density(trace)(outcomes[self.skip :]))
+    def in_series(self, parameters: Parameters, data: Arrays) -> tuple[Array, Arrays]:
+        """`conditionals` for one unbroken series, given whatever is hidden in it."""
+        trace, rounds = self.trace_at(parameters, data), len(data["y"])
+        site = trace[str(self.observed)]
+        hidden = {name: jnp.moveaxis(trace[name]["value"], own.axis, 0) for name, own in self.latents.items()}
+        if self.filtered_state:
+            hidden[self.filtered_state] = trace[self.filtered_state]["value"]
+        readout = self.outcomes.readout(site)
+        readout |= prefixed("latents", {name: latents.by_round(1.0 * x, rounds, jnp.nan) for name, x in hidden.items()})
+        if "choice" in data:
+            readout["log_chance"] = latents.log_chances(self.latents, trace, rounds)
+        return self.outcomes.log_likelihoods(site, data), readout
 
-    def series(self, trace: sites.Trace, outcomes: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
-        """`conditionals` for one unbroken series. The rounds that the site skips repeat its first."""
-        law, scored = scalars.unwrapped(trace[str(self.observed)]["fn"]), outcomes[self.skip :]
-        scalar, log_density = scalars.read(law), self._log_density(trace)
-        if isinstance(self.space, Alphabet):
-            chances = scalar.chances(len(scored), self.space.size)
-            is_whole = (scalar.is_valid() & sums_to_one(chances))[:, None]
-            readout = {"chances": self._whole_length(jnp.where(is_whole, chances, jnp.nan))}
-        else:
-            at_usual_value = log_density(jnp.full_like(scored, self.usual_values[0]))
-            readout = {"broken": self._whole_length(jnp.isnan(at_usual_value))}
-            readout |= prefixed("leaf", self.leaves_in(trace))
-        return self._whole_length(log_density(scored)), readout
-
-    def leaves_in(self, trace: sites.Trace) -> Arrays:
-        """The arrays of the outcomes' distribution, each with a row a round or one row for all."""
-        leaves = {}
-        for name, leaf, rows in zip(
-            self.kind.names,
-            jax.tree.leaves(scalars.unwrapped(trace[str(self.observed)]["fn"])),
-            self._rows,
-            strict=True,
-        ):
-            leaf = jnp.asarray(leaf)[None] if rows == "none" else jnp.asarray(leaf)
-            leaves[name] = self._whole_length(leaf) if rows == "each" else leaf
-        return leaves
-
-    def _whole_length(self, array: jax.Array) -> jax.Array:
-        return jnp.concatenate([jnp.repeat(array[:1], self.skip, axis=0), array]) if self.skip else array
-
-    def in_series(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, Arrays]:
-        return self.series(self.trace_at(parameters, data), jnp.asarray(data["y"]))
-
-    def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, Arrays]:
+    def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[Array, Arrays]:
         if self.window is None:
             return self.in_series(parameters, data)
         return jax.vmap(lambda window: one_round(self.in_series(parameters, window), window["position"]))(data)
 
-    def step(self, sliding: Sliding, parameters: Parameters, state: Arrays, window: Arrays, place: jax.Array) -> Any:
+    def step(self, sliding: Sliding, parameters: Parameters, state: Arrays, window: Arrays, place: Array) -> Any:
         """One round's log-likelihood and readout, and the next state of the model's loops."""
-        by_round, state = resumed(lambda: self.in_series(parameters, window), sliding, state, place)
+        run = functools.partial(self.in_series, parameters, window)
+        by_round, state = (run(), {}) if sliding.is_whole else resumed(run, sliding, state, place)
         return one_round(by_round, sliding.position(place)), state
 
-    def everything(self, point: jax.Array, data: Arrays) -> Any:
+    def everything(self, point: Array, data: Arrays) -> Any:
         prior = self.prior(point)
         trace = self.trace_at(prior.parameters, data)
-        return prior, self.log_likelihoods(trace, data["y"]), self.leaves_in(trace), sites.deterministic(trace)
+        site = trace[str(self.observed)]
+        hidden = [trace[name]["value"] for name in self.latents]
+        return (
+            prior,
+            self.outcomes.log_likelihoods(site, data),
+            self.outcomes.leaves(site),
+            sites.deterministic(trace),
+            hidden,
+        )
 
-    def derived(self, parameters: Parameters, data: Arrays) -> dict[str, jax.Array]:
+    def derived(self, parameters: Parameters, data: Arrays) -> dict[str, Array]:
         """From windows, a site with a value a round gets a row a round, and any other is as the last round left it."""
 
-        def sites_in(data: Arrays) -> dict[str, jax.Array]:
+        def sites_in(data: Arrays) -> dict[str, Array]:
             return sites.deterministic(self.trace_at(parameters, data))
 
         if "position" not in data:
@@ -200,22 +244,31 @@ class ModelProgram(Program):
                 windows[name] = jax.vmap(lambda own, row: jnp.where(row < 0, jnp.nan, own[row]))(values, rows)
         return windows
 
-    def summarise(self, readout: Arrays, log_likelihoods: jax.Array, weights: jax.Array) -> Arrays:
-        is_symbol = isinstance(self.space, Alphabet)
-        broken = jnp.isnan(readout["chances"][..., 0]) if is_symbol else readout["broken"]
+    def summarise(self, readout: Arrays, log_likelihoods: Array, weights: Array) -> Arrays:
+        is_nan, means = jnp.isnan(log_likelihoods), {}
+        after = jax.nn.softmax(jnp.log(weights) + jnp.where(is_nan, -jnp.inf, log_likelihoods), axis=1)
+        for name, values in under("latents", readout).items():
+            own = after.reshape(*after.shape, *[1] * (values.ndim - 2))
+            means[f"latents/{name}"] = jnp.where(own == 0, 0, own * values).sum(axis=1)
+        if "shares" in readout:
+            is_nan = jnp.repeat(is_nan, readout["shares"].shape[2], axis=1)
+            weights = (
+                weights[..., None] * jnp.nan_to_num(readout["shares"], nan=1 / readout["shares"].shape[2])
+            ).reshape(len(weights), -1)
+            readout = {
+                name: x.reshape(len(x), -1, *x.shape[3:]) for name, x in readout.items() if not is_averaged(name)
+            }
         # The outcome's own density may raise the alarm, but must not change the forecast.
-        lost = {"lost": jnp.sum(weights * (broken | jnp.isnan(log_likelihoods)), axis=1)}
-        weights = weights * ~broken
-        weights /= weights.sum(axis=1, keepdims=True)
-        if is_symbol:
-            table = jnp.einsum("tn,tns->ts", weights, jnp.where(broken[..., None], 0, readout["chances"]))
-            return lost | {"probabilities": table / table.sum(axis=1, keepdims=True)}
-        leaves = {name: jnp.broadcast_to(x, weights.shape + x.shape[2:]) for name, x in under("leaf", readout).items()}
-        return lost | prefixed("leaf", leaves) | {"weights": weights}
+        lost = jnp.sum(weights * (readout["broken"] | is_nan), axis=1)
+        weights = weights * ~readout["broken"]
+        return {"lost": lost} | means | self.outcomes.combined(readout, weights / weights.sum(axis=1, keepdims=True))
 
     def refuse_breakdown(self, lost: np.ndarray, first: int) -> None:
         if (lost > NAN_SHARE).any():
-            row, rules = int(np.argmax(lost > NAN_SHARE)), "".join(f"{x}. " for x in dict.fromkeys(self._requirements))
+            row, rules = (
+                int(np.argmax(lost > NAN_SHARE)),
+                "".join(f"{x}. " for x in dict.fromkeys(self.outcomes.requirements)),
+            )
             raise ModelError(
                 f"The model's density is NaN at position {first + row}, or its distribution is given values outside "
                 f"its constraints, for {lost[row]:.0%} of the parameters that it believes in. {rules}Look for a "
@@ -224,34 +277,35 @@ class ModelProgram(Program):
             )
 
     def forecast(self, space: Space, summary: Arrays) -> Forecast:
-        if isinstance(space, Alphabet):
-            return Table(space, summary["probabilities"])
-        return Blend(space, (Part(self.kind, under("leaf", summary), summary["weights"]),))
+        forecast = self.outcomes.forecast(space, summary)
+        forecast.latents = under("latents", summary)
+        return forecast
 
     def patterned(self, values: tuple[float, float]) -> Arrays:
         """The example data, with a series that takes turns between two values."""
-        y = np.resize(np.array(values)[[0, 1, 1, 0, 0, 0, 1]], len(self.example["y"])).astype(self.dtype)
+        y = np.resize(np.array(values)[[0, 1, 1, 0, 0, 0, 1]], self.example["y"].shape).astype(self.dtype)
         return jax.tree.map(jnp.asarray, self.example | {"y": y})
 
-    def signature(self) -> jax.Array:
+    def signature(self) -> Array:
         """Numbers that change when the model does: its densities at one fixed point, on fixed data.
 
         Saved learners and sweeps hold them, so they are NumPyro's own, however hpregret reads the distribution.
         """
-        data = self.patterned(self._declared_space.usual_values)
+        data = self.patterned(self.outcomes.declared_space.usual_values)
         prior = self.prior(jnp.linspace(-0.5, 0.6, self.dimension))
-        law, y = (
-            scalars.unwrapped(self.trace_at(prior.parameters, data)[str(self.observed)]["fn"]),
-            data["y"][self.skip :],
-        )
+        site, y = self.site_at(prior.parameters, data), data["y"][self.skip :]
+        if isinstance(self.space, Vectors):
+            return jnp.append(self.outcomes.log_likelihoods(site, data), prior.log_density + prior.log_side)
+        law = self.outcomes.law(site)
         scores = jnp.broadcast_to(law.log_prob(y.astype(int if law.support.is_discrete else float)), y.shape)
         scores = jnp.where(law.support(y) | jnp.isnan(scores), scores, -jnp.inf)
-        return jnp.append(self._whole_length(scores), prior.log_density + prior.log_side)
+        return jnp.append(self.outcomes.whole_length(scores), prior.log_density + prior.log_side)
 
 
-def _per_round(leaf: Any, rounds: int) -> int:
-    return jnp.size(leaf) // (rounds if jnp.shape(leaf)[:1] == (rounds,) else 1)
+def is_averaged(name: str) -> bool:
+    """Whether this part of a readout is a mean over its components, and so has no axis for them."""
+    return name.startswith("latents/") or name == "noise"
 
 
-def one_round(arrays: Any, position: jax.Array) -> Any:
+def one_round(arrays: Any, position: Array) -> Any:
     return jax.tree.map(lambda array: array[0] if len(array) == 1 else array[position], arrays)

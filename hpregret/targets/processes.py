@@ -15,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hpregret.sequences.arrays import Arrays, Tensor
+from hpregret.sequences.arrays import Arrays, Tensor, padded, prefixed, under
+from hpregret.targets.filters import Filter, Sampling, Step, weighed
 from hpregret.targets.model import ModelProgram
 from hpregret.targets.program import Parameters, Program, weighted_sum
-from hpregret.targets.resuming import Sliding
 from hpregret.targets.threads import window_at
 
 Carry = Arrays
@@ -26,6 +26,7 @@ Carry = Arrays
 _MOST_CHUNKS, _LEAST_CHUNK, _DISTINCT_CHUNK = 32, 32, 16
 # Rows × points. A turn of a loop on fewer costs more than the padding that it would skip.
 _LEAST_CELLS = 512
+_SOLVER_ROWS = 2**13
 
 
 class Stretch(NamedTuple):
@@ -42,7 +43,7 @@ class Stretch(NamedTuple):
     def rows(self, first: Array, width: int) -> Array:
         return jnp.minimum(first - self.offset + jnp.arange(width), len(self.made) - 1)
 
-    def before(self, stop: Array) -> "Stretch":
+    def before(self, stop: Array | int) -> "Stretch":
         """Later rounds are overwritten, not just masked, so that not even a NaN can leak from them."""
         rows = jnp.minimum(jnp.arange(len(self.made)), jnp.maximum(stop - 1 - self.offset, 0))
         return self._replace(data=_take(self.data, rows))
@@ -67,6 +68,20 @@ class Reading(NamedTuple):
 @dataclass(frozen=True)
 class Process(ABC):
     program: Program
+
+    @property
+    def is_estimate(self) -> bool:
+        """If so, `read` and `reread` need a key, and the carry holds the "total" of the log-likelihoods."""
+        return False
+
+    @property
+    def components(self) -> int:
+        """How many distributions one law's forecast of a round is a mixture of."""
+        return 1
+
+    def grown(self, carries: Carry, *particles: int) -> Carry:
+        """The carries with room for more threads, where that is all that they lack."""
+        return carries
 
     def blank_carries(self, *particles: int) -> Carry:
         """Zeros of the carry's shape. At its first round a process starts from the model's own carry instead."""
@@ -93,16 +108,23 @@ class Process(ABC):
 
     @abstractmethod
     def read(
-        self, parameters: Parameters, carry: Carry, stretch: Stretch, first: Array, count: Array, width: int
+        self,
+        parameters: Parameters,
+        carry: Carry,
+        stretch: Stretch,
+        first: Array,
+        count: Array,
+        width: int,
+        key: Array | None = None,
     ) -> Reading:
         """Read `width` rounds from round `first`, and move the carry past `count` of them."""
 
     def past(self, stretch: Stretch, stop: Array, weights: Array) -> Past:
         """The rounds before `stop`, from a stretch that begins at round 0."""
-        return Past(stretch.before(stop).data, weights, stop)
+        return Past(stretch.before(jnp.maximum(stop, self.program.reach)).data, weights, stop)
 
     @abstractmethod
-    def reread(self, parameters: Parameters, past: Past) -> tuple[Array, Carry]:
+    def reread(self, parameters: Parameters, past: Past, key: Array | None = None) -> tuple[Array, Carry]:
         """The log-likelihood under each set of weights, and the carry at the end. Padding is not read."""
 
     @abstractmethod
@@ -124,7 +146,14 @@ class Local(Process):
     has_repeats: bool = False
 
     def read(
-        self, parameters: Parameters, carry: Carry, stretch: Stretch, first: Array, count: Array, width: int
+        self,
+        parameters: Parameters,
+        carry: Carry,
+        stretch: Stretch,
+        first: Array,
+        count: Array,
+        width: int,
+        key: Array | None = None,
     ) -> Reading:
         return Reading({}, *self.program.conditionals(parameters, _take(stretch.data, stretch.rows(first, width))))
 
@@ -143,7 +172,7 @@ class Local(Process):
             _DISTINCT_CHUNK if self.has_repeats and size <= 1024 else max(size // _MOST_CHUNKS, _LEAST_CHUNK), size
         )
 
-    def reread(self, parameters: Parameters, past: Past) -> tuple[Array, Carry]:
+    def reread(self, parameters: Parameters, past: Past, key: Array | None = None) -> tuple[Array, Carry]:
         return _sum_over_chunks(functools.partial(_total, self.program, parameters), past, self.rows_at_once(past)), {}
 
     def slope(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
@@ -159,47 +188,101 @@ class Stepped(Process):
     """
 
     program: ModelProgram
-    sliding: Sliding
+    filter: Filter
     slots: int = 1
     is_single: bool = True
     # Gradients come from here.
     whole: "WholeSeries | None" = None
 
+    @property
+    def is_estimate(self) -> bool:
+        return isinstance(self.filter, Sampling)
+
+    @property
+    def components(self) -> int:
+        return self.filter.components * _count(self.program.choices)
+
     def blank_carries(self, *particles: int) -> Carry:
-        return {name: np.zeros((*particles, self.slots, *shape), dtype) for name, shape, dtype in self.sliding.state}
+        choices = (_count(self.program.choices),) * bool(self.program.choices)
+        slots = {f"slots/{name}": (self.slots, *choices, *x.shape, x.dtype) for name, x in self.filter.blank().items()}
+        shared = {"evidence": (*choices, float)} if choices else {}
+        shared |= dict.fromkeys(("total", "noise") * self.is_estimate, (float,))
+        return {name: np.zeros((*particles, *shape), dtype) for name, (*shape, dtype) in (slots | shared).items()}
+
+    def grown(self, carries: Carry, *particles: int) -> Carry:
+        def resized(table: np.ndarray) -> np.ndarray:
+            by_slot = np.moveaxis(table, len(particles), 0)[: self.slots]
+            return np.moveaxis(padded(by_slot, self.slots), 0, len(particles))
+
+        # Exact threads may have shared a slot, but their carries can be made again.
+        return (
+            carries | prefixed("slots", jax.tree.map(resized, under("slots", carries))) if self.is_estimate else carries
+        )
 
     def slope(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
         assert self.whole is not None
         return self.whole.slope(parameters, past, points)
 
-    def _round(self, parameters: Parameters, carry: Carry, stretch: Stretch, row: Array, moves_on: Any) -> Reading:
+    def _round(
+        self, parameters: Parameters, carry: Carry, stretch: Stretch, row: Array, moves_on: Any, key: Any
+    ) -> Reading:
         data, slot = stretch.data, 0 if self.slots == 1 else stretch.data["thread"][row]
-        state = {name: lax.dynamic_index_in_dim(table, slot, keepdims=False) for name, table in carry.items()}
-        window = window_at(data, row, stretch.offset, self.sliding.window, self.is_single)
-        found, moved = self.program.step(self.sliding, parameters, state, window, data["place"][row])
-        moved = {name: jnp.where(moves_on, moved[name], old) for name, old in state.items()}
-        if self.slots == 1:
-            return Reading({name: new[None] for name, new in moved.items()}, *found)
-        return Reading({name: carry[name].at[slot].set(new) for name, new in moved.items()}, *found)
+        window = window_at(data, row, stretch.offset, self.filter.sliding.window, self.is_single, self.program.reach)
+        key = None if key is None else jax.random.fold_in(key, row + stretch.offset)
+        state = {name: lax.dynamic_index_in_dim(x, slot, keepdims=False) for name, x in under("slots", carry).items()}
+
+        def step(choice: Parameters, state: Arrays) -> Step:
+            return self.filter.step(parameters | choice, state, window, data["place"][row], key)
+
+        shared = {}
+        if self.program.choices:
+            moved, terms, readout = jax.vmap(step)(self.program.choices, state)
+            terms = self.filter.if_it_informs(terms, window, data["place"][row])
+            belief = jax.nn.softmax(self.program.log_weights_of_choices(parameters) + carry["evidence"])
+            log_likelihood, _, readout = weighed(belief, terms, readout)
+            shared["evidence"] = carry["evidence"] + jnp.maximum(jnp.nan_to_num(terms, nan=-jnp.inf), -1e100)
+        else:
+            moved, log_likelihood, readout = step({}, state)
+        if self.is_estimate:
+            shared |= {"total": carry["total"] + log_likelihood, "noise": carry["noise"] + readout.pop("noise")}
+        after = {name: jnp.where(moves_on, new, carry[name]) for name, new in shared.items()}
+        for name, old in state.items():
+            new, table = jnp.where(moves_on, moved[name], old), f"slots/{name}"
+            after[table] = new[None] if self.slots == 1 else jnp.asarray(carry[table]).at[slot].set(new)
+        return Reading(after, log_likelihood, readout)
 
     def read(
-        self, parameters: Parameters, carry: Carry, stretch: Stretch, first: Array, count: Array, width: int
+        self,
+        parameters: Parameters,
+        carry: Carry,
+        stretch: Stretch,
+        first: Array,
+        count: Array,
+        width: int,
+        key: Array | None = None,
     ) -> Reading:
         def step(carry: Carry, inputs: tuple[Array, Array]) -> tuple[Carry, Any]:
-            reading = self._round(parameters, carry, stretch, *inputs)
+            reading = self._round(parameters, carry, stretch, *inputs, key)
             return reading.carry, reading[1:]
 
         carry, by_round = lax.scan(step, carry, (stretch.rows(first, width), jnp.arange(width) < count))
         return Reading(carry, *by_round)
 
-    def rows_at_once(self, past: Past) -> int:
-        return self.sliding.window
+    def best_width(self, usual: int) -> int:
+        # A particle must keep the estimate with which it was weighed, so it cannot read past a refresh.
+        return 1 if self.is_estimate else usual
 
-    def reread(self, parameters: Parameters, past: Past) -> tuple[Array, Carry]:
+    def rows_read(self, width: int) -> int:
+        return (width + self.filter.sliding.window) * self.components
+
+    def rows_at_once(self, past: Past) -> int:
+        return self.filter.sliding.window * self.components
+
+    def reread(self, parameters: Parameters, past: Past, key: Array | None = None) -> tuple[Array, Carry]:
         stretch = Stretch(past.data, None, None, jnp.array(0))
 
         def step(row: Array, so_far: tuple[list[Array], Carry]) -> tuple[list[Array], Carry]:
-            carry, term, _ = self._round(parameters, so_far[1], stretch, row, True)
+            carry, term, _ = self._round(parameters, so_far[1], stretch, row, True, key)
             weights = past.weights[:, row]
             return [x + jnp.where(w != 0, w * term, 0) for x, w in zip(so_far[0], weights, strict=True)], carry
 
@@ -213,13 +296,26 @@ class WholeSeries(Process):
     """Any other function. It is run on the shortest of some `lengths` that holds the rounds wanted."""
 
     lengths: tuple[int, ...]
+    # The cells in the table of threads, if there are several.
+    cells: int = 0
+
+    @property
+    def components(self) -> int:
+        return _count(self.program.choices) * getattr(self.program, "round_choices", 1) ** 2
 
     def _on_enough(self, rounds: Array, function: Callable[[int, Parameters], Any], parameters: Parameters) -> Any:
         branches = [functools.partial(function, length) for length in self.lengths]
         return lax.switch(jnp.sum(rounds > jnp.array(self.lengths)), branches, parameters)
 
     def read(
-        self, parameters: Parameters, carry: Carry, stretch: Stretch, first: Array, count: Array, width: int
+        self,
+        parameters: Parameters,
+        carry: Carry,
+        stretch: Stretch,
+        first: Array,
+        count: Array,
+        width: int,
+        key: Array | None = None,
     ) -> Reading:
         def at(length: int, parameters: Parameters) -> Any:
             data = {name: array[:length] for name, array in stretch.data.items()}
@@ -228,18 +324,19 @@ class WholeSeries(Process):
         return Reading({}, *self._on_enough(first + count, at, parameters))
 
     def best_width(self, usual: int) -> int:
-        return max(self.lengths[-1] // 8, 4 * usual)
+        return max(self.lengths[-1] // 32, 4) if self.program.has_solver else max(self.lengths[-1] // 8, 4 * usual)
 
     def visible(self, stretch: Stretch, stop: Array) -> Stretch:
-        return stretch.before(stop)
+        return stretch.before(jnp.maximum(stop, self.program.reach))
 
     def rows_read(self, width: int) -> int:
-        return self.lengths[-1]
+        # Every particle in a batch waits for the slowest solver, so those batches are kept small.
+        return _SOLVER_ROWS if self.program.has_solver else max(self.lengths[-1], self.cells) * self.components
 
     def rows_at_once(self, past: Past) -> int:
-        return self.lengths[-1]
+        return self.rows_read(1)
 
-    def reread(self, parameters: Parameters, past: Past) -> tuple[Array, Carry]:
+    def reread(self, parameters: Parameters, past: Past, key: Array | None = None) -> tuple[Array, Carry]:
         return self._over_past(_total, parameters, past), {}
 
     def slope(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
@@ -251,6 +348,10 @@ class WholeSeries(Process):
             return function(self.program, parameters, data, past.weights[:, :length])
 
         return self._on_enough(past.in_use, at, parameters)
+
+
+def _count(choices: Arrays) -> int:
+    return len(next(iter(choices.values()), [0]))
 
 
 def _total(program: Program, parameters: Parameters, data: Arrays, weights: Array) -> Array:

@@ -19,6 +19,7 @@ from hpregret import devices
 from hpregret.sequences.arrays import Arrays, next_size
 from hpregret.sequences.keys import quick_key
 from hpregret.targets import indexing, precision, sites
+from hpregret.targets.choices import all_choices
 from hpregret.targets.jaxprs import Fingerprint, fingerprint, steps_of
 
 Parameters = dict[str, Any]
@@ -61,21 +62,28 @@ class Program(ABC):
     summary_size: int = 0
     # Rounds at the start that the model does not score.
     skip: int = 0
+    # Rounds at the start that set the prior, and how many of those its first rounds may read ahead.
+    training: int = 0
+    reach: int = 0
+    # Whether it has latents that can only be sampled, and whether a particle's forecast may be a mixture.
+    is_sampled = has_components = False
     # For a user's function: whether it indexes a table or has a loop, and how to tell that it is still as given.
     reads_tables = has_loops = False
+    # Whether it has a loop that runs until it is done, as an ODE solver does. Some parameters make that very slow.
+    has_solver = False
     _specimen: Arrays | None = None
     _fingerprint: Fingerprint
 
     def __init__(self, trace: sites.Trace, isolated: bool) -> None:
         sites.check_parameters(trace)
-        latents = sites.latents(trace)
-        self.isolated = isolated
+        latents, self.choices = sites.parameters(trace), all_choices(trace)
+        self.isolated, self.origin = isolated, self
         self.shapes = {name: jnp.shape(site["value"]) for name, site in latents.items()}
         self.free_shapes = {
             name: tuple(sites.transform(site).inverse_shape(self.shapes[name])) for name, site in latents.items()
         }
         self.dimension = sum(map(math.prod, self.free_shapes.values()))
-        is_scaled = any(site["scale"] is not None for site in latents.values())
+        is_scaled = any(site["scale"] is not None for site in sites.latents(trace).values())
         self.has_side = is_scaled or bool(sites.observations(trace).keys() - {self.observed})
         self._compiled: dict[Hashable, Callable] = {}
         # The results of searches for the likeliest parameters, by their data.
@@ -103,6 +111,28 @@ class Program(ABC):
     @abstractmethod
     def forecast(self, space: Any, summary: Arrays) -> Any: ...
 
+    def on_one_path(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """`conditionals` at some values of whatever is hidden, with nothing integrated out."""
+        return self.conditionals(parameters, data)
+
+    @property
+    def reads_outcomes(self) -> bool:
+        """Whether a missing outcome must be filled in, for the sake of later rounds."""
+        return False
+
+    def inexactness(self, has_gaps: bool) -> str | None:
+        """Why the likelihood can only be estimated, and what would make it exact."""
+        return None
+
+    @property
+    def first_choice(self) -> Parameters:
+        return {name: jnp.asarray(values[0]) for name, values in self.choices.items()}
+
+    def traced(self, model: Callable[[], Any], parameters: Parameters) -> sites.Trace:
+        """Discrete latents that are not among the parameters take their first values."""
+        values = self.first_choice | parameters
+        return sites.substituted(model, lambda site: values[site["name"]])
+
     def fits(self, length: int) -> bool:
         """Whether the model accepts data of this length."""
         return True
@@ -114,7 +144,7 @@ class Program(ABC):
 
     def derived(self, parameters: Parameters, data: Arrays) -> dict[str, jax.Array]:
         """The `numpyro.deterministic` sites."""
-        return sites.deterministic(sites.substituted(self.run_prior, lambda site: parameters[site["name"]]))
+        return sites.deterministic(self.traced(self.run_prior, parameters))
 
     def pinned(self, specimen: Arrays, key: Hashable | None) -> Self:
         """Remember what the user's function computes on data of this shape.
@@ -125,7 +155,8 @@ class Program(ABC):
         with precision.tracing(self.isolated):
             jaxpr = self._traced()
             self._fingerprint, self.reads_tables = fingerprint(jaxpr), indexing.reads_tables(jaxpr)
-            self.has_loops = any(step.primitive.name in ("scan", "cumsum") for step in steps_of(jaxpr))
+            kinds = {step.primitive.name for step in steps_of(jaxpr)}
+            self.has_loops, self.has_solver = bool(kinds & {"scan", "cumsum"}), "while" in kinds
             self._vouch()
             if key is None or self._fingerprint.has_callbacks:
                 return self
@@ -140,6 +171,8 @@ class Program(ABC):
         return precision.dry_run(lambda inputs: self.everything(*inputs), (np.zeros(self.dimension), self._specimen))
 
     def _is_unchanged(self) -> bool:
+        if self.origin is not self:
+            return self.origin._is_unchanged()
         if self._specimen is None or self in (_vouched_for.get() or ()):
             return True
         try:
@@ -191,20 +224,42 @@ class Program(ABC):
             for (name, shape), end in zip(self.free_shapes.items(), ends, strict=True)
         }
 
-    def prior_trace(self, point: jax.Array) -> sites.Trace:
-        free = self._free(point)
-        return sites.substituted(self.run_prior, lambda site: sites.transform(site)(free[site["name"]]))
+    def prior_trace(self, point: jax.Array, choice: Parameters | None = None) -> sites.Trace:
+        free, fixed = self._free(point), choice or self.first_choice
+
+        def value_of(site: dict[str, Any]) -> jax.Array:
+            return fixed[site["name"]] if site["name"] in fixed else sites.transform(site)(free[site["name"]])
+
+        return sites.substituted(self.run_prior, value_of)
+
+    def _log_densities(self, trace: sites.Trace) -> tuple[jax.Array, jax.Array]:
+        """Of the latents, and of the side terms."""
+        log_density = log_side = jnp.zeros(())
+        for site in sites.latents(trace).values():
+            log_density, log_side = log_density + sites.log_density(site), log_side + sites.log_scaling(site)
+        for name, site in sites.observations(trace).items():
+            log_side += 0 if name == self.observed else sites.log_density(site) + sites.log_scaling(site)
+        return log_density, log_side
+
+    def _over_choices(self, parameters: Parameters) -> tuple[jax.Array, jax.Array]:
+        return jax.vmap(lambda own: self._log_densities(self.traced(self.run_prior, parameters | own)))(self.choices)
+
+    def log_weights_of_choices(self, parameters: Parameters) -> jax.Array:
+        """The prior probabilities of the static discrete latents' values, given the parameters."""
+        return jax.nn.log_softmax(jnp.add(*self._over_choices(parameters)))
 
     def prior(self, point: jax.Array) -> Prior:
         free, trace = self._free(point), self.prior_trace(point)
-        log_density = log_side = jnp.zeros(())
-        for name, site in sites.latents(trace).items():
-            stretch = sites.transform(site).log_abs_det_jacobian(free[name], site["value"])
-            log_density += sites.log_density(site) + jnp.sum(stretch)
-            log_side += sites.log_scaling(site)
-        for name, site in sites.observations(trace).items():
-            log_side += 0 if name == self.observed else sites.log_density(site) + sites.log_scaling(site)
-        return Prior({name: trace[name]["value"] for name in self.shapes}, log_density, log_side)
+        parameters = {name: trace[name]["value"] for name in self.shapes}
+        if self.choices:
+            each, sides = self._over_choices(parameters)
+            log_density = jax.nn.logsumexp(each)
+            log_side = jax.nn.logsumexp(each + sides) - log_density
+        else:
+            log_density, log_side = self._log_densities(trace)
+        for name, value in parameters.items():
+            log_density += jnp.sum(sites.transform(trace[name]).log_abs_det_jacobian(free[name], value))
+        return Prior(parameters, log_density, log_side)
 
     def probes(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Points at which to check a model. Wide priors can saturate it and hide a fault, so the first is mild."""
@@ -280,7 +335,7 @@ def _sharded(program: Program, local: tuple, function: Callable, static: tuple, 
 
 
 def _point_of(trace: sites.Trace) -> jax.Array:
-    free = [jnp.ravel(sites.transform(site).inv(site["value"])) for site in sites.latents(trace).values()]
+    free = [jnp.ravel(sites.transform(site).inv(site["value"])) for site in sites.parameters(trace).values()]
     return jnp.concatenate([jnp.zeros(0), *free])
 
 
@@ -290,7 +345,7 @@ def _draw(program: Program, key: Callable, seed: jax.Array) -> jax.Array:
 
 
 def _unconstrain(program: Program, parameters: Parameters) -> jax.Array:
-    return jax.vmap(lambda one: _point_of(sites.substituted(program.run_prior, lambda s: one[s["name"]])))(parameters)
+    return jax.vmap(lambda one: _point_of(program.traced(program.run_prior, one)))(parameters)
 
 
 def _constrain(program: Program, points: jax.Array) -> Parameters:

@@ -31,6 +31,8 @@ class Sliding:
     # Whether a round reads what a loop gave in earlier rounds, and whether a range over time counts from round 0.
     keeps_outputs: bool = False
     counts_rounds: bool = False
+    # Whether the window holds the whole series, so that nothing slides and no loop is resumed.
+    is_whole: bool = False
     # The name, shape and type of each array of the state.
     state: tuple[tuple[str, tuple[int, ...], Any], ...] = ()
 

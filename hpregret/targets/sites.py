@@ -12,11 +12,13 @@ from numpyro import handlers
 from hpregret.forecasts import scalars
 from hpregret.forecasts.scalars import unwrapped
 from hpregret.limits import MAX_STATES
-from hpregret.sequences.spaces import Alphabet, Numbers, Space
+from hpregret.sequences.spaces import Alphabet, Numbers
 
 Trace = Mapping[str, dict[str, Any]]
 
 _LONGEST_UNROLLED = 8
+# Marks in a site's `infer`: of a latent that has a value a round, and of a site that filters out a state by itself.
+PER_ROUND, FILTERED_STATE = "hpregret_per_round", "hpregret_filtered_state"
 
 
 class ModelError(ValueError):
@@ -34,11 +36,26 @@ def substituted(model: Callable[[], Any], value_of: Callable[[dict[str, Any]], A
 
 
 def _is_latent(site: dict[str, Any]) -> bool:
-    return site["type"] == "sample" and not site["is_observed"]
+    return site["type"] == "sample" and not site["is_observed"] and PER_ROUND not in site["infer"]
 
 
 def latents(trace: Trace) -> Trace:
     return {name: site for name, site in trace.items() if _is_latent(site)}
+
+
+def parameters(trace: Trace) -> Trace:
+    """The continuous latents. The discrete ones are summed out."""
+    return {name: site for name, site in latents(trace).items() if not site["fn"].support.is_discrete}
+
+
+def values_of(law: dist.Distribution) -> range | None:
+    """Those of each element of a discrete distribution, if they are finitely many and known in advance."""
+    if not law.support.is_discrete or unwrapped(law).event_shape:
+        return None
+    space = declared_space(law)
+    if isinstance(space, Alphabet):
+        return range(space.size)
+    return range(int(space.low), int(space.high) + 1) if np.isfinite(space.high - space.low) else None
 
 
 def observations(trace: Trace) -> Trace:
@@ -90,11 +107,6 @@ def check_parameters(trace: Trace) -> None:
     for name, site in trace.items():
         if site["type"] in ("param", "mutable"):
             raise ModelError(f"Site {name!r} is a numpyro.param. Give it a prior with numpyro.sample.")
-        if _is_latent(site) and site["fn"].support.is_discrete:
-            raise ModelError(
-                f"Site {name!r} is a discrete latent variable. Sum it out in the model, as "
-                "dist.MixtureSameFamily and a forward filter do, or compare its values with hp.Mixture."
-            )
         if _is_latent(site) and isinstance(unwrapped(site["fn"]), dist.MaskedDistribution):
             raise ModelError(f"Site {name!r} has a masked prior. Every parameter needs a proper prior.")
 
@@ -120,34 +132,40 @@ def observed_name(trace: Trace, chosen: str | None) -> str:
     )
 
 
-def check_observed(site: dict[str, Any], rounds: int) -> None:
-    name, law, shape = site["name"], unwrapped(site["fn"]), jnp.shape(site["value"])
+def check_observed(site: dict[str, Any], series: tuple[int, ...]) -> None:
+    name, law, shape, rounds = site["name"], unwrapped(site["fn"]), jnp.shape(site["value"]), series[0]
     if isinstance(law, dist.MaskedDistribution) or site["scale"] is not None:
         raise ModelError(
             f"The observed site {name!r} is masked, scaled or subsampled, so it is not a distribution for each "
             "round. Mark missing outcomes with NaN, and temper with the engine's learning_rate."
         )
-    if law.event_shape or len(shape) != 1 or len(law.batch_shape) > 1:
+    is_row = bool(shape) and shape[1:] in (series[1:], series[1:] or (1,))
+    is_row &= len(shape) == 1 or law.shape()[-1:] in ((), (1,), shape[1:])
+    if not is_row or law.event_shape not in ((), shape[1:]) or len(law.shape()) > len(shape):
         raise ModelError(
-            f"The observed site {name!r} has a vector outcome (value {shape}, distribution {law.shape()}). "
-            "It must give one scalar distribution for each round."
+            f"The observed site {name!r} has a value of shape {shape} and a distribution of shape {law.shape()}, for a "
+            f"series of shape {series}. It must give one distribution for each round. Pass vector outcomes as a series "
+            "of shape (rounds, components)."
         )
     if not 0 < shape[0] <= rounds:
         raise ModelError(f"The observed site {name!r} has {shape[0]} values for a series of {rounds} rounds.")
 
 
-def space_of(law: dist.Distribution) -> Space:
+def space_of(law: dist.Distribution) -> Alphabet | Numbers:
     """The outcomes that can really occur. NumPyro declares every shifted distribution to be over all real numbers."""
     with jax.ensure_compile_time_eval():
-        scalar = scalars.read(law)
-        low, high = map(_fixed, scalar.bounds(), (-np.inf, np.inf))
+        numbers = numbers_of(scalars.read(law))
     declared = declared_space(law)
-    if isinstance(declared, Alphabet) and not declared.size <= high < np.inf:
-        return declared
+    return declared if isinstance(declared, Alphabet) and not declared.size <= numbers.high < np.inf else numbers
+
+
+def numbers_of(scalar: scalars.Scalar) -> Numbers:
+    with jax.ensure_compile_time_eval():
+        low, high = map(_fixed, scalar.bounds(), (-np.inf, np.inf))
     return Numbers(scalar.whole, low, high, has_atoms=bool(scalar.atoms()))
 
 
-def declared_space(law: dist.Distribution) -> Space:
+def declared_space(law: dist.Distribution) -> Alphabet | Numbers:
     support = unwrapped(law).support
     if isinstance(support, type(dist.constraints.boolean)):
         return Alphabet((0, 1))
@@ -163,17 +181,3 @@ def declared_space(law: dist.Distribution) -> Space:
 def _fixed(bound: Any, otherwise: float) -> float:
     varies = bound is None or isinstance(bound, jax.core.Tracer) or np.size(bound) != 1
     return otherwise if varies else np.asarray(bound).item()
-
-
-def without_time(node: Any, rounds: int) -> Any:
-    """A copy of a distribution whose recorded batch shapes have lost their time axis."""
-    if not isinstance(node, dist.Distribution):
-        return node
-    fields, fixed = node.tree_flatten()
-    fields = jax.tree.map(
-        lambda field: without_time(field, rounds), fields, is_leaf=lambda x: isinstance(x, dist.Distribution)
-    )
-    copy = type(node).tree_unflatten(fixed, fields)
-    if copy.batch_shape[:1] == (rounds,):
-        copy._batch_shape = copy.batch_shape[1:]
-    return copy

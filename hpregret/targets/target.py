@@ -1,22 +1,31 @@
 """A program with the data seen so far: what the engines follow."""
 
 import contextlib
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from hpregret.display import brief
+from hpregret.limits import MAX_TABLE_CELLS, check_size
 from hpregret.sequences.arrays import Arrays, Tape, next_size, padded, prefixed, repeat_last, under
-from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.rounds import Rounds, whole_rows
+from hpregret.targets.filters import Filter, Sampling, Summing
 from hpregret.targets.indexing import rounds_that_stray
-from hpregret.targets.layouts import Layout, SeriesLayout
+from hpregret.targets.layouts import FilterLayout, Layout, SeriesLayout, training_rows
+from hpregret.targets.model import ModelProgram
 from hpregret.targets.processes import Local, Process, Stepped, Stretch, WholeSeries
 from hpregret.targets.program import Program
 from hpregret.targets.repeats import Repeats
+from hpregret.targets.resuming import Sliding
+from hpregret.targets.series import SeriesProgram
 from hpregret.targets.sites import ModelError
+from hpregret.targets.threads import Extent
+
+_LONGEST_HISTORY = 576
 
 
 def capacity_for(rounds: int) -> int:
@@ -33,20 +42,55 @@ def live_capacity(rounds: int) -> int:
 class Target:
     def __init__(self, program: Program, layout: Layout, space: Any, horizon: int | None) -> None:
         self.program, self.layout, self.space, self.horizon = program, layout, space, horizon
-        self.tape, self._repeats = Tape(), Repeats()
+        self.tape, self._repeats, self._training, self._expected = Tape(), Repeats(), Tape(), Extent()
+        # A law has no use for the prior that the training rounds would set.
+        self.needs_prior = True
 
     @property
     def length(self) -> int:
         return self.tape.length
 
+    def expect(self, groups: np.ndarray) -> None:
+        """Make room at once for the groups of a whole sequence, so that one compilation serves all its blocks."""
+        self._expected = Extent(
+            int(groups.max()) + 1, int(np.bincount(groups).max()), bool((np.diff(groups) < 0).any())
+        )
+
+    @property
+    def _has_gaps(self) -> bool:
+        return self.layout.has_gaps_before(self.length - 1)
+
+    @property
+    def inexactness(self) -> str | None:
+        return self.program.inexactness(self._has_gaps)
+
+    def steady_for(self, rounds: Rounds) -> int:
+        """How many of these rounds can be read in one way. The way changes after training, and may after a gap."""
+        count = self.program.training - self.length if self.length < self.program.training else len(rounds)
+        gaps = np.flatnonzero(~whole_rows(rounds.seen))
+        is_first = len(gaps) and type(self.layout) is SeriesLayout and not self.layout.has_gaps_before(self.length)
+        return min(count, len(rounds), gaps[0] + 1 if is_first and self.program.reads_outcomes else count)
+
     def append(self, rounds: Rounds, keep: bool = True) -> None:
         rows, start = self.layout.rows(rounds, self.length, keep), self.length
-        self.tape.append(prefixed("data", rows.data) | {"made": rows.made, "learned": rows.learned & keep})
+        made = rows.made & (start + np.arange(len(rounds)) >= self.program.training)
+        self.tape.append(prefixed("data", rows.data) | {"made": made, "learned": rows.learned & keep})
         try:
             self._check_indexes(rounds.covariates, start)
         except ModelError:
             self.tape.length = start
             raise
+        if keep and start < self.program.training:
+            self._training.append(training_rows(self.program, rounds[: self.program.training - start], start))
+            self._train()
+
+    def _train(self) -> None:
+        if (
+            self.needs_prior
+            and isinstance(self.program, SeriesProgram)
+            and self._training.length == self.program.training > 0
+        ):
+            self.program = self.program.trained(self._training.rows())
 
     @contextlib.contextmanager
     def looking_at(self, rounds: Rounds) -> Iterator[None]:
@@ -69,17 +113,56 @@ class Target:
             "make that an argument, and pass it in covariates."
         )
 
-    def process(self, follows_one_law: bool = True) -> Process:
-        """The cheapest way to read the rounds so far. A carry is no use to parameters that change at every round."""
+    def process(self, paths: int = 0, follows_one_law: bool = True) -> Process:
+        """The cheapest way to read the rounds so far. A carry is no use to parameters that change at every round.
+
+        `paths` are for each law's particle filter, if one is needed and the engine can use it.
+        """
         if not isinstance(self.layout, SeriesLayout):
             return Local(self.program, follows_one_law and self._has_repeats)
-        program, extent, full = self.layout.program, self.layout.threads.extent, self.capacity(self.length)
-        shorter = [size for size in (full // 16, full // 4) if follows_one_law and size >= 32 + program.skip]
-        whole = WholeSeries(program, (*filter(program.fits, shorter), full))
-        if not follows_one_law or program.sliding is None:
+        program, extent, table = cast(ModelProgram, self.program), self.layout.threads.extent, self._table()
+        slots, is_single = table[0], table[0] == 1
+        # A gap is refused at once, not from the next round on, when a live learner could no longer take it back.
+        if not paths and (problem := program.inexactness(self.layout.has_gaps_before(self.length))):
+            raise ValueError(f"This engine needs an exact likelihood, but {problem}. hp.SMC() can use an estimate.")
+        if self.inexactness:
+            sliding = program.findings.sampling or self._whole_history(table[1])
+            paths = max(paths // 4, min(paths, 16)) if sliding.is_whole else paths
+            fills_gaps = self._has_gaps and program.reads_outcomes
+            return Stepped(program, Sampling(program, sliding, paths, fills_gaps), slots, is_single)
+        full, cells = (
+            self.capacity(self.length),
+            0 if is_single or isinstance(self.layout, FilterLayout) else math.prod(table),
+        )
+        sizes, least = ((full // 64, full // 16, full // 4), 4) if program.has_solver else ((full // 16, full // 4), 32)
+        shorter = [size for size in sizes if size >= least + program.skip + program.reach]
+        whole = WholeSeries(
+            program, (*filter(program.fits, shorter if follows_one_law and not cells else ()), full), cells
+        )
+        if not follows_one_law or program.findings.sliding is None:
             return whole
-        slots = 1 if extent.is_in_order else next_size(extent.threads, 4, 4)
-        return Stepped(program, program.sliding, slots, extent.threads <= 1 or program.sliding.window == 1, whole)
+        exact = (Summing if program.latents else Filter)(program, program.findings.sliding)
+        slots = slots if extent.is_tangled or self._expected.is_tangled else 1
+        return Stepped(program, exact, slots, is_single or exact.sliding.window == 1, whole)
+
+    def _table(self) -> tuple[int, int]:
+        """Room for the threads, and for the rounds of the longest."""
+        assert isinstance(self.layout, SeriesLayout)
+        extent, expected = self.layout.threads.extent, self._expected
+        if max(extent.threads, expected.threads) <= 1:
+            return 1, self.capacity(self.length)
+        threads = expected.threads if extent.threads <= expected.threads else next_size(extent.threads, 4)
+        longest = expected.longest + 1 if extent.longest <= expected.longest + 1 else next_size(extent.longest, 16)
+        return threads, max(longest, self.program.skip + 1)
+
+    def _whole_history(self, length: int) -> Sliding:
+        if length > _LONGEST_HISTORY:
+            raise ValueError(
+                "Each round of this model reads its whole past, so a particle filter would run all of it again in "
+                f"every round, which is refused beyond {_LONGEST_HISTORY - 64} rounds. Write its recursion under scan, "
+                "with all that a round needs in the carry."
+            )
+        return Sliding(length, is_whole=True)
 
     @property
     def _has_repeats(self) -> bool:
@@ -89,8 +172,8 @@ class Target:
         """The least that `process` needs to read the rounds from `start` on, of which there are at most `size`."""
         if isinstance(process, Local):
             return self._stretch(start, size)
-        if isinstance(process, Stepped) and process.is_single:
-            earlier = process.sliding.window - 1
+        if isinstance(process, Stepped) and process.is_single and start >= self.program.reach:
+            earlier = process.filter.sliding.window - 1
             return self._stretch(max(start - earlier, 0), size + earlier)
         return self.everything(process)
 
@@ -105,7 +188,7 @@ class Target:
 
     def weighted_rows(self, among: np.ndarray) -> tuple[Arrays, np.ndarray]:
         """Padded data, and how many times each row counts towards the likelihood of the rounds `among`."""
-        stretch = self.everything(self.process())
+        stretch = self.everything(self.process(paths=1))
         weights = (stretch.learned & padded(among, len(stretch.made))).astype(float)
         if stretch.distinct is None or stretch.kinds is None:
             return stretch.data, weights
@@ -114,7 +197,22 @@ class Target:
     def _stretch(self, start: int, size: int) -> Stretch:
         rows = self.tape.rows(start)
         made, learned = (padded(rows[name], size) for name in ("made", "learned"))
-        return Stretch(repeat_last(under("data", rows), size), made, learned, np.array(start))
+        # Nothing is learned until the prior is known.
+        learned = learned & (self.length >= self.program.training)
+        return Stretch(self._with_extent(repeat_last(under("data", rows), size)), made, learned, np.array(start))
+
+    def _with_extent(self, data: Arrays) -> Arrays:
+        if type(self.layout) is not SeriesLayout or (table := self._table())[0] == 1:
+            return data
+        remedy = "Split the longest groups, or declare the model's memory."
+        check_size(math.prod(table), MAX_TABLE_CELLS, "A table of every group, padded to the longest,", remedy)
+        return data | {"extent": np.zeros((len(data["y"]), *table, 0))}
+
+    def data(self) -> Arrays:
+        """Every row so far. Empty arrays tell of gaps, and of a likelihood that is only estimated."""
+        data = self._with_extent(under("data", self.tape.rows()))
+        marks = {"has_gaps": self._has_gaps, "is_estimated": self.inexactness}
+        return data | {name: np.zeros((self.length, 0)) for name, is_so in marks.items() if is_so}
 
     def _check_indexes(self, covariates: Arrays, start: int) -> None:
         """Refuse the rounds from `start` on if the model reads outside a table in one of them."""
@@ -145,16 +243,20 @@ class Target:
 
     def state(self) -> Arrays:
         tails = {name: tails.values for name, tails in self.layout.tails.items()}
-        return prefixed("tape", self.tape.rows()) | prefixed("tails", tails)
+        return (
+            prefixed("tape", self.tape.rows()) | prefixed("tails", tails) | prefixed("training", self._training.rows())
+        )
 
     def restore(self, state: Arrays) -> None:
         columns = self.layout.restore(under("tails", state), under("tape/data", state))
         self.tape, self._repeats = Tape(under("tape", state) | prefixed("data", columns)), Repeats()
+        self._training = Tape(under("training", state))
+        self._train()
 
 
 def _strays(program: Program, wraps: bool, data: Arrays) -> jax.Array:
     def run(data: Arrays) -> Any:
         prior = program.prior(jnp.sin(jnp.arange(1.0, program.dimension + 1)) / 2)
-        return prior.log_density[None], program.conditionals(prior.parameters, data)
+        return prior.log_density[None], program.on_one_path(prior.parameters, data)
 
     return rounds_that_stray(run, data, wraps)

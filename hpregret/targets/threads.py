@@ -3,53 +3,78 @@
 Each round's row of data gets its "thread", its "place" in it, and the row of the "previous" round in it.
 """
 
+import math
+from collections import ChainMap
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.rounds import whole_rows
 
 
 class Extent(NamedTuple):
     threads: int = 0
     longest: int = 0
-    # Whether no thread goes on after another has begun, so that one carry serves them all.
-    is_in_order: bool = True
+    # Whether some thread goes on after another has begun, so that one carry cannot serve them all.
+    is_tangled: bool = False
+    first_gap: float = math.inf
 
 
 class Threads:
-    def __init__(self) -> None:
+    """The first `skip` rounds of a thread have no distribution. If one of them is missing, a new thread begins."""
+
+    def __init__(self, skip: int) -> None:
+        self.skip = skip
         # Of the rounds that were kept, and of those with any that were only looked at.
         self._kept = self.extent = Extent()
         # Each group's latest round.
-        self._latest: dict[int, tuple[int, int, int]] = {}
+        self._latest: dict[int, tuple[int, int, int] | None] = {}
 
-    def follow(self, groups: np.ndarray, first: int, keep: bool) -> Arrays:
+    def follow(self, groups: np.ndarray, seen: np.ndarray, first: int, keep: bool) -> Arrays:
         """The columns for rounds that begin at row `first`."""
-        (threads, longest, is_in_order), latest, rows = self._kept, dict[int, tuple[int, int, int]](), []
-        for row, group in enumerate(groups.tolist(), start=first):
-            thread, place, previous = latest.get(group) or self._latest.get(group) or (threads, -1, row)
-            threads, longest = max(threads, thread + 1), max(longest, place + 2)
-            is_in_order &= thread == threads - 1
-            latest[group] = thread, place + 1, row
-            rows.append((thread, place + 1, previous))
-        self.extent = Extent(threads, longest, is_in_order)
+        is_whole = whole_rows(seen)
+        (threads, longest, is_tangled, first_gap), latest, rows = self._kept, ChainMap({}, self._latest), []
+        are_missing = ~is_whole & keep
+        for row, (group, is_missing) in enumerate(zip(groups.tolist(), are_missing.tolist(), strict=True), start=first):
+            thread, place, previous = latest.get(group) or (threads, -1, row)
+            threads, place = max(threads, thread + 1), place + 1
+            longest, is_tangled = max(longest, place + 1), is_tangled or thread < threads - 1
+            first_gap = min(first_gap, row) if is_missing and place >= self.skip else first_gap
+            latest[group] = None if is_missing and place < self.skip else (thread, place, row)
+            rows.append((thread, place, previous))
+        self.extent = Extent(threads, longest, is_tangled, first_gap)
         if keep:
             self._kept = self.extent
-            self._latest |= latest
-        return dict(zip(("thread", "place", "previous"), np.array(rows).T, strict=True)) | {"group": groups}
+            self._latest |= latest.maps[0]
+        return dict(zip(("thread", "place", "previous"), np.array(rows).T, strict=True)) | {
+            "group": groups,
+            "seen": seen,
+        }
 
 
-def window_at(data: Arrays, row: Array, offset: Array, size: int, is_single: bool) -> Arrays:
-    """The last `size` rounds of a row's thread. Where it has fewer, the row itself fills the rest."""
-    position = jnp.minimum(data["place"][row], size - 1)
-    back: Any = jnp.maximum(position - jnp.arange(size), 0)
+def window_at(data: Arrays, row: Array, offset: Array, size: int, is_single: bool, reach: int = 0) -> Arrays:
+    """The last `size` rounds of a row's thread. If it has fewer, it goes on as far as `reach`, and then repeats."""
     if size == 1:
         return {name: lax.dynamic_slice_in_dim(array, row, 1) for name, array in data.items()}
+    back = jnp.minimum(data["place"][row], size - 1) - jnp.arange(size)
     if is_single:
-        rows = row - back
+        rows = jnp.minimum(row - back, jnp.maximum(row, reach - 1 - offset))
     else:
-        rows = lax.scan(lambda row, _: (data["previous"][row] - offset, row), row, length=size)[1][back]
+        earlier = lax.scan(lambda row, _: (data["previous"][row] - offset, row), row, length=size)[1]
+        rows = earlier[jnp.maximum(back, 0)]
     return {name: jnp.take(array, rows, axis=0, mode="clip") for name, array in data.items()}
+
+
+def by_thread(function: Callable[[Arrays], Any], data: Arrays) -> Any:
+    """Apply a function of one series to each thread. The empty array "extent" has the shape of their table."""
+    if "extent" not in data:
+        return function(data)
+    cells = data["thread"], data["place"]
+    rows = jnp.zeros(data["extent"].shape[1:3], int).at[cells].set(jnp.arange(len(data["y"])))
+    found = jax.vmap(function)({name: jnp.asarray(x)[rows] for name, x in data.items() if name != "extent"})
+    return jax.tree.map(lambda x: x[cells[0], cells[1] * (x.shape[1] > 1)], found)
