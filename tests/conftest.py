@@ -9,10 +9,11 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+from hpregret import devices
 from hpregret.cli import main
 
-# Most of the suite's time is compilation, so it optimises little, and kept for other workers and later runs.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+# Most of the suite's time is compilation, so it is done quickly, and kept for other workers and later runs.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 for name, value in {
     "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "jax"),
     "jax_persistent_cache_min_compile_time_secs": 0,
@@ -39,6 +40,13 @@ def data():
     if not os.environ.get("HPREGRET_DATA"):
         pytest.skip("HPREGRET_DATA does not name a folder of real sequences")
     return Path(os.environ["HPREGRET_DATA"])
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """For a test that spends longer running its compiled code than compiling it."""
+    monkeypatch.setitem(devices.QUICK_TO_COMPILE, "xla_backend_optimization_level", 1)
+    monkeypatch.delenv("XLA_FLAGS")
 
 
 @pytest.fixture

@@ -13,8 +13,9 @@ from scipy import signal, stats
 import hpregret as hp
 from benchmarks.measuring import PAPER
 from hpregret.engines import chain_diagnostics
-from hpregret.targets.processes import Stepped, WholeSeries
+from hpregret.targets.processes import WholeSeries
 from hpregret.targets.program import Program
+from hpregret.targets.stepped import Stepped
 from models import garch
 
 Y = np.random.default_rng(0).normal(size=150)

@@ -35,6 +35,7 @@ def exact():
 
 
 @every_engine
+@pytest.mark.usefixtures("optimised")
 def test_the_papers_experiment(name, exact):
     run = hp.predict(PAPER, exact.outcomes, engine=ENGINES[name])
     assert run.health.engine == type(ENGINES[name]).__name__
@@ -58,6 +59,7 @@ def test_the_future_changes_no_forecast(name, cut, seed):
 
 
 @pytest.mark.parametrize("name", ["exact", "smc", "nuts", "broderick", "svb"])
+@pytest.mark.usefixtures("optimised")
 def test_gaps_and_interleaved_groups(name, exact):
     y = [None if t % 11 == 5 else symbol for t, symbol in enumerate(exact.outcomes[:120])]
     groups = np.arange(120) // 3 % 2
@@ -89,6 +91,7 @@ def test_a_saved_learner_resumes_to_identical_results(name, exact, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["exact", "smc", "nuts", "broderick"])
+@pytest.mark.usefixtures("optimised")
 def test_arviz_summarises_the_posterior(name, exact):
     arviz = pytest.importorskip("arviz")
     y = exact.outcomes[:200]

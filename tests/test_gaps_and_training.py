@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import hpregret as hp
+from hpregret.targets.threads import Threads
 from models import garch
 from tests import oracles
 
@@ -141,3 +142,20 @@ def test_a_seasonal_trend_as_numpyros_sgt_example_shapes_it():
     run = hp.predict(law, [*y[:20], None, *y[21:]])
     assert run.mean[21] == pytest.approx(expected[20] + (expected[19] - y[20]) / 6, abs=0.02)
     assert not run.forecaster.target.process(1).filter.sliding.is_whole
+
+
+def test_threads_do_not_depend_on_how_the_rounds_are_cut():
+    rng = np.random.default_rng(0)
+    groups, seen = rng.integers(3, size=60).repeat(2), rng.random(120) > 0.2
+    whole, single = Threads(skip=2), Threads(skip=2)
+    columns = whole.follow(groups, seen, 0, keep=True)
+    for row in range(120):
+        for keep in (False, True):
+            own = single.follow(groups[row : row + 1], seen[row : row + 1], row, keep)
+            assert {name: x[0] for name, x in own.items()} == {name: x[row] for name, x in columns.items()}
+    assert whole.extent == single.extent
+    for thread in range(whole.extent.threads):
+        rows = np.flatnonzero(columns["thread"] == thread)
+        np.testing.assert_array_equal(columns["place"][rows], np.arange(len(rows)))
+        np.testing.assert_array_equal(columns["previous"][rows[1:]], rows[:-1])
+        assert seen[rows[:-1][:2]].all()

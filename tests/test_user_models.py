@@ -74,6 +74,7 @@ def test_every_engine_follows_a_conjugate_posterior(engine, error):
     np.testing.assert_array_equal(run.mean[:21], other.mean[:21])
 
 
+@pytest.mark.usefixtures("optimised")
 def test_the_papers_model_as_a_plain_function(compilations):
     exact = hp.replay(PAPER, run=0).learner
     run = hp.predict(paper_model, exact.outcomes)

@@ -27,6 +27,7 @@ def test_the_right_formulas_pass_the_same_checks():
         (hp.HiddenMarkov(3, hidden=2), {}),
     ],
 )
+@pytest.mark.usefixtures("optimised")
 def test_martingale_certificates_cover_their_truths(family, settings):
     make = trials.from_prior(family, 200, engine=validity.SMALL_SMC, **settings)
     tallies = list(trials.try_certificates("", "", 8, make))

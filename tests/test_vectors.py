@@ -113,11 +113,12 @@ def test_an_ode_with_the_number_of_rounds_as_an_argument():
 
 
 def test_a_table_is_learned_saved_drawn_and_exported_by_its_labels(tmp_path):
+    family = hp.Family(vector_autoregression.model)
     table = pd.DataFrame(Y, pd.date_range("2020", periods=40), ["rain", "heat"])
-    learner = hp.Learner(vector_autoregression.model, engine=hp.SMC(256))
+    learner = hp.Learner(family, engine=hp.SMC(256))
     learner.extend(table[:30])
     learner.save(tmp_path / "learner")
-    learner = hp.Learner.load(tmp_path / "learner", vector_autoregression.model)
+    learner = hp.Learner.load(tmp_path / "learner", family)
     learner.extend(table[30:][["heat", "rain"]])
     run = learner.run()
     np.testing.assert_array_equal(run.outcomes, Y)

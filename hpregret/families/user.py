@@ -1,6 +1,5 @@
 """A user's own NumPyro model as a family."""
 
-import contextlib
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -20,8 +19,9 @@ from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
 from hpregret.targets import sites
-from hpregret.targets.examination import examine, problem_with_prior
-from hpregret.targets.inspection import Declared, inspect_model, runs_on
+from hpregret.targets.binding import UserCall, program_for
+from hpregret.targets.examination import examine
+from hpregret.targets.inspection import Declared
 from hpregret.targets.layouts import Layout, SeriesLayout, WindowLayout, model_data
 from hpregret.targets.lookahead import check_model
 from hpregret.targets.model import ModelProgram
@@ -30,7 +30,6 @@ from hpregret.targets.series import SeriesProgram
 from hpregret.targets.target import Target
 
 _LONGEST_MEMORY = 16 * MAX_ORDER
-_MOST_GUESSED = 8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -138,44 +137,16 @@ class Family(ModelFamily):
             shape = (self.components,)
         elif shape is None and self._program is not None:
             shape = shape_of(self._program.space)
-        program = self._program_for(own, length, () if self.states and shape != (1,) else shape, parameters)
+        call = UserCall(self.model, self.data, self.length, dict(self.args or {}))
+        # Labels may be tuples, which are no vectors.
+        shape = () if self.states and shape != (1,) else shape
+        program = program_for(call, own, length, Declared(self.observed, self.memory, self.training), shape, parameters)
         if self.states is not None and program.space != Alphabet.of(len(self.states)):
             gives = f"{program.space.size} symbols" if isinstance(program.space, Alphabet) else program.space
             raise ValueError(f"There are {len(self.states)} states, but the model's outcomes are {gives}.")
         bound = copy.copy(self)
         bound._set(_program=program)
         return bound
-
-    def _program_for(
-        self, covariates: Arrays, length: int | None, shape: Shape | None, parameters: Arrays | None
-    ) -> SeriesProgram:
-        def call(is_column: bool = False) -> _Call:
-            return _Call(self.model, self.data, self.length, dict(self.args or {}), is_column)
-
-        def inspected(shape: Shape) -> SeriesProgram:
-            declared = Declared(self.observed, self.memory, self.training, () if shape == (1,) else shape)
-            return inspect_model(self.model, call(shape == (1,)), covariates, length, declared)
-
-        try:
-            return inspected(shape or ())
-        except sites.ModelError:
-            # A scalar may be wanted as a vector of one, or the other way round. With no data, any size may be meant.
-            others: list[Shape] = [(size,) for size in range(1, _MOST_GUESSED + 1)] if shape is None else []
-            others += [] if shape not in [(), (1,)] else [() if shape else (1,)]
-            programs: list[SeriesProgram] = []
-            for other in (other for other in others if runs_on(call(), covariates, other)):
-                with contextlib.suppress(sites.ModelError):
-                    program = inspected(other)
-                    if not parameters or program.shapes == {name: x.shape for name, x in parameters.items()}:
-                        programs.append(program)
-                if len(programs) > 1:
-                    raise ValueError(
-                        "The model takes vector outcomes of several sizes, and there is no data yet to tell which. "
-                        "Say it with hp.Family(model, components=K)."
-                    ) from None
-            if programs:
-                return programs[0]
-            raise
 
     @property
     def program(self) -> SeriesProgram:
@@ -208,8 +179,6 @@ class Family(ModelFamily):
         program, first = self.program, rounds[: self.training]
         if self.training and len(first) == self.training and first.seen.all():
             program = program.trained(model_data(program, first))
-            if problem := problem_with_prior(program):
-                raise sites.ModelError(problem)
         check_model(program, rounds, room, has_gaps)
 
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
@@ -257,35 +226,6 @@ class Family(ModelFamily):
     ) -> np.ndarray:
         own = {name: covariates[name] for name in self.covariates}
         return sample_series(self.program, laws, [run_seed(seed, run, "outcomes") for run in runs], horizon, own)
-
-
-@dataclass(eq=False)
-class _Call:
-    """The user's function with its fixed arguments, as a function of the series and the covariates."""
-
-    function: Callable
-    data: str
-    length: str | None
-    fixed: dict[str, Any]
-    # Whether it takes a series of scalars with shape (T, 1).
-    is_column: bool
-
-    def __call__(self, y: Any, inputs: Arrays) -> Any:
-        count = {} if self.length is None else {self.length: len(y)}
-        return self.function(**{self.data: y[:, None] if self.is_column else y}, **self.fixed | count, **inputs)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Call) and self._identities == other._identities
-
-    @property
-    def _identities(self) -> tuple:
-        return (
-            id(self.function),
-            self.data,
-            self.length,
-            self.is_column,
-            {name: id(value) for name, value in self.fixed.items()},
-        )
 
 
 def _within_supports(program: ModelProgram, parameters: Arrays) -> dict[str, jax.Array]:

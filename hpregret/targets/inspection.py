@@ -28,7 +28,7 @@ class Declared(NamedTuple):
     observed: str | None
     memory: int | None
     training: int
-    shape: tuple[int, ...]
+    shape: tuple[int, ...] = ()
 
 
 def inspect_model(

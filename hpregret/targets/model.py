@@ -92,7 +92,6 @@ class ModelProgram(Program):
         self.readout_size, self.summary_size = self.outcomes.readout_size, self.outcomes.summary_size
         choices = np.prod([site.count for site in self.latents.values()])
         self.is_sampled, self.has_components = bool(choices > latents.MOST_CHOICES), bool(self.latents or self.choices)
-        # How many ways a round has of choosing its discrete latents, where they can be summed over.
         self.round_choices = 0 if self.is_sampled else int(choices)
         # What is hidden carries the past, whatever the memory.
         self.window = None if memory is None or self.has_components else max(memory, self.skip) + 1

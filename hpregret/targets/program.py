@@ -67,6 +67,8 @@ class Program(ABC):
     reach: int = 0
     # Whether it has latents that can only be sampled, and whether a particle's forecast may be a mixture.
     is_sampled = has_components = False
+    # How many ways a round has of choosing its discrete latents, where they can be summed over.
+    round_choices = 1
     # For a user's function: whether it indexes a table or has a loop, and how to tell that it is still as given.
     reads_tables = has_loops = False
     # Whether it has a loop that runs until it is done, as an ODE solver does. Some parameters make that very slow.
@@ -123,6 +125,11 @@ class Program(ABC):
     def inexactness(self, has_gaps: bool) -> str | None:
         """Why the likelihood can only be estimated, and what would make it exact."""
         return None
+
+    @property
+    def choice_count(self) -> int:
+        """How many ways there are of choosing the discrete latents that have one value for the whole series."""
+        return len(next(iter(self.choices.values()), [0]))
 
     @property
     def first_choice(self) -> Parameters:

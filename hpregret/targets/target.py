@@ -6,23 +6,23 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from hpregret.display import brief
 from hpregret.limits import MAX_TABLE_CELLS, check_size
 from hpregret.sequences.arrays import Arrays, Tape, next_size, padded, prefixed, repeat_last, under
 from hpregret.sequences.rounds import Rounds, whole_rows
+from hpregret.targets.examination import problem_with_prior
 from hpregret.targets.filters import Filter, Sampling, Summing
-from hpregret.targets.indexing import rounds_that_stray
-from hpregret.targets.layouts import FilterLayout, Layout, SeriesLayout, training_rows
+from hpregret.targets.layouts import Layout, SeriesLayout, training_rows
 from hpregret.targets.model import ModelProgram
-from hpregret.targets.processes import Local, Process, Stepped, Stretch, WholeSeries
+from hpregret.targets.processes import Local, Process, Stretch, WholeSeries
 from hpregret.targets.program import Program
 from hpregret.targets.repeats import Repeats
 from hpregret.targets.resuming import Sliding
 from hpregret.targets.series import SeriesProgram
 from hpregret.targets.sites import ModelError
+from hpregret.targets.stepped import Stepped
+from hpregret.targets.strays import refuse_strays
 from hpregret.targets.threads import Extent
 
 _LONGEST_HISTORY = 576
@@ -85,12 +85,11 @@ class Target:
             self._train()
 
     def _train(self) -> None:
-        if (
-            self.needs_prior
-            and isinstance(self.program, SeriesProgram)
-            and self._training.length == self.program.training > 0
-        ):
-            self.program = self.program.trained(self._training.rows())
+        program = self.program
+        if self.needs_prior and isinstance(program, SeriesProgram) and 0 < program.training == self._training.length:
+            self.program = program.trained(self._training.rows())
+            if problem := problem_with_prior(self.program):
+                raise ModelError(problem)
 
     @contextlib.contextmanager
     def looking_at(self, rounds: Rounds) -> Iterator[None]:
@@ -130,20 +129,20 @@ class Target:
             paths = max(paths // 4, min(paths, 16)) if sliding.is_whole else paths
             fills_gaps = self._has_gaps and program.reads_outcomes
             return Stepped(program, Sampling(program, sliding, paths, fills_gaps), slots, is_single)
-        full, cells = (
-            self.capacity(self.length),
-            0 if is_single or isinstance(self.layout, FilterLayout) else math.prod(table),
-        )
-        sizes, least = ((full // 64, full // 16, full // 4), 4) if program.has_solver else ((full // 16, full // 4), 32)
-        shorter = [size for size in sizes if size >= least + program.skip + program.reach]
-        whole = WholeSeries(
-            program, (*filter(program.fits, shorter if follows_one_law and not cells else ()), full), cells
-        )
+        whole = self._whole_series(program, follows_one_law)
         if not follows_one_law or program.findings.sliding is None:
             return whole
         exact = (Summing if program.latents else Filter)(program, program.findings.sliding)
         slots = slots if extent.is_tangled or self._expected.is_tangled else 1
         return Stepped(program, exact, slots, is_single or exact.sliding.window == 1, whole)
+
+    def _whole_series(self, program: ModelProgram, follows_one_law: bool) -> WholeSeries:
+        full, table = self.capacity(self.length), self._table()
+        if table[0] > 1 and type(self.layout) is SeriesLayout:
+            return WholeSeries(program, (full,), math.prod(table))
+        shares, least = ((64, 16, 4), 4) if program.has_solver else ((16, 4), 32)
+        shorter = [full // share for share in shares if full // share >= least + program.skip + program.reach]
+        return WholeSeries(program, (*filter(program.fits, shorter if follows_one_law else ()), full))
 
     def _table(self) -> tuple[int, int]:
         """Room for the threads, and for the rounds of the longest."""
@@ -223,23 +222,7 @@ class Target:
             stretch = self._stretch(start, 1 if count == 1 else next_size(count, 128, 8))
         else:
             stretch = self._stretch(0, self.capacity(self.length))
-
-        def strays(wraps: bool) -> np.ndarray:
-            flags = np.asarray(self.program.compiled(_strays, wraps, optimise=False)(stretch.data))
-            return (flags & stretch.made)[start - stretch.offset :][:count]
-
-        indexes = {name: x for name, x in covariates.items() if x.dtype != bool and not (np.nan_to_num(x) % 1).any()}
-        # Counting from the end is fair for a lag, but a covariate of -1 is a code for "unknown".
-        negative = np.any([(x < 0).reshape(count, -1).any(axis=1) for x in indexes.values()], axis=0)
-        wrong = strays(True) | (negative.any() and negative & strays(False))
-        if wrong.any():
-            row = int(np.argmax(wrong))
-            values = "".join(f", and {name} is {brief(x[row].astype(int).tolist())}" for name, x in indexes.items())
-            raise ModelError(
-                f"At position {start + row} the model reads outside one of its tables{values}. JAX would use another "
-                "entry in silence. An index runs from 0 to the table's length less 1: correct it, or make the table "
-                "larger."
-            )
+        refuse_strays(self.program, stretch, covariates, start, count)
 
     def state(self) -> Arrays:
         tails = {name: tails.values for name, tails in self.layout.tails.items()}
@@ -252,11 +235,3 @@ class Target:
         self.tape, self._repeats = Tape(under("tape", state) | prefixed("data", columns)), Repeats()
         self._training = Tape(under("training", state))
         self._train()
-
-
-def _strays(program: Program, wraps: bool, data: Arrays) -> jax.Array:
-    def run(data: Arrays) -> Any:
-        prior = program.prior(jnp.sin(jnp.arange(1.0, program.dimension + 1)) / 2)
-        return prior.log_density[None], program.on_one_path(prior.parameters, data)
-
-    return rounds_that_stray(run, data, wraps)

@@ -4,7 +4,6 @@ Each round's row of data gets its "thread", its "place" in it, and the row of th
 """
 
 import math
-from collections import ChainMap
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +14,9 @@ from jax import Array, lax
 
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import whole_rows
+
+# The thread, place and row of a group's latest round; or None if its next round begins a new thread.
+Latest = tuple[int, int, int] | None
 
 
 class Extent(NamedTuple):
@@ -32,29 +34,32 @@ class Threads:
         self.skip = skip
         # Of the rounds that were kept, and of those with any that were only looked at.
         self._kept = self.extent = Extent()
-        # Each group's latest round.
-        self._latest: dict[int, tuple[int, int, int] | None] = {}
+        self._latest: dict[int, Latest] = {}
 
     def follow(self, groups: np.ndarray, seen: np.ndarray, first: int, keep: bool) -> Arrays:
         """The columns for rounds that begin at row `first`."""
-        is_whole = whole_rows(seen)
-        (threads, longest, is_tangled, first_gap), latest, rows = self._kept, ChainMap({}, self._latest), []
-        are_missing = ~is_whole & keep
-        for row, (group, is_missing) in enumerate(zip(groups.tolist(), are_missing.tolist(), strict=True), start=first):
-            thread, place, previous = latest.get(group) or (threads, -1, row)
-            threads, place = max(threads, thread + 1), place + 1
+        (threads, longest, is_tangled, first_gap), latest = self._kept, self._latest if keep else dict[int, Latest]()
+        are_missing = ~whole_rows(seen) & keep
+        # Within a stretch of one group with nothing missing, each round simply follows the last.
+        starts = np.flatnonzero(np.append(True, (np.diff(groups) != 0) | are_missing[1:] | are_missing[:-1]))
+        lengths, heads = np.diff(starts, append=len(groups)), []
+        for start, length, group in zip(starts.tolist(), lengths.tolist(), groups[starts].tolist(), strict=True):
+            thread, place, previous = latest.get(group, self._latest.get(group)) or (threads, -1, first + start)
+            heads.append((thread, place + 1, previous))
+            threads, place = max(threads, thread + 1), place + length
             longest, is_tangled = max(longest, place + 1), is_tangled or thread < threads - 1
-            first_gap = min(first_gap, row) if is_missing and place >= self.skip else first_gap
-            latest[group] = None if is_missing and place < self.skip else (thread, place, row)
-            rows.append((thread, place, previous))
+            latest[group] = thread, place, first + start + length - 1
+            if are_missing[start] and place < self.skip:
+                latest[group] = None
+            elif are_missing[start]:
+                first_gap = min(first_gap, first + start)
         self.extent = Extent(threads, longest, is_tangled, first_gap)
-        if keep:
-            self._kept = self.extent
-            self._latest |= latest.maps[0]
-        return dict(zip(("thread", "place", "previous"), np.array(rows).T, strict=True)) | {
-            "group": groups,
-            "seen": seen,
-        }
+        self._kept = self.extent if keep else self._kept
+        own, places, before = np.repeat(heads, lengths, axis=0).T
+        rows = np.arange(len(groups))
+        steps = rows - np.repeat(starts, lengths)
+        columns = {"thread": own, "place": places + steps, "previous": np.where(steps > 0, first + rows - 1, before)}
+        return columns | {"group": groups, "seen": seen}
 
 
 def window_at(data: Arrays, row: Array, offset: Array, size: int, is_single: bool, reach: int = 0) -> Arrays:
