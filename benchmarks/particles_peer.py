@@ -11,6 +11,8 @@ import numpy as np
 import particles
 from particles import distributions, smc_samplers, state_space_models
 
+# Its moves also try values outside the prior, and reject them.
+np.seterr(invalid="ignore")
 laws = {"mu": distributions.Normal(), "rho": distributions.Beta(9, 1), "sigma": distributions.LogNormal(-1.5, 0.5)}
 returns, found = json.load(sys.stdin), []
 for seed in range(5):

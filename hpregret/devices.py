@@ -7,11 +7,10 @@ from typing import Any
 
 import jax
 
-# For code that is compiled for each model. On a CPU, the first pass makes three kernels of each sum, and the emitters,
-# which only JAX 0.10 can do without, take a third longer. Neither makes that code faster.
-QUICK_TO_COMPILE: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
-if jax.__version_info__ < (0, 11):
-    QUICK_TO_COMPILE["xla_cpu_use_fusion_emitters"] = False
+# For code that is compiled for each model. On a CPU this pass makes three kernels of each sum, for no gain in float64.
+FOR_KERNELS: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+# For such code that runs little. The older emitters, which only JAX 0.10 still has, compile in two thirds of the time.
+QUICK_TO_COMPILE = FOR_KERNELS | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
 
 
 def float64_jit(function: Callable, **options: Any) -> Callable:

@@ -14,6 +14,7 @@ from hpregret.cli import main
 
 # Most of the suite's time is compilation, so it is done quickly, and kept for other workers and later runs.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+devices.FOR_KERNELS |= devices.QUICK_TO_COMPILE
 for name, value in {
     "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "jax"),
     "jax_persistent_cache_min_compile_time_secs": 0,
@@ -45,7 +46,7 @@ def data():
 @pytest.fixture
 def optimised(monkeypatch):
     """For a test that spends longer running its compiled code than compiling it."""
-    monkeypatch.setitem(devices.QUICK_TO_COMPILE, "xla_backend_optimization_level", 1)
+    monkeypatch.setitem(devices.FOR_KERNELS, "xla_backend_optimization_level", 1)
     monkeypatch.delenv("XLA_FLAGS")
 
 

@@ -140,6 +140,12 @@ def test_hamiltonian_moves_follow_many_parameters():
     assert run.forecaster.cloud.step_size != 0.5
 
 
+def test_draws_of_built_in_rows_follow_their_prior():
+    program = hp.HiddenMarkov(3, hidden=2, concentration=0.3).program
+    rows = program.constrain(program.draw(2000, np.random.default_rng(0)))["emissions"][:, 1]
+    assert min(stats.kstest(column, stats.beta(0.3, 0.6).cdf).pvalue for column in rows.T) > 0.01
+
+
 def test_chain_diagnostics_agree_with_numpyros():
     chains = np.random.default_rng(0).normal(size=(4, 101, 3)).cumsum(axis=1) * [0.01, 0.1, 1] + Y[:101, None]
     with jax.enable_x64(True):

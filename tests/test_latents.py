@@ -14,6 +14,8 @@ from scipy.special import logsumexp
 
 import hpregret as hp
 from benchmarks import exact_answers
+from benchmarks.latents import returns
+from hpregret.sequences.rounds import Rounds
 from models import regime_switching, stochastic_volatility
 
 RNG = np.random.default_rng(0)
@@ -107,6 +109,12 @@ def test_a_study_of_a_model_with_latents():
     law = hp.Family(stochastic_volatility.model).at(usual=0, persistence=0.9, shock=0.4)
     pit = hp.replay(law, 0, 400).oracle.pit
     assert np.mean(abs(pit - 0.5) < 0.45) == pytest.approx(0.9, abs=0.045)
+
+
+def test_rounding_in_the_noise_is_not_taken_for_looking_ahead():
+    family = hp.Family(stochastic_volatility.model).bind({}, 200)
+    family.check(Rounds.single(returns(200)))
+    assert family.program.findings.sampling.window == 1
 
 
 def test_a_latent_that_needs_its_whole_past():

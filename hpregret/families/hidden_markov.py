@@ -21,7 +21,7 @@ from hpregret.limits import MAX_STATES
 from hpregret.sequences.alignment import by_label, is_default
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.spaces import Alphabet
-from hpregret.targets.inspection import trusted_model
+from hpregret.targets.built_in import trusted_model
 from hpregret.targets.layouts import FilterLayout, Layout
 from hpregret.targets.model import ModelProgram
 

@@ -24,7 +24,7 @@ from hpregret.limits import MAX_TABLE_CELLS, check_size
 from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import code_count
-from hpregret.targets.inspection import trusted_model
+from hpregret.targets.built_in import trusted_model
 from hpregret.targets.layouts import ChainLayout
 from hpregret.targets.model import ModelProgram
 from hpregret.targets.target import Target

@@ -128,7 +128,7 @@ class Sampling(Filter):
                 self._column("seed", own, seed, place),
                 self._column("y", own, outcome, place),
             )
-            columns = {"seed": noise} if self.program.latents else {}
+            columns = {"seed": noise, "is_path": np.zeros(0)} if self.program.latents else {}
             if self.fills_gaps:
                 columns["y"] = jnp.where(window["seen"], window["y"], drawn)
             moved, *found = Filter.step(self, parameters, self._split(own), window | columns, place, None)

@@ -13,11 +13,10 @@ from hpregret.targets import precision, sites
 from hpregret.targets.model import Model, ModelProgram
 from hpregret.targets.series import SeriesProgram
 from hpregret.targets.sites import ModelError
-from hpregret.targets.stepping import sliding_at
 from hpregret.targets.target import capacity_for
 
 # Primes, so that no other axis of the model is likely to be mistaken for time.
-_PROBE_LENGTH, _SECOND_LENGTH = 131, 137
+PROBE_LENGTH, _SECOND_LENGTH = 131, 137
 _KEPT_BINDINGS = 4
 _latest: dict[Hashable, SeriesProgram] = {}
 
@@ -48,7 +47,7 @@ def inspect_model(
 def runs_on(model: Model, covariates: Arrays, shape: tuple[int, ...]) -> bool:
     """Whether the model takes outcomes of this shape."""
     try:
-        precision.dry_run(functools.partial(_run, model), _example(_PROBE_LENGTH, np.float64, covariates, shape))
+        precision.dry_run(functools.partial(_run, model), example_of(PROBE_LENGTH, np.float64, covariates, shape))
     except Exception:
         return False
     return True
@@ -62,8 +61,8 @@ def _is_bounded(program: ModelProgram, length: int | None) -> bool:
 def _inspected(model: Model, covariates: Arrays, length: int | None, declared: Declared) -> SeriesProgram:
     """Try the model on a stand-in series, and on one of the real `length` if it takes no other."""
     examples = [
-        [_example(rounds, dtype, covariates, declared.shape) for dtype in (np.int64, np.float64)]
-        for rounds in dict.fromkeys([_PROBE_LENGTH, length or _PROBE_LENGTH, 16 * _PROBE_LENGTH + 1])
+        [example_of(rounds, dtype, covariates, declared.shape) for dtype in (np.int64, np.float64)]
+        for rounds in dict.fromkeys([PROBE_LENGTH, length or PROBE_LENGTH, 16 * PROBE_LENGTH + 1])
     ]
     isolated = precision.captures_arrays(functools.partial(_run, model), [x for pair in examples for x in pair])
     with precision.tracing(isolated):
@@ -94,7 +93,7 @@ def _first_that_runs(
     return program.pinned(program.example_of(longest), key if _is_bounded(program, length) else None)
 
 
-def _example(rounds: int, dtype: type, covariates: Arrays, shape: tuple[int, ...] = ()) -> Arrays:
+def example_of(rounds: int, dtype: type, covariates: Arrays, shape: tuple[int, ...] = ()) -> Arrays:
     inputs = {name: np.ones((rounds, *values.shape[1:]), values.dtype) for name, values in covariates.items()}
     return {"y": np.zeros((rounds, *shape), dtype)} | prefixed("inputs", inputs)
 
@@ -135,7 +134,7 @@ def _typed_program(model: Model, examples: list[Arrays], declared: Declared, iso
 
 def _check_fixed_parameters(program: ModelProgram) -> None:
     length = len(program.example["y"])
-    other = length + _SECOND_LENGTH - _PROBE_LENGTH
+    other = length + _SECOND_LENGTH - PROBE_LENGTH
     if not program.fits(other):
         return
     shapes = program.shapes_at(other)
@@ -167,13 +166,3 @@ def explained(subject: str) -> Iterator[None]:
         ) from error
     except Exception as error:
         raise ModelError(f"{subject} raised {type(error).__name__}: {error}") from error
-
-
-@functools.lru_cache(maxsize=32)
-def trusted_model(family: Callable, local: bool, **inputs: type) -> ModelProgram:
-    """A program for one of hpregret's own models, which takes symbols and inputs of the given types."""
-    example = _example(_PROBE_LENGTH, np.int64, {name: np.zeros(1, dtype) for name, dtype in inputs.items()})
-    with precision.tracing(isolated=False):
-        program = ModelProgram(lambda y, given: family(y, **given), example, local=local)
-    program.findings.sliding = None if local else sliding_at(program, 1)
-    return program

@@ -76,32 +76,27 @@ class RoundSite:
             self.values
         )
 
-    def drawn(self, message: dict[str, Any], seeds: Array) -> Array:
+    def drawn(self, message: dict[str, Any], seeds: Array, precision: Any) -> Array:
         """Every row, outside `scan`."""
         shape = message["fn"].shape(message["kwargs"]["sample_shape"])
         law, transforms = _innovations(message["fn"], len(shape) - self.axis)
         keys = jax.vmap(lambda seed: key_for(seed, self.is_discrete))(seeds)
         if isinstance(law, dist.GaussianRandomWalk):
-            steps = jax.vmap(lambda key: _standard_normal(key, self.shape), out_axes=-1)(keys)
+            steps = jax.vmap(lambda key: jax.random.normal(key, self.shape, precision).astype(float), out_axes=-1)(keys)
             return transforms(jnp.cumsum(steps * jnp.expand_dims(law.scale, -1), axis=-1))
         batch, is_own = (1, *shape[1 : len(shape) - len(law.event_shape)]), [x == "each" for x in self.leaf_rows]
 
         def row(number: Array, key: Array) -> Array:
             pairs = zip(jax.tree.leaves(law), is_own, strict=True)
             leaves = [jnp.asarray(leaf)[number][None] if own else leaf for leaf, own in pairs]
-            return _draw(jax.tree.unflatten(self.template, leaves).expand(batch), key)[0]
+            return _draw(jax.tree.unflatten(self.template, leaves).expand(batch), key, precision)[0]
 
         return transforms(jax.vmap(row)(jnp.asarray(np.arange(len(seeds))), keys))
 
 
-def _standard_normal(key: Array, shape: tuple[int, ...]) -> Array:
-    """Float32 is several times faster to draw, and fine enough for noise."""
-    return jax.random.normal(key, shape, jnp.float32).astype(float)
-
-
-def _draw(law: dist.Distribution, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+def _draw(law: dist.Distribution, key: Array, precision: Any, sample_shape: tuple[int, ...] = ()) -> Array:
     if type(base := unwrapped(law)) is dist.Normal:
-        return base.loc + base.scale * _standard_normal(key, law.shape(sample_shape))
+        return base.loc + base.scale * jax.random.normal(key, law.shape(sample_shape), precision).astype(float)
     return law.sample(key, sample_shape)
 
 
@@ -131,9 +126,10 @@ def round_sites(trace: sites.Trace, rounds: int, trace_of: Callable[[int], sites
 class Supplied(Messenger):
     """Gives the latents their values, and steadies the names of all the sites."""
 
-    def __init__(self, latents: dict[str, RoundSite], noise: Arrays, is_inside: bool = False) -> None:
+    def __init__(self, latents: dict[str, RoundSite], noise: Arrays, precision: Any, is_inside: bool = False) -> None:
+        """`precision` is that of the Normal noise."""
         super().__init__()
-        self.latents, self.noise, self.is_inside = latents, noise, is_inside
+        self.latents, self.noise, self.precision, self.is_inside = latents, noise, precision, is_inside
 
     def __call__(self, model: Callable[[], Any]) -> Callable[[], Any]:  # type: ignore[override]
         def run() -> Any:
@@ -157,7 +153,7 @@ class Supplied(Messenger):
         count = len(jax.tree.leaves(series)[0]) if length is None else length
 
         def supplied_step(carry: Any, inputs: tuple[Any, Arrays]) -> Any:
-            with Supplied(self.latents, inputs[1], is_inside=True):
+            with Supplied(self.latents, inputs[1], self.precision, is_inside=True):
                 return step(carry, inputs[0])
 
         message["args"] = supplied_step, first, (series, {} if self.is_inside else self._last(count)), count, reverse
@@ -179,8 +175,10 @@ class Supplied(Messenger):
             return site.chosen(noise["choice"] // int(math.prod(x.count for x in [*self.latents.values()][:earlier])))
         seeds = scramble(noise["seed"] + np.uint64(earlier))
         if self.is_inside:
-            return _draw(message["fn"], key_for(seeds, site.is_discrete), message["kwargs"]["sample_shape"])
-        return site.drawn(message, seeds)
+            return _draw(
+                message["fn"], key_for(seeds, site.is_discrete), self.precision, message["kwargs"]["sample_shape"]
+            )
+        return site.drawn(message, seeds, self.precision)
 
 
 def by_round(values: Array, rounds: int, fill: Any) -> Array:

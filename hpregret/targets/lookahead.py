@@ -22,6 +22,8 @@ from hpregret.targets.target import capacity_for
 EVERY_CUT_UP_TO = 2000
 _SAMPLED_CUTS = 128
 _SHORTEST_SERIES = 64
+# The check's work grows with the square of the length.
+_LONGEST_UNOPTIMISED = 256
 # A prior that was built outside the model holds float32 numbers, whose rounding differs from one use to the next.
 _PRIOR_TOLERANCE = 1e-5
 
@@ -51,7 +53,11 @@ def check_model(program: ModelProgram, rounds: Rounds, room: int, has_gaps: bool
         if size > program.skip + program.training and program.fits(size)
     ]
     resized = [repeat_last({name: array[:size] for name, array in data.items()}, size) for size in others]
-    report = jax.device_get(program.compiled(_audit)(points, data, futures, cuts, resized, _windows(program, data)))
+    report = jax.device_get(
+        program.compiled(_audit, optimise=length > _LONGEST_UNOPTIMISED)(
+            points, data, futures, cuts, resized, _windows(program, data)
+        )
+    )
     _refuse(program, report, data, cuts, others)
     program.findings.carries_covariates = bool(np.any(report.get("carried", False)))
     program.findings.reads_ahead = bool(program.training and report["cuts"]["first"].min() < length)

@@ -149,7 +149,9 @@ class ModelProgram(Program):
     def _applied(self, data: Arrays) -> Callable[[], Any]:
         noise = {name: jnp.asarray(x) for name, x in self.with_noise(data).items() if name in ("seed", "choice")}
         y = jnp.where(data["seen"], data["y"], jnp.nan) if self.findings.takes_gaps and "seen" in data else data["y"]
-        return latents.Supplied(self.latents, noise)(functools.partial(self.model, y, under("inputs", data)))
+        # Float32 noise is several times faster, but its last digit varies between compilations, so no check uses it.
+        supplied = latents.Supplied(self.latents, noise, jnp.float32 if "is_path" in data else float)
+        return supplied(functools.partial(self.model, y, under("inputs", data)))
 
     def example_of(self, length: int) -> Arrays:
         return {name: np.resize(array, (length, *array.shape[1:])) for name, array in self.example.items()}
