@@ -44,6 +44,12 @@ def test_a_missing_outcome_is_integrated_out():
     assert hp.certify(run, until=12).reason is None
 
 
+def test_a_long_series_after_a_gap():
+    y = np.append([0.5, np.nan], oracles.autoregression(300))
+    run = hp.predict(autoregression, y, engine=hp.SMC(16))
+    assert run.scored[2:].all()
+
+
 def test_an_engine_that_cannot_take_a_gap_refuses_it_and_carries_on():
     learner = hp.Learner(autoregression, engine=hp.StreamingVB("sva"))
     learner.extend(Y[:3])

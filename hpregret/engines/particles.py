@@ -13,7 +13,7 @@ from hpregret.engines.contract import Posterior, check_dimension
 from hpregret.engines.driver import Call, DeviceForecaster
 from hpregret.engines.health import FEW_PATHS, Health
 from hpregret.engines.reweighting import EVERYTHING, NOTHING, SETTLED, Cloud, Reweighting
-from hpregret.sequences.arrays import Arrays, Tape, joined, prefixed, under
+from hpregret.sequences.arrays import Arrays, Tape, joined, next_size, prefixed, under
 from hpregret.targets.processes import Process
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
@@ -67,7 +67,8 @@ class Particles(DeviceForecaster):
     def _call(self, cloud: Cloud, process: Process, stop: int, has_past: bool = True) -> Call:
         if has_past:
             width = min(process.best_width(max(2**15 // (self.count * process.components), 1)), self.block)
-            sizes, stretch = (self.block, width, True), self.target.everything(process)
+            # Blocks shrink after a first gap, when one of the old size may be on the tape already.
+            sizes, stretch = (next_size(stop - cloud.round, self.block), width, True), self.target.everything(process)
         else:
             sizes, stretch = (0, 1, False), self.target.recent(process, int(cloud.round), 1)
         return Call(reweighting.advance, (self._rule, process, sizes), (cloud, stretch, np.array(stop)))
