@@ -1,7 +1,7 @@
 """Exact forecasts under Dirichlet rows: counts in a table that follows the data."""
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -68,6 +68,15 @@ def dirichlet_forecasts(counts: jax.Array, rows: jax.Array, outcomes: jax.Array,
 chain_block = devices.float64_jit(dirichlet_forecasts)
 
 
+class NextRound(NamedTuple):
+    """A group's next chances, and the nodes of its context. A tree adds each node's own chances and its stop."""
+
+    chances: np.ndarray
+    nodes: Any
+    own: Any = None
+    stops: Any = None
+
+
 class ChainForecaster(Forecaster):
     """Blocks run compiled. A single round is cheaper on the host than one call to the device."""
 
@@ -77,23 +86,29 @@ class ChainForecaster(Forecaster):
         self.block = block_for(space.size)
         self.counts = np.zeros((0, space.size), np.int32)
         self.last_group = 0
+        # A live round is forecast and then learned from, and is looked up once for both.
+        self._looked_up: dict[int, NextRound] = {}
         self._scratch = np.zeros(0, np.int32)
 
     def advance(self, rounds: Rounds) -> Table:
         group = self.last_group = int(rounds.groups[-1])
+        looked_up, self._looked_up = self._looked_up, {}
         if len(rounds) > 1:
             # Few sizes are compiled, but where padding would cost much they lie closer together.
             size = next_size(len(rounds), 256, 8 if len(rounds) * self.space.size <= 2**16 else 2)
             size = min(size, max(self.block, len(rounds)))
             block = self._advance_block(rounds, padded(rounds.outcomes, size, MISSING))
             return Table(self.space, np.asarray(block)[: len(rounds)])
-        outcome = int(rounds.outcomes[0])
-        probabilities = self._advance_one(self._path(group), outcome)
+        outcome, next_round = int(rounds.outcomes[0]), looked_up.get(group) or self._look_up(self._path(group))
+        if outcome != MISSING:
+            self._learn(next_round, outcome)
         self.nodes.push(group, outcome)
-        return Table(self.space, probabilities[None])
+        return Table(self.space, next_round.chances[None])
 
     def peek(self, rounds: Rounds) -> Table:
-        return Table(self.space, self._advance_one(self._path(int(rounds.groups[0])), MISSING)[None])
+        group = int(rounds.groups[0])
+        self._looked_up = {group: self._look_up(self._path(group))}
+        return Table(self.space, self._looked_up[group].chances[None].copy())
 
     def _advance_block(self, rounds: Rounds, outcomes: np.ndarray) -> jax.Array:
         excerpt = self._excerpt(deque(self.nodes.levels(rounds), maxlen=1)[0], len(outcomes))
@@ -101,12 +116,12 @@ class ChainForecaster(Forecaster):
         excerpt.store(self.counts, counts)
         return probabilities
 
-    def _advance_one(self, path: list[int], outcome: int) -> np.ndarray:
+    def _look_up(self, path: list[int]) -> NextRound:
         row = self.counts[path[-1]]
-        chances = dirichlet_chance(row, row.sum(), len(row), self.concentration)
-        if outcome != MISSING:
-            row[outcome] += 1
-        return chances
+        return NextRound(dirichlet_chance(row, row.sum(), len(row), self.concentration), path)
+
+    def _learn(self, next_round: NextRound, outcome: int) -> None:
+        self.counts[next_round.nodes[-1], outcome] += 1
 
     def _path(self, group: int) -> list[int]:
         path = self.nodes.path(group)

@@ -11,13 +11,13 @@ from scipy.special import expit
 from hpregret import devices
 from hpregret.arithmetic import vector_log
 from hpregret.engines.contract import DRAWS, Posterior
-from hpregret.families.counting import ChainForecaster, chain_block, dirichlet_forecasts
+from hpregret.families.counting import ChainForecaster, NextRound, chain_block, dirichlet_forecasts
 from hpregret.families.formulas import dirichlet_chance, weighted_at_node
 from hpregret.sequences.arrays import Arrays, grown
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.running_sum import running_sum
-from hpregret.sequences.spaces import MISSING, Alphabet
+from hpregret.sequences.spaces import Alphabet
 
 
 @devices.float64_jit
@@ -62,22 +62,25 @@ class TreeForecaster(ChainForecaster):
 
     def _along(self, path: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each node's own forecast, and the posterior probability of stopping at it once it is reached."""
-        rows = self.counts.take(path, axis=0)
+        rows = self.counts.take(path, axis=0).astype(float)
         stops = expit(self.prior_log_odds + self.odds.take(path))
         stops[-1] = 1
         return dirichlet_chance(rows, rows.sum(axis=1, keepdims=True), self.space.size, self.concentration), stops
 
-    def _advance_one(self, path: list[int], outcome: int) -> np.ndarray:
+    def _look_up(self, path: list[int]) -> NextRound:
         nodes = np.array(path)
         own, stops = self._along(nodes)
-        if outcome != MISSING:
-            chances, below, gains = own[:, outcome].tolist(), own[-1, outcome].item(), []
-            for chance, stop in zip(reversed(chances), reversed(stops.tolist()), strict=True):
-                gains.append(math.log(chance / below))
-                below = weighted_at_node(stop, chance, below)
-            self.odds[nodes] += gains[::-1]
-            self.counts[nodes, outcome] += 1
-        return _depth_weights(stops) @ own
+        return NextRound(_depth_weights(stops) @ own, nodes, own, stops)
+
+    def _learn(self, next_round: NextRound, outcome: int) -> None:
+        chances, gains = next_round.own[:, outcome].tolist(), []
+        below = chances[-1]
+        for chance, stop in zip(reversed(chances), reversed(next_round.stops.tolist()), strict=True):
+            gains.append(math.log(chance / below))
+            below = weighted_at_node(stop, chance, below)
+        nodes, cells = next_round.nodes, next_round.nodes * self.space.size + outcome
+        self.odds.put(nodes, self.odds.take(nodes) + gains[::-1])
+        self.counts.put(cells, self.counts.take(cells) + 1)
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         """The depth of the context that the next round uses, and its row."""

@@ -32,6 +32,9 @@ class Table(Forecast):
         return chances
 
     def log_density(self, outcomes: np.ndarray) -> np.ndarray:
+        if len(outcomes) == 1 and outcomes[0] >= 0 and (chance := self.probabilities.item(outcomes.item())) > 0:
+            # A live round. Silencing NumPy would take longer than all the rest.
+            return np.log([chance])
         with np.errstate(divide="ignore"):
             return np.log(self.chance_of(outcomes))
 

@@ -44,6 +44,10 @@ def _first_best(gains: np.ndarray) -> np.ndarray:
     # NumPy reduces a short last axis slowly, so the full blocks of a long sequence go through XLA.
     if len(gains) >= 2**14 and len(gains).bit_count() == 1:
         return np.asarray(_first_best_compiled(gains))
+    # A live round of few actions is quicker in plain Python. Nothing is at least NaN, so no forecast gives no action.
+    if len(gains) == 1 and gains.size <= 16:
+        least = max(row := gains[0].tolist()) - _TIE
+        return np.array([next((number for number, gain in enumerate(row) if gain >= least), MISSING)])
     best = gains.max(axis=1)
     return np.where(best == best, (gains >= best[:, None] - _TIE).argmax(axis=1), MISSING)
 

@@ -66,7 +66,7 @@ class Stream:
         self.rounds, self.record = Tape(), Tape(room=horizon or 0)
         self.latest: Forecast | None = None
         self._forecaster: Forecaster | None = None
-        self._checked, self._has_gaps = 0, False
+        self._checked, self._has_gaps, self._minds_gaps = 0, False, family.steps_through_gaps
 
     def __len__(self) -> int:
         return self.record.length
@@ -116,14 +116,15 @@ class Stream:
 
     def _keep(self, forecast: Forecast, rounds: Rounds) -> None:
         self.latest = forecast
-        kept = prefixed("forecast", forecast.arrays()) | prefixed("latents", forecast.latents)
+        kept = prefixed("forecast", forecast.arrays())
+        if forecast.latents:
+            kept |= prefixed("latents", forecast.latents)
         self.record.append(played(forecast, self.loss, rounds.outcomes) | kept)
 
-    @in_one_call()
     def _check(self, rounds: Rounds, are_known: bool) -> None:
         """A live stream is checked again at its first gap, and each time that it outgrows the length last checked."""
-        total, has_gaps = len(self) + len(rounds), are_known and not rounds.seen.all()
-        if total <= self._checked and (self._has_gaps or not has_gaps or self.family.chain is not None):
+        total, has_gaps = len(self) + len(rounds), are_known and self._minds_gaps and not rounds.seen.all()
+        if total <= self._checked and (self._has_gaps or not has_gaps):
             return
         size = total * getattr(self.encoder.space, "size", 1)
         check_size(size, MAX_RESULT_CELLS, "A forecast for each round", "Use fewer states or a shorter sequence.")
@@ -132,7 +133,8 @@ class Stream:
         joined = {name: np.concatenate([past[name], new]) if past else new for name, new in rounds.arrays().items()}
         refuse_copies_of_the_outcome(Rounds.from_arrays(joined), self.encoder.space)
         has_gaps |= past is not None and not Rounds.from_arrays(past).seen.all()
-        self.family.check(Rounds.from_arrays(joined), room, has_gaps)
+        with in_one_call():
+            self.family.check(Rounds.from_arrays(joined), room, has_gaps)
         self._checked, self._has_gaps = room or total, has_gaps
 
     def upcoming(self, group: Any, covariates: Any) -> Upcoming:
