@@ -47,5 +47,5 @@ environment:
 
 $(VENV)/%.installed: pyproject.toml $(IF_STALE)
 	@echo "Installing into $(VENV); the first time takes a minute or two."
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@touch $@

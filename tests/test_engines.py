@@ -55,7 +55,8 @@ def test_the_future_changes_no_forecast(name, cut, seed):
     y = np.random.default_rng(seed).integers(2, size=30).tolist()
     changed = [*y[:cut], *(None if t % 5 == 4 else 1 - symbol for t, symbol in enumerate(y[cut:]))]
     one, other = (hp.predict(PAPER, series, engine=QUICK[name], seed=seed).probabilities for series in (y, changed))
-    np.testing.assert_array_equal(one[: cut + 1], other[: cut + 1])
+    # Another future can bring other padded sizes, whose compiled code rounds the last digit its own way.
+    np.testing.assert_allclose(one[: cut + 1], other[: cut + 1], rtol=1e-14)
 
 
 @pytest.mark.parametrize("name", ["exact", "smc", "nuts", "broderick", "svb"])
