@@ -6,7 +6,20 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-SUITES = ("speed", "scaling", "engines", "files", "any_loss", "samplers", "latents", "health", "validity", "searches")
+SUITES = (
+    "speed",
+    "scaling",
+    "engines",
+    "files",
+    "any_loss",
+    "samplers",
+    "latents",
+    "backtests",
+    "adaptive",
+    "health",
+    "validity",
+    "searches",
+)
 
 
 def main() -> int:

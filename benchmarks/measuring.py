@@ -31,6 +31,7 @@ class Row:
     detail: str = ""
     # A second condition, which the detail states.
     also: bool = True
+    digits: int = 3
 
     @property
     def passed(self) -> bool:
@@ -38,7 +39,7 @@ class Row:
 
     def cells(self) -> list[str]:
         limits = [f"{sign} {limit:g}" for sign, limit in (("≥", self.least), ("≤", self.most)) if math.isfinite(limit)]
-        value = f"{self.value:,.0f}" if abs(self.value) >= 100 else f"{self.value:.3g}"
+        value = f"{self.value:,.0f}" if abs(self.value) >= 100 else f"{self.value:.{self.digits}g}"
         return [self.name, value + self.unit, ", ".join(limits), self.detail]
 
 

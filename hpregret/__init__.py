@@ -15,16 +15,20 @@ if TYPE_CHECKING:
     from hpregret import bounds, losses
     from hpregret import plots as plot
     from hpregret.any_loss import GibbsFit, gibbs
-    from hpregret.certificates import Certificate, certify, compare
+    from hpregret.backtests import Backtest, backtest
+    from hpregret.certificates import Certificate, certify, compare, estimate_regret
     from hpregret.devices import device
     from hpregret.engines import NUTS, SMC, EngineWarning, Exact, StreamingVB
     from hpregret.families import (
+        Autoregression,
+        BackOffTree,
         ContextTree,
         Family,
         HiddenMarkov,
         Law,
         Markov,
         Mixture,
+        adaptive,
         counterexample,
         kalman,
         universal,
@@ -35,6 +39,9 @@ if TYPE_CHECKING:
 __all__ = [
     "NUTS",
     "SMC",
+    "Autoregression",
+    "BackOffTree",
+    "Backtest",
     "Certificate",
     "ContextTree",
     "EngineWarning",
@@ -48,11 +55,14 @@ __all__ = [
     "Mixture",
     "Run",
     "StreamingVB",
+    "adaptive",
+    "backtest",
     "bounds",
     "certify",
     "compare",
     "counterexample",
     "device",
+    "estimate_regret",
     "gibbs",
     "kalman",
     "load_sweep",
@@ -69,7 +79,7 @@ __all__ = [
 ]
 
 _MODULES = {"bounds": "bounds", "losses": "losses", "plot": "plots"}
-_PACKAGES = ("devices", "engines", "families", "online", "certificates", "any_loss", "studies")
+_PACKAGES = ("devices", "engines", "families", "online", "backtests", "certificates", "any_loss", "studies")
 
 
 def __getattr__(name: str) -> Any:

@@ -32,6 +32,10 @@ def fraction(name: str, value: Any) -> float:
     return number(name, value, "a number strictly between 0 and 1", lambda x: 0 < x < 1)
 
 
+def discount(value: Any) -> float:
+    return number("discount", value, "a number above 0 and at most 1", lambda x: 0 < x <= 1)
+
+
 def finite_array(name: str, value: Any, takes: str, ndim: int | None = None) -> np.ndarray:
     try:
         array = np.array(value, dtype=np.float64)

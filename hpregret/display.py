@@ -72,5 +72,9 @@ class Settings(Displayed):
         self.__dict__.update(values)
 
     def __repr__(self) -> str:
-        shown = (f"{name}={brief(value)}" for name, value in self.settings().items() if value is not None)
+        usual = {"discount": 1.0, "switching": False}
+        settings = self.settings().items()
+        shown = (
+            f"{name}={brief(x)}" for name, x in settings if x is not None and (name not in usual or x != usual[name])
+        )
         return f"{type(self).__name__}({', '.join(shown)})"

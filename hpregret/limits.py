@@ -2,6 +2,10 @@
 
 MAX_STATES = 1024
 MAX_ORDER = 64
+MAX_PERIOD = 366
+MAX_STEPS = 10_000
+# Steps × draws in one look ahead.
+MAX_PATH_CELLS = 2**25
 # Contexts × states in one table of counts.
 MAX_TABLE_CELLS = 2**27
 # Numbers in one run's forecasts or one study's results.

@@ -21,9 +21,11 @@ ENGINES: dict[str, Callable[[], engines.Engine]] = {
 LOSSES: dict[str, Callable[[], losses.Loss]] = {"zero-one": losses.ZeroOne, "brier": losses.Brier, "log": losses.Log}
 # The options that each built-in model takes. A user's model takes `memory`.
 MODEL_OPTIONS = {
+    "adaptive": ("order", "given"),
     "universal": ("order",),
-    "context-tree": ("order", "concentration"),
-    "markov": ("order", "concentration"),
+    "context-tree": ("order", "concentration", "discount", "given"),
+    "markov": ("order", "concentration", "discount", "given"),
+    "autoregression": ("order", "discount"),
     "hidden-markov": ("hidden", "concentration"),
 }
 _PAPER = {"order": 3, "concentration": 1.0}
@@ -38,16 +40,18 @@ class ModelRecipe:
     concentration: float | None = None
     hidden: int | None = None
     memory: int | None = None
+    discount: float | None = None
+    given: str | None = None
 
     def __post_init__(self) -> None:
         if self.model not in MODEL_OPTIONS and self.file is None:
             raise ValueError(f"model takes {', '.join(MODEL_OPTIONS)} or FILE.py:FUNCTION, not {self.model!r}.")
-        for option in self._given().keys() - set(options_of(self.model)):
+        for option in self._options().keys() - set(options_of(self.model)):
             raise ValueError(f"The model {self.model} has no option {option}.")
         if self.order is not None:
             checks.whole_number("order", self.order, 0, MAX_ORDER)
 
-    def _given(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "model" and value is not None}
 
     @property
@@ -59,16 +63,30 @@ class ModelRecipe:
         """`as_in_paper` gives chains the paper's order, uniform prior and start, unless options say otherwise."""
         if self.file is not None:
             return self._user_family(states)
+        if self.model == "autoregression" or (self.model == "adaptive" and states is None):
+            return self._of_numbers()
         defaults = _PAPER if as_in_paper else {"order": 1 if self.model == "markov" else 8, "concentration": 0.5}
-        order, alpha = (self._given().get(option, defaults[option]) for option in ("order", "concentration"))
+        order, alpha = (self._options().get(option, defaults[option]) for option in ("order", "concentration"))
         start = Alphabet.of(states).labels[:1] * order if as_in_paper else None
+        context = {"start": start, "discount": self._options().get("discount", 1.0), "given": self.given}
+        if self.model == "adaptive":
+            return families.adaptive(states, order, self.given)
         if self.model == "markov":
-            return families.Markov(states, order, alpha, start)
+            return families.Markov(states, order, alpha, **context)
         if self.model == "context-tree":
-            return families.ContextTree(states, order, alpha, start=start)
+            return families.ContextTree(states, order, alpha, **context)
         if self.model == "universal":
             return families.universal(states, order)
-        return families.HiddenMarkov(states, **{"hidden": 2} | self._given())
+        return families.HiddenMarkov(states, **{"hidden": 2} | self._options())
+
+    def _of_numbers(self) -> families.BaseFamily:
+        if self.model == "autoregression":
+            return families.Autoregression(**{"order": 1} | self._options())
+        for option in self._options():
+            raise ValueError(
+                f"For numbers, the model adaptive has no option {option}. To use it, cut them with --edges."
+            )
+        return families.adaptive()
 
     def _user_family(self, states: Any) -> families.BaseFamily:
         assert self.file is not None
@@ -76,7 +94,7 @@ class ModelRecipe:
         if isinstance(found, families.BaseFamily) and not isinstance(found, families.Family):
             return found
         settings = found.settings() if isinstance(found, families.Family) else {"model": found}
-        return families.Family(**settings | self._given() | ({} if states is None else {"states": states}))
+        return families.Family(**settings | self._options() | ({} if states is None else {"states": states}))
 
 
 def with_states(family: Any, states: Sequence[str]) -> families.BaseFamily:

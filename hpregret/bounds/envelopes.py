@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import gammainccinv, gammaln
 
 _TAKES = {
     "tv": ("numbers from 0 to 1", lambda x: (x >= 0) & (x <= 1 + 1e-9)),
     "divergence": ("numbers that are not negative", lambda x: x >= 0),
     "redundancy": ("numbers that are not negative", lambda x: x >= 0),
+    "contexts": ("whole numbers, at least 1", lambda x: (x >= 1) & (x < np.inf) & (x == np.floor(x))),
+    "states": ("whole numbers, at least 1", lambda x: (x >= 1) & (x < np.inf) & (x == np.floor(x))),
     "horizon": ("numbers of rounds, at least 1", lambda x: (x >= 1) & (x < np.inf)),
     "delta": ("probabilities above 0 and at most 1", lambda x: (x > 0) & (x <= 1)),
     "loss_range": ("finite numbers that are not negative", lambda x: (x >= 0) & (x < np.inf)),
@@ -137,3 +140,25 @@ def tail_redundancy(*, redundancy: ArrayLike, horizon: ArrayLike, delta: ArrayLi
         redundancy=redundancy, horizon=horizon, delta=delta, loss_range=loss_range
     )
     return loss_range * np.sqrt(2 * (redundancy - np.log(delta)) / horizon)
+
+
+def tail_leader(*, contexts: ArrayLike, states: ArrayLike, horizon: ArrayLike, delta: ArrayLike) -> Any:
+    """Δ ≤ √(2 (C log S! + log(1/δ)) / T) with probability 1 − δ. For two states it is (C + √(T G / 2)) / T if less.
+
+    G is the 1 − δ quantile of Gamma(C, 1). It holds under the 0-1 loss for a learner that plays the commonest symbol so
+    far in each context, as `Exact` does on `Markov`, if the truth is a chain on those contexts. With an unknown start,
+    add order / T.
+
+    Args:
+        contexts: C, the number of contexts, which is S**order.
+        states: S, the number of symbols.
+        horizon: T, the number of rounds.
+        delta: δ, the chance that the guarantee may fail.
+
+    >>> round(float(tail_leader(contexts=8, states=2, horizon=1000, delta=0.05)), 4)
+    0.0891
+    """
+    contexts, states, horizon, delta = _checked(contexts=contexts, states=states, horizon=horizon, delta=delta)
+    reorderings = np.sqrt(2 * (contexts * gammaln(states + 1) - np.log(delta)) / horizon)
+    crossings = (contexts + np.sqrt(horizon * gammainccinv(contexts, delta) / 2)) / horizon
+    return np.fmin(reorderings, np.where(states == 2, crossings, np.inf))

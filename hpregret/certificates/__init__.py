@@ -2,5 +2,6 @@
 
 from hpregret.certificates.certificate import Certificate, certify
 from hpregret.certificates.comparison import compare
+from hpregret.certificates.realised import estimate_regret
 
-__all__ = ["Certificate", "certify", "compare"]
+__all__ = ["Certificate", "certify", "compare", "estimate_regret"]

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from hpregret import checks
-from hpregret.certificates.refutation import challenge
+from hpregret.backtests import Backtest
+from hpregret.certificates.refutation import CHANGE, LONGER_MEMORY, MEMORY_OF_NUMBERS, challenge
 from hpregret.display import Displayed
 from hpregret.families import BaseFamily, as_family
 from hpregret.families.base import Fit
@@ -20,6 +21,13 @@ from hpregret.sequences.arrays import under
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, shape_of
 from hpregret.targets.program import in_one_call
+
+_ADVICE = {
+    LONGER_MEMORY: "a higher order, or hp.adaptive(states), which needs none",
+    CHANGE: "hp.adaptive(states), which follows change, or `given` with a label that explains it, such as the month",
+    MEMORY_OF_NUMBERS: "hp.adaptive(), or lags, a season or a drifting level in the model; hp.plot.members shows which",
+}
+_OTHER_ADVICE = "the model that beat it; hp.compare ranks them"
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,11 +59,16 @@ class Certificate(Displayed):
     reason: str | None = None
     maximum: str | None = None
 
+    @property
+    def advice(self) -> str | None:
+        """What to try, if the assumption is refuted."""
+        return _ADVICE.get(str(self.reason), _OTHER_ADVICE) if self.refuted else None
+
     def _facts(self) -> Mapping[str, Any]:
         verdicts = {True: f"refuted ({self.reason})", False: "not refuted, which proves nothing", None: "untested"}
         facts: dict[str, Any] = {"assumption": self.assume, f"at δ = {self.delta:g}": verdicts[self.refuted]}
         if self.bound is None:
-            facts["regret a round"] = "no bound"
+            facts |= {"regret a round": "no bound", "what to try": self.advice}
         elif self.reason is not None:
             facts["regret a round"] = f"at most {self.bound:.4g}, whatever the truth"
             facts["no better bound, because"] = self.reason
@@ -92,7 +105,7 @@ def certify(
     checks.instance("run", run, Run, "the result of hp.predict")
     delta = checks.fraction("delta", delta)
     _check_challenger(run, challenger)
-    family, rounds = _assumed(run, assume)
+    family, rounds = assumed(run, assume)
     covered = family.covered(rounds) & run.scored
     if until is not None:
         covered[checks.whole_number("until", until, 1) :] = False
@@ -125,7 +138,7 @@ def certify(
     bound = most if np.isnan(regret) else float(np.clip(regret / count, -most, most))
     certificate = dataclasses.replace(trivial, bound=bound, **details)
 
-    verdict = challenge(run, challenger, family.reach, covered, fit)
+    verdict = challenge(run, challenger, family, covered, fit)
     if verdict is None:
         return certificate
     if verdict.log_e_value < -np.log(delta):
@@ -145,7 +158,7 @@ def _best_fit(run: Run, challenger: Run | None, family: BaseFamily, rounds: Roun
     return fit
 
 
-def _assumed(run: Run, assume: Any) -> tuple[BaseFamily, Rounds]:
+def assumed(run: Run, assume: Any) -> tuple[BaseFamily, Rounds]:
     """The assumed family, and the run's rounds in that family's own codes."""
     if assume is None or assume is run.family:
         if run.family is None:
@@ -176,16 +189,16 @@ def _check_challenger(run: Run, challenger: Run | None) -> None:
             raise ValueError("challenger takes a run on the same data and index, with the same kind of outcome.")
 
 
-def same_data(one: Run, other: Run) -> bool:
+def same_data(one: Run | Backtest, other: Run | Backtest) -> bool:
     """Whether two runs' log scores are of the same outcomes, and both probabilities or both densities."""
-    if len(one) != len(other) or one.space.measure != other.space.measure:
+    if len(one.rounds) != len(other.rounds) or one.space.measure != other.space.measure:
         return False
     if not (one.index.equals(other.index) or is_default(one.index) or is_default(other.index)):
         return False
     seen = one.rounds.seen
     if not np.array_equal(seen, other.rounds.seen):
         return False
-    if np.array_equal(one.outcomes[seen], other.outcomes[seen]):
+    if np.array_equal(*(run.space.decode(run.rounds.outcomes)[seen] for run in (one, other))):
         return True
     has_bare_codes = any(getattr(run.space, "is_range", False) for run in (one, other))
     return has_bare_codes and np.array_equal(one.rounds.outcomes, other.rounds.outcomes)

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.special import expit, logit, softmax
 
 from hpregret.families.chains import context_numbers
+from hpregret.families.defaults import UNIVERSAL_CONCENTRATIONS, UNIVERSAL_STOP, adaptive
 from hpregret.families.formulas import dirichlet_chance, weighted_at_node
-from hpregret.families.mixture import UNIVERSAL_CONCENTRATIONS, UNIVERSAL_STOP
 from hpregret.sequences.contexts import Chain, pair_numbers
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.running_sum import earlier_sums, earlier_visits
@@ -18,11 +18,11 @@ DISCOUNTS = np.array([0.9, 0.97, 0.99, 0.997])
 _DRIFT_CONCENTRATION = 0.5
 
 
-def universal_scores(states: int, depth: int, rounds: Rounds) -> np.ndarray:
-    """The log scores that `universal(states, depth)` gets. It catches longer memory."""
+def universal_scores(chain: Chain, rounds: Rounds) -> np.ndarray:
+    """The log scores that `universal` gets on these contexts. It catches longer memory."""
     seen, alphas = rounds.observed, np.array(UNIVERSAL_CONCENTRATIONS)
-    symbols, below = rounds.outcomes[seen], None
-    for numbers in reversed(list(Chain(states, depth, None).numbers(rounds))):
+    symbols, below, states = rounds.outcomes[seen], None, chain.states
+    for numbers in reversed(list(chain.numbers(rounds))):
         contexts = pd.factorize(numbers[seen])[0]
         in_cell, in_context = earlier_visits(pair_numbers(contexts, symbols, states)), earlier_visits(contexts)
         own = dirichlet_chance(in_cell[:, None], in_context[:, None], states, alphas)
@@ -36,10 +36,10 @@ def universal_scores(states: int, depth: int, rounds: Rounds) -> np.ndarray:
     return _spread(np.log((softmax(totals, axis=1) * below).sum(axis=1)), seen)
 
 
-def drift_scores(states: int, order: int, rounds: Rounds) -> np.ndarray:
+def drift_scores(chain: Chain, rounds: Rounds) -> np.ndarray:
     """Log scores of chains whose counts fade at each visit, a column for each discount. They catch drift."""
-    seen = rounds.observed
-    contexts = pd.factorize(context_numbers(Chain(states, order, None), rounds)[seen])[0]
+    seen, states = rounds.observed, chain.states
+    contexts = pd.factorize(context_numbers(chain, rounds)[seen])[0]
     cells, visits = pair_numbers(contexts, rounds.outcomes[seen], states), earlier_visits(contexts)
     # A cell's count has faded once for each visit to its context since its own symbol last came.
     since = visits - earlier_sums(cells, visits + 1, keep=np.zeros_like(visits))
@@ -47,6 +47,20 @@ def drift_scores(states: int, order: int, rounds: Rounds) -> np.ndarray:
     in_cell = fading * earlier_sums(cells, np.ones_like(fading), keep=fading * DISCOUNTS)
     in_context = -np.expm1(visits[:, None] * np.log(DISCOUNTS)) / (1 - DISCOUNTS)
     return _spread(np.log(dirichlet_chance(in_cell, in_context, states, _DRIFT_CONCENTRATION)), seen)
+
+
+def adaptive_scores(rounds: Rounds, whole: bool) -> np.ndarray:
+    """The log scores that `adaptive()` gets. Against whole numbers, its forecast is rounded to the nearest of them."""
+    forecaster = adaptive().forecaster(None, 0, len(rounds))
+    if not whole:
+        return forecaster.log_scores(rounds)
+    scores = []
+    for block in rounds.in_blocks(forecaster.block):
+        forecast, ends = forecaster.advance(block), block.outcomes[:, None] + [-0.5, 0.5]
+        # Far out in a tail the difference is lost to rounding, where the density at the ends is a lower bound.
+        chances, least = np.diff(forecast.cdf(ends))[:, 0], forecast.log_densities(ends).min(axis=1)
+        scores.append(np.where((chances > 1e-10) & ~np.isnan(least), np.log(chances.clip(min=1e-10)), least))
+    return np.concatenate(scores)
 
 
 def _spread(scores: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -1,17 +1,21 @@
 """Testing an assumption: Q'(data) / max_θ P_θ(data) is an e-process (Wasserman et al. 2020)."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hpregret.certificates import challengers
-from hpregret.families.base import Fit
+from hpregret.families import adaptive
+from hpregret.families.base import BaseFamily, Fit
 from hpregret.online.run import Run
-from hpregret.sequences.spaces import Alphabet
+from hpregret.sequences.contexts import Chain
+from hpregret.sequences.spaces import Alphabet, Numbers
 
 # One depth serves all the usual orders, so a report computes the deep challenger once.
 _LEAST_DEPTH = 10
 _OWN = "the run itself"
+LONGER_MEMORY, CHANGE, MEMORY_OF_NUMBERS = "longer memory", "change over time", "memory, a season or drift"
 
 
 class Verdict(NamedTuple):
@@ -20,9 +24,9 @@ class Verdict(NamedTuple):
     cause: str
 
 
-def challenge(run: Run, challenger: Run | None, order: int, covered: np.ndarray, fit: Fit) -> Verdict | None:
+def challenge(run: Run, challenger: Run | None, family: BaseFamily, covered: np.ndarray, fit: Fit) -> Verdict | None:
     """None where there is nothing to test with."""
-    rivals = _rivals(run, challenger, order)
+    rivals = _rivals(run, challenger, family)
     if not rivals:
         return None
     totals = np.stack([np.cumsum(scores[covered]) for _, scores in rivals])
@@ -41,14 +45,24 @@ def challenge(run: Run, challenger: Run | None, order: int, covered: np.ndarray,
     return Verdict(float(log_e_values[moment]), cause)
 
 
-def _rivals(run: Run, challenger: Run | None, order: int) -> list[tuple[str, np.ndarray]]:
+def _rivals(run: Run, challenger: Run | None, family: BaseFamily) -> list[tuple[str, np.ndarray]]:
+    """Where a rival has no forecast, which it knows beforehand, it borrows the run's."""
     rivals = []
     if challenger is not None:
         rivals.append(("the challenger", np.where(challenger.scored, challenger.log_scores, run.log_scores)))
     if isinstance(run.space, Alphabet):
-        depth = max(order + 2, _LEAST_DEPTH)
-        if ("universal", depth) not in run.cache:
-            run.cache["universal", depth] = challengers.universal_scores(run.space.size, depth, run.rounds)
-        rivals += [("longer memory", run.cache["universal", depth]), (_OWN, run.log_scores)]
-        rivals += [("change over time", s) for s in challengers.drift_scores(run.space.size, order, run.rounds).T]
+        own = Chain(run.space.size, family.reach, None, family.chain and family.chain.given)
+        deep = replace(own, order=max(own.order + 2, _LEAST_DEPTH))
+        if deep not in run.cache:
+            run.cache[deep] = challengers.universal_scores(deep, run.rounds)
+        rivals += [(LONGER_MEMORY, run.cache[deep]), (_OWN, run.log_scores)]
+        rivals += [(CHANGE, scores) for scores in challengers.drift_scores(own, run.rounds).T]
+    elif isinstance(run.space, Numbers) and not run.space.has_atoms:
+        if MEMORY_OF_NUMBERS not in run.cache:
+            is_own = run.family == adaptive()
+            run.cache[MEMORY_OF_NUMBERS] = (
+                run.log_scores if is_own else challengers.adaptive_scores(run.rounds, run.space.whole)
+            )
+        scores = run.cache[MEMORY_OF_NUMBERS]
+        rivals += [(MEMORY_OF_NUMBERS, np.where(np.isnan(scores), run.log_scores, scores)), (_OWN, run.log_scores)]
     return rivals

@@ -6,14 +6,17 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hpregret import files, recipes
-from hpregret.families import BaseFamily
+from hpregret.families import BaseFamily, universal
 from hpregret.files.bins import bin_labels
 from hpregret.files.costs import cost_labels
 from hpregret.files.labels import with_labels
+from hpregret.files.reading import read_rows, with_outcomes
 from hpregret.files.sequence_file import Reading, SequenceFile
 from hpregret.files.spelling import listing
+from hpregret.files.timeline import lay_out
 from hpregret.ledger import Ledger
 from hpregret.losses import Costs, Loss
 from hpregret.online import Learner
@@ -22,12 +25,12 @@ from hpregret.recipes import ModelRecipe
 from hpregret.sequences.spaces import Alphabet, Space
 from hpregret.storage.descriptions import describe
 
-_MODEL_OPTIONS = ("order", "concentration", "hidden", "memory")
+_MODEL_OPTIONS = ("order", "concentration", "hidden", "memory", "discount", "given")
 _READING_OPTIONS = ("format", "column", "group", "time", "consecutive", "separator", "wide", "end")
 
 
 def recipe_from(given: SimpleNamespace) -> ModelRecipe:
-    default = "universal" if given.engine in (None, "exact") else "markov"
+    default = "adaptive" if given.engine in (None, "exact") else "markov"
     return ModelRecipe(given.model or default, **{option: getattr(given, option) for option in _MODEL_OPTIONS})
 
 
@@ -41,7 +44,15 @@ class Choices:
         self.known = self.saved.family if self.saved else own_model
         self.space = None if self.known is None else _space_of(self.known)
         self.spelled = tuple(map(str, getattr(self.space, "labels", ())))
-        self.is_numeric = self.space is not None and not isinstance(self.space, Alphabet)
+        self.is_numeric = (
+            given.numbers or recipe.model == "autoregression"
+            if self.space is None
+            else not isinstance(self.space, Alphabet)
+        )
+        if given.numbers and not (self.is_numeric and (self.known or recipe.model in ("adaptive", "autoregression"))):
+            raise ValueError(
+                "--numbers needs a model of numbers, such as the default on its exact engine. This one is of symbols."
+            )
         self.cost_file = recipes.cost_file(given.loss)
         self.edges = self._agreed_edges()
 
@@ -59,12 +70,15 @@ class Choices:
         return edges
 
     def reading(self, ledger: Ledger) -> Reading:
+        labelled = {self.recipe.given} - {None}
         given = Reading(
             **{name: getattr(self.given, name) for name in _READING_OPTIONS},
             states=None if self.given.states is None else files.parse_states(self.given.states),
             edges=None if self.is_numeric else self.edges,
             numeric=self.is_numeric,
-            covariates=sorted(self.known.covariates) if self.known else (),
+            may_be_numeric=self.known is None and self.recipe.model == "adaptive" and self.given.end is None,
+            covariates=sorted(self.known.covariates if self.known else labelled),
+            labelled=sorted(self.known.labelled if self.known else labelled),
         )
         reading = ledger.reading(given, self.given.file)
         if self.is_numeric or self.known is None:
@@ -75,6 +89,14 @@ class Choices:
             return replace(reading, known_labels=self.spelled)
         takes_any_labels = not self.saved and isinstance(self.space, Alphabet) and self.space.is_range
         return reading if reading.states or takes_any_labels else replace(reading, states=self.spelled)
+
+    def read_whole(self) -> SequenceFile:
+        """The file's rounds, where there is no saved learner."""
+        return self.with_every_state(lay_out(with_outcomes(read_rows(self.given.file, self.reading(Ledger())))))
+
+    def outcomes(self, sequence: SequenceFile) -> pd.Series:
+        states = sequence.states
+        return sequence.outcomes if states is None else sequence.outcomes.cat.rename_categories(self.labels(states))
 
     def with_every_state(self, sequence: SequenceFile) -> SequenceFile:
         """Outcomes that have not happened yet are states too, if the costs or the model name them."""
@@ -104,7 +126,7 @@ class Choices:
     def loss(self, states: tuple[str, ...] | None) -> Loss | None:
         if self.given.loss is None and self.saved:
             return self._saved_loss(self.saved.loss, states)
-        if self.is_numeric:
+        if states is None:
             return recipes.loss_named(self.given.loss, self.edges and bin_labels(self.edges), self.edges)
         return recipes.loss_named(self.given.loss, states)
 
@@ -139,7 +161,15 @@ class Choices:
         if self.recipe.file is None and any(
             getattr(self.given, name) is not None for name in ("model", *_MODEL_OPTIONS)
         ):
-            asked["model"] = self.recipe.family(getattr(self.space, "labels", 1)), saved.family
+            labels, chain = getattr(self.space, "labels", None), saved.family.chain
+            # A learner keeps the default model with which it began.
+            was_universal = (
+                self.given.model is None and chain is not None and saved.family == universal(labels, chain.order)
+            )
+            recipe = replace(self.recipe, model="universal") if was_universal else self.recipe
+            if self.given.model is None and self.given.given is None and chain is not None and chain.given:
+                recipe = replace(recipe, given=chain.given)
+            asked["model"] = recipe.family(labels or (None if recipe.model == "adaptive" else 1)), saved.family
         for name, (now, before) in asked.items():
             if now is not None and describe(now) != describe(before):
                 raise ValueError(

@@ -36,20 +36,21 @@ def predict(
     group: options.Group = None,
     time: options.Time = None,
     consecutive: options.Consecutive = False,
-    separator: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Each cell or line is a whole sequence, split at this text.")
-    ] = None,
-    wide: Annotated[
-        str | None, typer.Option(metavar="FIRST:LAST", help="Each row is a whole sequence, in these columns.")
-    ] = None,
-    end: Annotated[str | None, typer.Option(metavar="LABEL", help="Close every sequence with this label.")] = None,
+    separator: options.Separator = None,
+    wide: options.Wide = None,
+    end: options.End = None,
     states: options.States = None,
     edges: options.Edges = None,
+    numbers: options.Numbers = False,
+    steps: options.Steps = 1,
+    level: options.Level = 0.9,
     model: options.Model = None,
     order: options.Order = None,
     concentration: options.Concentration = None,
     hidden: options.Hidden = None,
     memory: options.Memory = None,
+    discount: options.Discount = None,
+    given: options.Given = None,
     engine: options.Engine = None,
     loss: options.Loss = None,
     delta: options.Delta = 0.05,
@@ -66,22 +67,72 @@ def predict(
     ] = None,
     device: options.Device = None,
     next: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="Write the next forecast of every group.")
+        Path | None, typer.Option(metavar="FILE.csv", help="Write the next forecasts of every group.")
     ] = None,
     out: options.Out = None,
     plot: options.Plot = None,
     orders: options.Orders = False,
     json: options.Json = False,
 ) -> None:
-    """Forecast the next value of each sequence in a file, with guarantees from its data.
+    """Forecast the next values of each sequence in a file, with guarantees from its data.
 
-    The default model is universal, which needs no order; with another engine than exact it is markov.
+    The default model is adaptive, which needs no order and follows change; with another engine than exact it is markov.
     """
     arguments = SimpleNamespace(**locals())
     with on_device(device):
         from hpregret.cli import predicting
 
         predicting.predict_file(arguments)
+
+
+@app.command()
+def backtest(
+    file: options.File,
+    steps: options.Steps = 1,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME|N", help="The first outcome to score: its time, or its position from 0.")
+    ] = None,
+    every: Annotated[int, typer.Option(metavar="K", help="The distance between cutoffs.")] = 1,
+    level: options.Level = 0.9,
+    period: Annotated[
+        int | None,
+        typer.Option(metavar="P", help="The season of the seasonal naive rule. Default: found from the file."),
+    ] = None,
+    format: options.Format = None,
+    column: options.Column = None,
+    group: options.Group = None,
+    time: options.Time = None,
+    consecutive: options.Consecutive = False,
+    separator: options.Separator = None,
+    wide: options.Wide = None,
+    end: options.End = None,
+    states: options.States = None,
+    edges: options.Edges = None,
+    numbers: options.Numbers = False,
+    model: options.Model = None,
+    order: options.Order = None,
+    concentration: options.Concentration = None,
+    hidden: options.Hidden = None,
+    memory: options.Memory = None,
+    discount: options.Discount = None,
+    given: options.Given = None,
+    engine: options.Engine = None,
+    loss: options.Loss = None,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    out: options.Out = None,
+    plot: options.Plot = None,
+    json: options.Json = False,
+) -> None:
+    """Forecast from every cutoff in a file, and score each step ahead beside naive rules.
+
+    A cutoff is the last round that a forecast has seen. The file and the model are chosen as in predict.
+    """
+    arguments = SimpleNamespace(**locals(), state=None)
+    with on_device(device):
+        from hpregret.cli import backtesting
+
+        backtesting.backtest_file(arguments)
 
 
 @app.command()

@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from hpregret.backtests.naive import guesses, period_of
+from hpregret.backtests.times import clock_of
 from hpregret.certificates import Certificate, certify
-from hpregret.cli.outlook import NextRound, Outlook
+from hpregret.cli.outlook import NextRound, Outlook, is_autoregressive
 from hpregret.display import printable
-from hpregret.families import Markov
+from hpregret.families import Markov, Mixture
 from hpregret.files import SequenceFile
 from hpregret.online import Run
 from hpregret.online.baselines import baseline_losses
 from hpregret.progress import progress
+from hpregret.sequences.futures import NONE, previous_rounds
+
+_LATEST_ERRORS = 1000
 
 
 @dataclass
@@ -36,9 +41,25 @@ class Findings:
 
     def certificate(self, order: int | None) -> Certificate:
         if order not in self._certificates:
-            assume = None if order is None else Markov(self.run.states, order)
-            self._certificates[order] = certify(self.run, self.delta, assume)
+            if order is None:
+                self._certificates[order] = self._of_the_model()
+            else:
+                assume = Markov(self.run.states, order, given=self.assumed.chain.given)
+                self._certificates[order] = certify(self.run, self.delta, assume)
         return self._certificates[order]
+
+    def _of_the_model(self) -> Certificate:
+        """For `adaptive` on numbers: of the plainest member that is not refuted, or else of the last that is."""
+        if not (isinstance(self.assumed, Mixture) and is_autoregressive(self.assumed)):
+            return certify(self.run, self.delta)
+        found = None
+        for member in dict.fromkeys(own.unchanging for own in self.assumed.leaves):
+            certificate = certify(self.run, self.delta, member)
+            if certificate.refuted is False:
+                return certificate
+            found = certificate if found is None or certificate.refuted else found
+        assert found is not None
+        return found
 
     def certificates(self) -> dict[int | None, Certificate]:
         with progress("Certifying", len(self.orders)) as advance:
@@ -50,6 +71,31 @@ class Findings:
     @cached_property
     def baselines(self) -> dict[str, np.ndarray]:
         return baseline_losses(self.run)
+
+    @cached_property
+    def errors(self) -> dict[str, np.ndarray]:
+        """For numbers: the absolute errors of the latest medians, and then of the naive rules."""
+        run, previous = self.run, previous_rounds(self.run.rounds.groups)
+        rows = np.flatnonzero(run.forecasts.made & run.rounds.observed & (previous != NONE))[-_LATEST_ERRORS:]
+        period = period_of(run.rounds, clock_of(run.index, run.rounds.groups))
+        rules = {"repeat the last value": 1} | (
+            {f"repeat that of {period} {self.step}s before": period} if period > 1 else {}
+        )
+        guessed = {
+            x: guesses(run.rounds, run.rounds.outcomes, previous[rows], 0 * rows + 1, own) for x, own in rules.items()
+        }
+        if not (known := ~np.isnan(guessed["repeat the last value"])).any():
+            return {}
+        try:
+            guessed = {"these forecasts": run.forecasts.rows(rows).quantiles(np.array([0.5]))[:, 0]} | guessed
+        except ValueError:
+            return {}
+        return {rule: abs(own - run.rounds.outcomes[rows])[known] for rule, own in guessed.items()}
+
+    @property
+    def has_forecast(self) -> bool:
+        coming = self.outlook.of(0).next if self.outlook else None
+        return coming is not None and not np.isnan(next(iter(coming.values())))
 
     @property
     def step(self) -> str:
@@ -83,7 +129,7 @@ class Findings:
             "states": run.states,
             "next": latest.next,
             "next_action": latest.action,
-            "upcoming": [vars(each) for each in self.outlook or ()],
+            "upcoming": self.outlook.as_json() if self.outlook else [],
             "mean_loss": run.mean_loss,
             "baselines": {rule: float(losses.mean()) for rule, losses in self.baselines.items()},
             "log_evidence": run.log_evidence,

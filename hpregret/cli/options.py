@@ -14,11 +14,25 @@ Consecutive = Annotated[bool, Option("--consecutive", help="With --time, take ro
 States = Annotated[str | None, Option(metavar="A,B,C", help="The labels, in order. Default: those found, sorted.")]
 StatesOrCount = Annotated[str | None, Option(metavar="N|A,B,C", help="A number of states, or labels. Default: 2.")]
 Edges = Annotated[str | None, Option(metavar="0,5", help="Cut numbers into ranges, each closed on the right.")]
-
-Model = Annotated[
-    str | None, Option(metavar="NAME", help="universal, context-tree, markov, hidden-markov or FILE.py:FUNCTION.")
+Numbers = Annotated[bool, Option("--numbers", help="Forecast the outcomes as numbers, even if they often repeat.")]
+Separator = Annotated[
+    str | None, Option(metavar="TEXT", help="Each cell or line is a whole sequence, split at this text.")
 ]
-Order = Annotated[int | None, Option(metavar="M", help="A chain's order, or a tree's depth.")]
+Wide = Annotated[str | None, Option(metavar="FIRST:LAST", help="Each row is a whole sequence, in these columns.")]
+End = Annotated[str | None, Option(metavar="LABEL", help="Close every sequence with this label.")]
+
+Steps = Annotated[int, Option(metavar="H", help="How many rounds ahead to forecast.")]
+Level = Annotated[float, Option(metavar="P", help="The share of outcomes that calibrated intervals and sets hold.")]
+Model = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="adaptive, universal, context-tree, markov, hidden-markov, autoregression or FILE.py:FUNCTION.",
+    ),
+]
+Order = Annotated[int | None, Option(metavar="M", help="The order of a chain or an autoregression, or a tree's depth.")]
+Discount = Annotated[float | None, Option(metavar="G", help="Below 1, the past fades by this much at each step.")]
+Given = Annotated[str | None, Option(metavar="NAME", help="A column of labels known in advance, such as the month.")]
 Concentration = Annotated[float | None, Option(metavar="A", help="The Dirichlet prior's concentration.")]
 Hidden = Annotated[int | None, Option(metavar="H", help="Hidden states of hidden-markov. Default: 2.")]
 Memory = Annotated[int | None, Option(metavar="K", help="How many past rounds your own model reads.")]

@@ -1,35 +1,31 @@
-"""The next round of every group: when it is, its chances, and what to do."""
+"""The next rounds of every group: when they are, their chances, and what to do."""
 
+import contextlib
+import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hpregret.cli.calendar import coming_times, is_waiting, last_rows
+from hpregret.families import Autoregression, BaseFamily, Mixture
 from hpregret.files.sequence_file import SequenceFile, group_codes
-from hpregret.files.steps import advance, show_time
-from hpregret.online import Run
-from hpregret.online.upcoming import DEFAULT_LEVELS, Upcoming
+from hpregret.forecasts import Forecast, Table
+from hpregret.online import Run, conformal
+from hpregret.online.upcoming import DEFAULT_LEVELS, means_of
+from hpregret.sequences.spaces import plain
+
+# Calibrating later steps looks ahead from every past round, which beyond this many would take minutes.
+MOST_CALIBRATED_ROUNDS = 5000
+_MOST_CALIBRATED_STATES = 16
 
 
-def _last_rows(frame: pd.DataFrame) -> np.ndarray:
-    """Each group's last position, with the groups in order of first appearance."""
-    return pd.Series(np.arange(len(frame))).groupby(group_codes(frame)).max().to_numpy()
-
-
-def _is_waiting(sequence: SequenceFile) -> np.ndarray:
-    """A group's last row asks for a forecast if it has no outcome. An unknown base or word is just missing."""
-    waiting = np.zeros(len(sequence.frame), bool)
-    waiting[_last_rows(sequence.frame)] = sequence.reading.format in ("table", "lines")
-    return waiting & sequence.frame["outcome"].isna().to_numpy()
-
-
-def split_off_waiting(sequence: SequenceFile) -> tuple[SequenceFile, pd.DataFrame]:
-    """The rounds that have been played, and the rows that are still to be."""
-    waiting = _is_waiting(sequence)
-    return replace(sequence, frame=sequence.frame[~waiting].reset_index(drop=True)), sequence.frame[waiting]
+def is_autoregressive(family: BaseFamily | None) -> bool:
+    """Whether it is a built-in model of real numbers, which knows nothing of counts."""
+    return all(isinstance(own, Autoregression) for own in (family.leaves if isinstance(family, Mixture) else [family]))
 
 
 @dataclass(frozen=True)
@@ -42,41 +38,44 @@ class NextRound:
     # None where the action is the forecast itself.
     action: Any = None
     expected_losses: dict[Any, float] | None = None
+    # The `level`, with a `set` of labels or with `low` and `high`.
+    calibrated: dict[str, Any] | None = None
+    step: int = 1
 
 
 class Outlook:
     """Forecasts are made as they are asked for, since a report shows few of many groups."""
 
-    def __init__(self, run: Run, sequence: SequenceFile, group_ids: Mapping[Any, Any] | None = None) -> None:
-        self.run, self.sequence, self._ids = run, sequence, group_ids or {}
-        last = _last_rows(sequence.frame)
+    def __init__(
+        self,
+        run: Run,
+        sequence: SequenceFile,
+        steps: int,
+        level: float,
+        seed: int,
+        group_ids: Mapping[Any, Any] | None = None,
+    ) -> None:
+        self.run, self.sequence, self.steps, self.level, self.seed, self._ids = (
+            run,
+            sequence,
+            steps,
+            level,
+            seed,
+            group_ids or {},
+        )
+        last, waiting = last_rows(sequence.frame), np.flatnonzero(is_waiting(sequence, steps))
         self._latest = int(last.argmax())
         # After its end, the next round of a group can only be the start of another sequence.
         self.has_ended = sequence.reading.end is not None and sequence.groups is not None
-        self._last = replace(sequence, frame=sequence.frame.iloc[last])
-        self._waiting, self._covariates = _is_waiting(sequence)[last], self._last.covariates
-        self.groups = [None] if sequence.groups is None else self._last.frame["group"].tolist()
-        self.times = self._next_times()
-        self._made: dict[int, NextRound] = {}
-
-    def _next_times(self) -> list[str | None]:
-        sequence = self.sequence
-        if "time" not in sequence.frame or self.has_ended:
-            return [None] * len(self)
-        times, every = self._last.frame["time"].to_numpy(), sequence.frame["time"].dropna().unique()
-        known = ~pd.isna(times) & (self._waiting | (sequence.step is not None))
-        if sequence.step is not None:
-            times, follows = times.copy(), known & ~self._waiting
-            times[follows] = advance(times[follows], 1, sequence.step, np.asarray(every))
-        if times.dtype.kind != "M":
-            texts = [show_time(time) for time in times.tolist()]
-        else:
-            moments = pd.DatetimeIndex([*times[known], *every[-100:]])
-            is_daily = "UTC" not in sequence.reading.habits and (moments == moments.normalize()).all()
-            part = slice(10) if is_daily else slice(11 if "times of day" in sequence.reading.habits else 0, None)
-            zone = "+00:00" if "UTC" in sequence.reading.habits else ""
-            texts = [time.isoformat()[part] + zone for time in pd.DatetimeIndex(times)]
-        return [text if is_known else None for text, is_known in zip(texts, known, strict=True)]
+        by_group = pd.Series(waiting).groupby(group_codes(sequence.frame)[waiting]).indices
+        self._waiting, self._covariates = (
+            {number: waiting[own] for number, own in by_group.items()},
+            sequence.covariates,
+        )
+        self.groups = [None] if sequence.groups is None else sequence.frame["group"].iloc[last].tolist()
+        self.times = [[None] * steps] * len(last) if self.has_ended else coming_times(sequence, steps)
+        self.has_counts = is_autoregressive(run.family) and conformal.counts_so_far(run.rounds.outcomes)[-1]
+        self._made: dict[int, list[NextRound]] = {}
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -85,45 +84,114 @@ class Outlook:
         return map(self.of, range(len(self)))
 
     def of(self, number: int) -> NextRound:
+        return self.steps_of(number)[0]
+
+    def steps_of(self, number: int) -> list[NextRound]:
         if number not in self._made:
             facts = self._opening if self.has_ended else self._following(number)
-            self._made[number] = NextRound(self.groups[number], self.times[number], **facts)
+            self._made[number] = [
+                NextRound(self.groups[number], time, **own, step=step)
+                for step, (time, own) in enumerate(zip(self.times[number], facts, strict=True), start=1)
+            ]
         return self._made[number]
 
     def after_last_row(self) -> NextRound:
-        return NextRound(**self._following(self._latest))
+        return NextRound(**self._following(self._latest)[0]) if self.has_ended else self.of(self._latest)
 
-    def _following(self, number: int) -> dict[str, Any]:
-        if self._covariates and not self._waiting[number]:
-            return {}
-        group, covariates = self.groups[number], {name: values[number] for name, values in self._covariates.items()}
-        return self._facts(self.run.forecast(self._ids.get(group, group), covariates or None))
+    def arguments_of(self, number: int) -> dict[str, Any]:
+        """What `Run.ahead` takes for a group. A model with covariates goes only as far as the rows that give them."""
+        rows, group = self._waiting.get(number, np.zeros(0, int)), self.groups[number]
+        covariates = {name: values[rows] for name, values in self._covariates.items()} or None
+        return {
+            "steps": len(rows) if covariates else self.steps,
+            "group": self._ids.get(group, group),
+            "covariates": covariates,
+        }
+
+    def _following(self, number: int) -> list[dict[str, Any]]:
+        return self._forecasts(**self.arguments_of(number))
 
     @cached_property
-    def _opening(self) -> dict[str, Any]:
-        return {} if self._covariates else self._facts(self.run.forecast(group=("a new group",)))
+    def _opening(self) -> list[dict[str, Any]]:
+        return self._forecasts(0 if self._covariates else self.steps, ("a new group",), None)
 
-    def _facts(self, upcoming: Upcoming) -> dict[str, Any]:
-        if upcoming.probabilities is not None:
-            forecast = dict(zip(self.run.states or (), upcoming.probabilities.tolist(), strict=True))
+    def _forecasts(self, steps: int, group: Any, covariates: dict[str, np.ndarray] | None) -> list[dict[str, Any]]:
+        run, found = self.run, []
+        if steps:
+            first = run.forecast(group, covariates and {name: values[0] for name, values in covariates.items()})
+            found = self._facts(first.forecast)
+            with contextlib.suppress(ValueError):
+                found[0]["calibrated"] = self._calibrated(
+                    (first.label_set if run.states else first.interval)(self.level)
+                )
+        if steps > 1 and first.forecast.made[0]:
+            ahead = run.ahead(steps, group, covariates, seed=self.seed)
+            found += self._facts(ahead.forecasts[1])
+            if len(run) <= MOST_CALIBRATED_ROUNDS and len(run.states or ()) <= _MOST_CALIBRATED_STATES:
+                for facts, own in zip(
+                    found, (ahead.label_sets if run.states else ahead.intervals)(self.level), strict=True
+                ):
+                    facts["calibrated"] = self._calibrated(own)
+        return found + [{}] * (self.steps - len(found))
+
+    def _calibrated(self, held: Any) -> dict[str, Any]:
+        if self.run.states:
+            return {"level": self.level, "set": list(held)}
+        low, high = self._numbers(conformal.counts_in(held) if self.has_counts else held)
+        return {"level": self.level, "low": low, "high": high}
+
+    def _numbers(self, values: np.ndarray) -> list[float]:
+        return [int(x) if self.has_counts and np.isfinite(x) else x for x in values.tolist()]
+
+    def _facts(self, forecast: Forecast) -> list[dict[str, Any]]:
+        loss = self.run.loss
+        if isinstance(forecast, Table):
+            each = [dict(zip(self.run.states or (), row, strict=True)) for row in forecast.probabilities.tolist()]
         else:
-            try:
-                quantiles = dict(zip(DEFAULT_LEVELS, upcoming.quantiles().tolist(), strict=True))
-            except ValueError:
-                quantiles = {}
-            forecast = {"mean": upcoming.mean, "quantiles": quantiles}
-        action = upcoming.action
-        action = None if isinstance(action, np.ndarray) else action
-        return {"next": forecast, "action": action, "expected_losses": upcoming.expected_losses}
+            means, quantiles = means_of(forecast), np.zeros((len(forecast), 0))
+            with contextlib.suppress(ValueError):
+                quantiles = forecast.quantiles(np.array(DEFAULT_LEVELS))
+            if self.has_counts:
+                means, quantiles = np.maximum(means, 0), conformal.as_counts(quantiles)
+            rows = zip(means.tolist(), map(self._numbers, quantiles), strict=True)
+            each = [{"mean": mean, "quantiles": dict(zip(DEFAULT_LEVELS, row, strict=False))} for mean, row in rows]
+        actions, losses = loss.actions_of(loss.decide(forecast), forecast), loss.expected_losses(forecast)
+        return [
+            {
+                "next": own,
+                "action": None if actions is None or actions.ndim > 1 else plain(actions[step]),
+                "expected_losses": losses and {action: float(x[step]) for action, x in losses.items()},
+            }
+            for step, own in enumerate(each)
+        ]
+
+    def as_json(self) -> list[dict[str, Any]]:
+        """An entry a group, for its next round. With several steps, each has them all in a list."""
+
+        def entry(own: NextRound, *left_out: str) -> dict[str, Any]:
+            return {name: value for name, value in vars(own).items() if name not in left_out}
+
+        every = map(self.steps_of, range(len(self)))
+        return [
+            entry(own[0], "step") | ({"steps": [entry(x, "group") for x in own]} if own[1:] else {}) for own in every
+        ]
 
     def to_frame(self) -> pd.DataFrame:
-        """A row a group, for --next."""
-        return pd.DataFrame([self._cells(each) for each in self])
+        """A row for each group and step, for --next."""
+        return pd.DataFrame([self._cells(each) for number in range(len(self)) for each in self.steps_of(number)])
 
     def _cells(self, each: NextRound) -> dict[str, Any]:
-        cells, forecast = {"group": each.group, "time": each.time, "action": each.action}, each.next or {}
+        cells = {"group": each.group, "time": each.time} | ({"step": each.step} if self.steps > 1 else {})
+        cells, forecast, calibrated = cells | {"action": each.action}, each.next or {}, each.calibrated or {}
         if self.run.states is not None:
             cells |= {f"p({label})": chance for label, chance in forecast.items()}
         elif forecast:
             cells |= {"mean": forecast["mean"]} | {f"quantile({q})": x for q, x in forecast["quantiles"].items()}
-        return cells | {f"expected_loss({action})": loss for action, loss in (each.expected_losses or {}).items()}
+        cells |= {f"expected_loss({action})": loss for action, loss in (each.expected_losses or {}).items()}
+        cells |= {f"calibrated_{end}": calibrated[end] for end in ("low", "high") if end in calibrated}
+        return cells | ({"set": as_cell(calibrated["set"])} if "set" in calibrated else {})
+
+
+def as_cell(labels: Any) -> str:
+    """A set of labels as a JSON list, which no label can break."""
+    return json.dumps([str(label) for label in labels], ensure_ascii=False)

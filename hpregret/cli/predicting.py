@@ -1,27 +1,33 @@
 """`hpregret predict` and `hpregret score`: from a file to a run, its certificates and its report."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
 
 from hpregret import checks, files, recipes
 from hpregret.cli import outputs
+from hpregret.cli.calendar import split_off_waiting
 from hpregret.cli.choices import Choices, recipe_from
 from hpregret.cli.findings import Findings
-from hpregret.cli.outlook import Outlook, split_off_waiting
+from hpregret.cli.outlook import Outlook, is_autoregressive
 from hpregret.cli.report import report
-from hpregret.families import Markov
+from hpregret.families import Markov, Mixture
 from hpregret.files.locking import locked
-from hpregret.files.reading import read_rows, with_outcomes
-from hpregret.files.timeline import lay_out
+from hpregret.files.reading import read_rows
 from hpregret.ledger import Ledger, bring_up_to_date, take_in
-from hpregret.limits import MAX_ORDER
-from hpregret.online import predict, score
+from hpregret.limits import MAX_ORDER, MAX_STEPS
+from hpregret.online import conformal, predict, score
 
 
 def predict_file(given: SimpleNamespace) -> None:
     checks.fraction("--delta", given.delta)
+    checks.fraction("--level", given.level)
+    checks.whole_number("--steps", given.steps, 1, MAX_STEPS)
     if given.overlap not in (None, "new", "skip", "replace") or (given.overlap and not given.state):
         raise ValueError("--overlap takes new, skip or replace, and goes with --state.")
     recipe = recipe_from(given)
@@ -33,21 +39,19 @@ def predict_file(given: SimpleNamespace) -> None:
 
 
 def _predict_once(given: SimpleNamespace, choices: Choices) -> str:
-    sequence = choices.with_every_state(lay_out(with_outcomes(read_rows(given.file, choices.reading(Ledger())))))
-    rounds, _ = split_off_waiting(sequence)
-    states, outcomes = sequence.states, rounds.outcomes
-    if states is not None:
-        outcomes = outcomes.cat.rename_categories(choices.labels(states))
-    family, loss = choices.family(states), choices.loss(states)
-    run = predict(family, outcomes, loss, choices.engine, rounds.groups, rounds.covariates, given.seed)
-    return _deliver(given, Findings(run, rounds, Outlook(run, sequence), family, given.delta, [sequence.description]))
+    sequence = choices.read_whole()
+    rounds, _ = split_off_waiting(sequence, given.steps)
+    family, loss = choices.family(sequence.states), choices.loss(sequence.states)
+    run = predict(family, choices.outcomes(rounds), loss, choices.engine, rounds.groups, rounds.covariates, given.seed)
+    outlook = Outlook(run, sequence, given.steps, given.level, given.seed)
+    return _deliver(given, Findings(run, rounds, outlook, family, given.delta, [sequence.description]))
 
 
 def _carry_on(given: SimpleNamespace, choices: Choices) -> str:
     ledger = Ledger.of(choices.saved)
     sequence, note = take_in(ledger, read_rows(given.file, choices.reading(ledger)), given.overlap)
     sequence = choices.with_every_state(sequence)
-    rounds, waiting = split_off_waiting(sequence)
+    rounds, waiting = split_off_waiting(sequence, given.steps)
     states = sequence.states
     learner = choices.learner(choices.family(states), choices.loss(states))
     if choices.saved and learner is not choices.saved:
@@ -59,7 +63,7 @@ def _carry_on(given: SimpleNamespace, choices: Choices) -> str:
 
     run = learner.run()
     run.index = rounds.outcomes.index
-    outlook = Outlook(run, sequence, ledger.group_ids)
+    outlook = Outlook(run, sequence, given.steps, given.level, given.seed, ledger.group_ids)
     text = _deliver(given, Findings(run, rounds, outlook, run.family, given.delta, [sequence.description, note]))
     # Saved last: if anything above fails, the same command can simply be given again.
     learner.save(given.state)
@@ -84,12 +88,33 @@ def _deliver(given: SimpleNamespace, findings: Findings) -> str:
     run, next_file = findings.run, getattr(given, "next", None)
     text = outputs.json_text(findings.as_json()) if given.json else report(findings, given.orders, next_file)
     if given.out:
-        outputs.write_results(given.out, run.to_frame, run.to_xarray)
+        outputs.write_results(
+            given.out, lambda: _as_counts(run.to_frame(), findings), lambda: _as_counts(run.to_xarray(), findings)
+        )
     if next_file and findings.outlook:
         files.write_csv(findings.outlook.to_frame(), next_file)
     if given.plot:
-        from hpregret import plots
-
-        panels = [partial(draw, run) for draw in (plots.forecasts, plots.losses, plots.calibration)]
-        outputs.write_figure(given.plot, panels, panel_height=3.1)
+        outputs.write_figure(given.plot, _panels(findings), panel_height=3.1)
     return text
+
+
+def _as_counts(results: Any, findings: Findings) -> Any:
+    """A run's table or dataset, with the forecasts that had seen only counts given as counts."""
+    if is_autoregressive(findings.run.family):
+        are_counts = np.append(True, conformal.counts_so_far(findings.run.rounds.outcomes)[:-1])
+        results["median"] = results["median"].where(~are_counts, conformal.as_counts(results["median"].to_numpy()))
+        results["mean"] = results["mean"].where(~are_counts, np.maximum(results["mean"].to_numpy(), 0))
+    return results
+
+
+def _panels(findings: Findings) -> list[Callable[[Any], Any]]:
+    from hpregret import plots
+
+    run, outlook = findings.run, findings.outlook
+    drawn: list[Callable] = [plots.forecasts]
+    if outlook and not outlook.has_ended and (coming := outlook.arguments_of(0))["steps"] > 1 and findings.has_forecast:
+        drawn.insert(0, partial(plots.fan, **coming))
+    if run.scored.any():
+        drawn += [plots.losses] * bool(findings.baselines) + [plots.calibration]
+        drawn += [plots.members] * (isinstance(run.family, Mixture) and run.family.switching)
+    return [partial(draw, run) for draw in drawn]

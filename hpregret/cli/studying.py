@@ -43,13 +43,20 @@ def plan(given: SimpleNamespace) -> None:
     loss = recipes.loss_named(given.loss, getattr(family.space, "labels", None))
     horizon = studies.plan(family, given.regret, given.delta, loss)
     if given.json:
-        facts = {"horizon": horizon, "regret": given.regret, "delta": given.delta, "model": repr(family)}
+        facts = {
+            "horizon": horizon,
+            "envelope": horizon.envelope,
+            "regret": given.regret,
+            "delta": given.delta,
+            "model": repr(family),
+        }
         print(outputs.json_text(facts | {"redundancy": family.redundancy(horizon)}))
         return
     sentences = (
         f"After that many, with probability {100 * (1 - given.delta):.10g}%, the average regret a round is at most "
         f"{given.regret:g}, whichever law in this family is true: {family!r}.",
-        "This is the worst case, before any data. The typical case needs far fewer rounds: see hpregret simulate.",
+        f"This is the worst case before any data, by the envelope {horizon.envelope}."
+        " The typical case needs far fewer rounds: see hpregret simulate.",
     )
     print(f"Enough: {counted(horizon, 'round')}", *map(paragraph, sentences), sep="\n")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hpregret.display import printable
-from hpregret.families import ContextTree, Family, HiddenMarkov, Markov, universal
+from hpregret.families import Autoregression, ContextTree, Family, HiddenMarkov, Markov, adaptive, universal
 from hpregret.losses import Brier, Costs, Log, Loss, Squared, ZeroOne
 
 _WIDTH = 100
@@ -34,6 +34,17 @@ def table(rows: Sequence[Sequence[str]], alignment: str, indent: int = 2) -> str
 
 def figure(value: float, digits: int = 3) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value + 0.0:.{digits}g}"
+
+
+def figures(values: Sequence[float], among: Sequence[float]) -> list[str]:
+    """With as many decimals as it takes to tell those `among` apart, however large they are beside their spread."""
+    finite = [value for value in among or values if math.isfinite(value)]
+    spread = (max(finite) - min(finite) or abs(finite[0])) if finite else 0
+    places = max(2 - math.floor(math.log10(spread)), 0) if spread else 0
+    return [
+        f"{x:,}" if isinstance(x, int) else figure(x, 6) if places > 8 else f"{round(x, places) + 0.0:,.{places}f}"
+        for x in values
+    ]
 
 
 def percent(chance: float, places: int = 1) -> str:
@@ -73,14 +84,22 @@ def plural(noun: str) -> str:
 
 
 def model_name(family: Any) -> str:
+    chain = family.chain if not isinstance(family, Family) else None
+    more = f", with a discount of {family.discount:g}" if getattr(family, "discount", 1) < 1 else ""
+    more += f", given {short(chain.given)}" if chain is not None and chain.given else ""
     if isinstance(family, Markov):
-        return f"a Markov chain of order {family.order}"
+        return f"a Markov chain of order {family.order}{more}"
     if isinstance(family, ContextTree):
-        return f"every context tree up to depth {family.depth}"
+        return f"every context tree up to depth {family.depth}{more}"
+    if isinstance(family, Autoregression):
+        season = "" if family.period is None else f" with a {family.season} season of {family.period}"
+        return f"an autoregression of order {family.order}{season}{more}"
     if isinstance(family, HiddenMarkov):
         return f"a hidden Markov model with {counted(family.hidden, 'hidden state')}"
     if isinstance(family, Family):
         return f"your function {getattr(family.model, '__name__', 'model')}()"
-    if family.chain is not None and family == universal(family.space.labels, family.chain.order):
-        return f"universal, a mixture of context trees up to depth {family.chain.order}"
-    return repr(family)
+    if chain is not None and family == universal(family.space.labels, chain.order):
+        return f"universal, a mixture of context trees up to depth {chain.order}"
+    if chain is not None and family == adaptive(family.space.labels, chain.order, chain.given):
+        return f"adaptive, which switches among context trees up to depth {chain.order}{more}"
+    return "adaptive, which switches among autoregressions" if family == adaptive() else repr(family)

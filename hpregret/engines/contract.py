@@ -1,5 +1,6 @@
 """The contract between families, engines and the drivers that run them."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
@@ -8,8 +9,10 @@ import numpy as np
 
 from hpregret.display import Settings
 from hpregret.engines.health import Health
+from hpregret.forecasts import Prospect
 from hpregret.limits import MAX_PARAMETERS, check_size
 from hpregret.sequences.arrays import Arrays, in_batches
+from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 from hpregret.targets.derived import derived_draws
 from hpregret.targets.program import Program
@@ -48,6 +51,11 @@ class Forecaster(ABC):
     def expect(self, rounds: Rounds) -> None:  # noqa: B027
         """A whole sequence is about to come, in blocks. Only its groups may be looked at."""
 
+    def log_scores(self, rounds: Rounds) -> np.ndarray:
+        """For a new forecaster: learn a whole sequence, and keep only its scores."""
+        self.expect(rounds)
+        return np.concatenate([self.advance(own).log_density(own.outcomes) for own in rounds.in_blocks(self.block)])
+
     @property
     def batch_key(self) -> Hashable:
         """Forecasters with the same key, that have seen as many rounds, can advance together."""
@@ -60,6 +68,25 @@ class Forecaster(ABC):
     @abstractmethod
     def peek(self, rounds: Rounds) -> Any:
         """Forecast a single round, and learn nothing."""
+
+    def ahead(self, futures: Futures) -> Prospect:
+        """Forecast several steps from one cutoff, with all that has been learned. It is asked after a `peek`."""
+        raise ValueError(f"{type(self).__name__} has no `ahead`, so it forecasts one step only.")
+
+    def will_look_ahead(self) -> None:  # noqa: B027
+        """Rounds are about to come through `advance_looking`."""
+
+    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Any, Prospect]:
+        """`advance`, and `ahead` from each cutoff. The cutoffs come just before these rows of the rounds."""
+        forecasts, prospects = [self.advance(rounds[: rows[0]])] if rows[0] else [], []
+        for number, span in enumerate(itertools.pairwise([*rows, len(rounds)])):
+            prospects.append(self.ahead(futures[number : number + 1]))
+            forecasts.append(self.advance(rounds[slice(*span)]))
+        return forecasts[0].joined(forecasts), Prospect.joined(prospects)
+
+    def member_weights(self) -> np.ndarray:
+        """For a mixture, the weight of each member, with any mixtures among them opened out."""
+        return np.ones(1)
 
     @abstractmethod
     def posterior(self, rng: np.random.Generator) -> Posterior: ...
@@ -74,6 +101,11 @@ class Forecaster(ABC):
     def health(self) -> Health:
         return Health("Exact" if self.is_exact else type(self).__name__)
 
+    @property
+    def is_bayesian(self) -> bool:
+        """Whether `posterior` draws from the family's own posterior, but for the error of sampling."""
+        return self.is_exact
+
     def points(self, program: Program) -> list[np.ndarray]:
         """Sets of likely parameters, as unconstrained points of this program, if the forecaster has any."""
         return []
@@ -86,6 +118,14 @@ def advance_together(forecasters: Sequence[Forecaster], rounds: Sequence[Rounds]
         lambda pair: pair[0].batch_key,
         lambda pairs: pairs[0][0].advance_all(*zip(*pairs, strict=True)),
     )
+
+
+def forecasts_of(forecasters: Sequence[Forecaster], rounds: Rounds) -> list[Any]:
+    """Several new forecasters' forecasts of one whole sequence."""
+    for forecaster in forecasters:
+        forecaster.expect(rounds)
+    blocks = [advance_together(forecasters, [own] * len(forecasters)) for own in rounds.in_blocks(forecasters[0].block)]
+    return [own[0].joined(own) for own in zip(*blocks, strict=True)]
 
 
 class Source(Protocol):

@@ -5,8 +5,10 @@ The host only keeps the data, and calls the kernel once a block: alone, or for m
 """
 
 import itertools
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -15,12 +17,19 @@ import numpy as np
 from jax import Array, lax
 
 from hpregret.engines.contract import Forecaster
-from hpregret.sequences.arrays import Arrays, in_batches, joined
+from hpregret.engines.looking_ahead import rolled
+from hpregret.forecasts import Prospect
+from hpregret.sequences.arrays import Arrays, in_batches, joined, prefixed, under
+from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 from hpregret.targets.outcomes import MOST_COMPONENTS
-from hpregret.targets.processes import Process
+from hpregret.targets.processes import Carry, Process
 from hpregret.targets.program import Program
+from hpregret.targets.rolling import Origins
+from hpregret.targets.stepped import Stepped
 from hpregret.targets.target import Target, capacity_for
+
+_WATCHED_ROUNDS = 128
 
 
 class Call(NamedTuple):
@@ -35,6 +44,8 @@ class DeviceForecaster(Forecaster):
     # How many draws from the prior it still needs before its first round.
     draws_wanted = 0
     longest_block = 4096
+    # Whether its laws stay the same from round to round, so that a carry is of use; and whether it will look ahead.
+    follows_one_law, is_watched = True, False
 
     def __init__(self, target: Target, particles: int, seed: int, paths: int = 0) -> None:
         """`paths` are those of each particle's own filter, for an engine that can use an estimated likelihood."""
@@ -46,10 +57,14 @@ class DeviceForecaster(Forecaster):
         is_mixed = program.has_components or self.target.inexactness
         components = max(self.particles, MOST_COMPONENTS) if is_mixed else self.particles
         most = 2**21 // (components * program.summary_size + program.readout_size)
+        if self.is_watched:
+            states = sum(math.prod(shape) for _, shape, _ in self.target.state_shapes) * program.choice_count
+            paths = self.paths if self.target.inexactness else program.round_choices
+            most = min(most, _WATCHED_ROUNDS, 2**23 // (self.particles * (program.dimension + paths * (states + 1))))
         return min(1 << max(most, 16).bit_length() - 1, self.longest_block, capacity_for(self.target.horizon or 255))
 
     def process(self) -> Process:
-        return self.target.process(self.paths)
+        return replace(self.target.process(self.paths, self.follows_one_law), is_watched=self.is_watched)
 
     def expect(self, rounds: Rounds) -> None:
         self.target.expect(rounds.groups)
@@ -95,18 +110,56 @@ class DeviceForecaster(Forecaster):
 
     @classmethod
     def advance_all(cls, batch: Sequence[Self], rounds: Sequence[Rounds]) -> list[Any]:
-        done, summaries = 0, [list[Arrays]() for _ in batch]
+        pieces = [summaries for _, summaries in cls._pieces(batch, rounds)]
+        return [each._forecast(own) for each, own in zip(batch, zip(*pieces, strict=True), strict=True)]
+
+    @classmethod
+    def _pieces(cls, batch: Sequence[Self], rounds: Sequence[Rounds]) -> Iterator[tuple[range, list[Arrays]]]:
+        """Advance by stretches that can be read in one way, and give each one's rows and summaries."""
+        done = 0
         while done < len(rounds[0]):
             start, coming = batch[0].target.length, [own[done : done + batch[0].block] for own in rounds]
             count = min(each.target.steady_for(own) for each, own in zip(batch, coming, strict=True))
             for each, own in zip(batch, coming, strict=True):
                 each._append(own[:count])
             begin_all(batch)
-            for each, result, kept in zip(batch, _run_all(batch, start), summaries, strict=True):
-                kept.append(each.take(result, start, start + count, keep=True))
+            results = zip(batch, _run_all(batch, start), strict=True)
+            yield range(done, done + count), [each.take(own, start, start + count, keep=True) for each, own in results]
             done += count
-        forecast = batch[0].target.program.forecast
-        return [forecast(each.target.space, joined(kept)) for each, kept in zip(batch, summaries, strict=True)]
+
+    def _forecast(self, summaries: Sequence[Arrays]) -> Any:
+        own = [{name: x for name, x in each.items() if not name.startswith("watched/")} for each in summaries]
+        return self.target.program.forecast(self.target.space, joined(own))
+
+    def will_look_ahead(self) -> None:
+        self.is_watched = True
+
+    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Any, Prospect]:
+        summaries, prospects = [], []
+        for span, (summary,) in self._pieces([self], [rounds]):
+            summaries.append(summary)
+            if (here := (span.start <= rows) & (rows < span.stop)).any():
+                watched = {name: x[rows[here] - span.start] for name, x in under("watched", summary).items()}
+                origins = self.origins(watched, futures[here])
+                prospects.append(rolled(self.target, self.process(), origins, futures[here], self.block))
+        return self._forecast(summaries), Prospect.joined(prospects)
+
+    def ahead(self, futures: Futures) -> Prospect:
+        with self.target.looking_at(futures.rounds_around(0, self.target.space.usual_values[0])):
+            return rolled(self.target, self.process(), self.origins(self.origins_now(futures), futures), futures, 1)
+
+    @abstractmethod
+    def origins_now(self, futures: Futures) -> Arrays:
+        """What a watched kernel would tell of the next round, for the group of these futures."""
+
+    def origins(self, watched: Arrays, futures: Futures) -> Origins:
+        return Origins(watched["laws"], watched["weights"], under("carry", watched))
+
+    def thread_carries(self, carries: Carry, futures: Futures) -> Arrays:
+        process = self.process()
+        if not isinstance(process, Stepped):
+            return {}
+        return prefixed("carry", process.of_thread(carries, self.target.threads_of(futures)[0], axis=1))
 
     def peek(self, rounds: Rounds) -> Any:
         begin_all([self])
@@ -140,6 +193,13 @@ def _run_all(batch: Sequence[DeviceForecaster], start: int) -> list[Any]:
 
     calls = [(each.target.program, each.call_for(start, each.target.length)) for each in batch]
     return in_batches(calls, lambda own: (own[0], *own[1][:2], *map(np.shape, jax.tree.leaves(own[1].arrays))), run)
+
+
+def summarised(process: Process, readout: Arrays, log_likelihoods: Array, weights: Array, watched: Arrays) -> Arrays:
+    """In a kernel: some rounds' summary. A watched process adds what it takes to look ahead from before each."""
+    carries = {name: readout.pop(name) for name in [*readout] if name.startswith("carry/")}
+    summary = process.program.summarise(readout, log_likelihoods, weights)
+    return summary | prefixed("watched", watched | carries) if process.is_watched else summary
 
 
 def buffers_for(summarise: Callable[[], Arrays], rows: int) -> Arrays:

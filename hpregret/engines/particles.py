@@ -14,6 +14,7 @@ from hpregret.engines.driver import Call, DeviceForecaster
 from hpregret.engines.health import FEW_PATHS, Health
 from hpregret.engines.reweighting import EVERYTHING, NOTHING, SETTLED, Cloud, Reweighting
 from hpregret.sequences.arrays import Arrays, Tape, joined, next_size, prefixed, under
+from hpregret.sequences.futures import Futures
 from hpregret.targets.processes import Process
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
@@ -125,6 +126,13 @@ class Particles(DeviceForecaster):
         cloud = cloud._replace(carries=blank)
         return self._caught_up(cloud, process) if cloud.round and blank else cloud
 
+    def origins_now(self, futures: Futures) -> Arrays:
+        cloud = self.cloud = self._with_carries(self.cloud, self.process())
+        own = {"laws": cloud.particles, "weights": softmax(cloud.log_weights)} | self.thread_carries(
+            cloud.carries, futures
+        )
+        return {name: x[None] for name, x in own.items()}
+
     def posterior(self, rng: np.random.Generator) -> Posterior:
         process = self.process()
         unsettled: Arrays = {"pending": np.zeros(self.count), "due": np.array(NOTHING), "seed": rng.integers(2**62)}
@@ -136,6 +144,10 @@ class Particles(DeviceForecaster):
             for name, x in self.target.program.constrain(points).items()
         }
         return Posterior(draws, cloud.statistics).completed(self.target)
+
+    @property
+    def is_bayesian(self) -> bool:
+        return self.engine.learning_rate == 1
 
     def points(self, program: Program) -> list[np.ndarray]:
         likely = np.random.default_rng(0).choice(self.cloud.particles, 256, p=softmax(self.cloud.log_weights))

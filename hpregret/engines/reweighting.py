@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from hpregret.engines.contract import Engine, Forecaster, Source
-from hpregret.engines.driver import buffers_for, written
+from hpregret.engines.driver import buffers_for, summarised, written
 from hpregret.engines.health import Health
 from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.keys import quick_key
@@ -212,9 +212,9 @@ def _read_until_due(
         log_evidence=cloud.log_evidence + log_totals[jnp.stack([last + is_worn.any(), last])],
         round=cloud.round + last + is_worn.any(),
     )
-    return moved, program.summarise(
-        readout, log_likelihoods, jnp.where(stretch.made[rows, None], weights[:-1], jnp.nan)
-    )
+    watched = {"weights": weights[:-1], "laws": jnp.broadcast_to(cloud.particles, (width, *cloud.particles.shape))}
+    made = jnp.where(stretch.made[rows, None], weights[:-1], jnp.nan)
+    return moved, summarised(process, readout, log_likelihoods, made, watched)
 
 
 def caught_up(program: Program, process: Process, cloud: Cloud, stretch: Stretch) -> Cloud:

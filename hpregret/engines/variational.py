@@ -14,20 +14,24 @@ from jax import Array, lax
 
 from hpregret import checks
 from hpregret.engines.contract import DRAWS, Engine, Forecaster, Posterior, Source, check_dimension
-from hpregret.engines.driver import Call, DeviceForecaster, buffers_for, written
+from hpregret.engines.driver import Call, DeviceForecaster, buffers_for, summarised, written
 from hpregret.engines.gaussian_rules import Gaussian, nearest, scaled_svb_step, standard_nodes, sva_step, svb_step
 from hpregret.engines.health import Health
 from hpregret.engines.particles import Particles
 from hpregret.engines.smc import SMC
 from hpregret.sequences.arrays import Arrays, Tensor, padded, prefixed, under
+from hpregret.sequences.futures import Futures
 from hpregret.targets.processes import Process, Stretch
 from hpregret.targets.program import Program
+from hpregret.targets.rolling import Origins
 from hpregret.targets.target import Target
 
 RULES = ("broderick", "svb", "sva")
 _LARGEST_FULL_COVARIANCE = 64
 # A linearised step of more standard deviations than this has left the region where it was computed.
 _OVERSHOOT = 10
+# How many laws are drawn from the belief, to look ahead with.
+_MOST_LAWS = 2048
 _AUDITOR, _SHORTFALL = SMC(particles=256), 5.0
 
 
@@ -85,6 +89,7 @@ class State(NamedTuple):
 
 class Belief(DeviceForecaster):
     longest_block = 1024
+    follows_one_law = False
 
     def __init__(self, engine: StreamingVB, target: Target, seed: int) -> None:
         dimension = target.program.dimension
@@ -121,7 +126,7 @@ class Belief(DeviceForecaster):
         return np.where(generator.random((count, dimension)) < 0.5, -1.0, 1.0)
 
     def call_for(self, start: int, stop: int) -> Call:
-        process, rate = self.target.process(follows_one_law=False), self.engine.learning_rate
+        process, rate = self.process(), self.engine.learning_rate
         flips = padded(self.flips(start, stop - start), self.block)
         # The rate is an argument of the kernel, so that all rates share one compilation.
         rule = dataclasses.replace(self.engine, learning_rate=None if rate is None and self.engine.rule == "sva" else 1)
@@ -146,6 +151,16 @@ class Belief(DeviceForecaster):
         # A look ahead learns nothing, so its state is always safe to keep.
         self.now = state._replace(log_evidence=np.array(0.0)) if stop == self.target.program.training else state
         return summary
+
+    def origins_now(self, futures: Futures) -> Arrays:
+        return {name: x[None] for name, x in self.now.belief._asdict().items()}
+
+    def origins(self, watched: Arrays, futures: Futures) -> Origins:
+        count, points = min(-(-futures.draws // 2), _MOST_LAWS // 2), []
+        for mean, factor, seed in zip(watched["mean"], watched["factor"], futures.seeds, strict=True):
+            half = np.random.default_rng(seed).standard_normal((count, len(mean)))
+            points.append(Gaussian(mean, factor).at(np.concatenate([half, -half])))
+        return Origins(np.stack(points), np.ones((len(points), 2 * count)), {})
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         points = self.now.belief.at(rng.standard_normal((np.prod(DRAWS), self.now.nodes.shape[1])))
@@ -242,7 +257,9 @@ def _advance(
         )
         weights = jnp.full(log_likelihoods.shape, jnp.where(stretch.made[row], 1 / len(nodes), jnp.nan))
         is_sound = jnp.isfinite(score + moved.belief.mean.sum() + moved.belief.factor.sum())
-        return moved, program.summarise(readout, jnp.where(learns, log_likelihoods, 0), weights), is_sound | ~learns
+        watched = {name: x[None] for name, x in state.belief._asdict().items()}
+        summary = summarised(process, readout, jnp.where(learns, log_likelihoods, 0), weights, watched)
+        return moved, summary, is_sound | ~learns
 
     def step(loop: tuple[State, Arrays, Array, Array]) -> tuple[State, Arrays, Array, Array]:
         state, summaries, t, _ = loop

@@ -1,15 +1,20 @@
 """What might generate the data: NumPyro models, with closed forms where they exist."""
 
+from hpregret.families.autoregression import Autoregression
+from hpregret.families.back_off import BackOffTree
 from hpregret.families.base import BaseFamily, Law
 from hpregret.families.context_tree import ContextTree
+from hpregret.families.defaults import adaptive, universal
 from hpregret.families.hidden_markov import HiddenMarkov
 from hpregret.families.markov import Markov
-from hpregret.families.mixture import Mixture, universal
+from hpregret.families.mixture import Mixture
 from hpregret.families.state_space import kalman
 from hpregret.families.theorem_5 import counterexample
 from hpregret.families.user import Family, as_family
 
 __all__ = [
+    "Autoregression",
+    "BackOffTree",
     "BaseFamily",
     "ContextTree",
     "Family",
@@ -17,6 +22,7 @@ __all__ = [
     "Law",
     "Markov",
     "Mixture",
+    "adaptive",
     "as_family",
     "counterexample",
     "kalman",

@@ -1,7 +1,8 @@
 """What the drivers can ask of a family, and `Law`, a family with its parameters fixed."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, cast
 
@@ -10,7 +11,10 @@ import numpy as np
 from hpregret import checks
 from hpregret.display import Settings
 from hpregret.engines import Engine, Exact, Forecaster
+from hpregret.engines.contract import forecasts_of
 from hpregret.families.steppers import Stepper, sample_lanes
+from hpregret.families.weights import Weights
+from hpregret.forecasts import Forecast
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
@@ -57,6 +61,11 @@ class Predicts(Settings, ABC):
         return frozenset()
 
     @property
+    def labelled(self) -> frozenset[str]:
+        """Those of its covariates that hold labels, and not quantities."""
+        return frozenset()
+
+    @property
     def steps_through_gaps(self) -> bool:
         """Whether a missing round still moves the model on, so that its covariates may matter."""
         return False
@@ -69,6 +78,10 @@ class Predicts(Settings, ABC):
 
     def exact(self, horizon: int | None) -> Forecaster:
         raise NoClosedFormError(f"{self!r} has no closed form for Exact. Use SMC, NUTS or StreamingVB.")
+
+    def together(self, members: Sequence["BaseFamily"], weights: Weights) -> Forecaster | None:
+        """An exact forecaster of a mixture that begins with this family, if its members can share their work."""
+        return None
 
     def target(self, horizon: int | None) -> Target:
         raise ValueError(f"{type(self).__name__} has a closed form only, so its engine is Exact.")
@@ -98,6 +111,20 @@ class IsAssumed:
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         """`hints` are forecasters that have seen these rounds, and may know where the likelihood is high."""
         raise ValueError(f"{type(self).__name__} has no best_fit, so it cannot be assumed. Give another in assume.")
+
+    @property
+    def unchanging(self) -> "BaseFamily":
+        """The family as an assumption: the same laws, with nothing that forgets or switches."""
+        return cast(BaseFamily, self)
+
+    def truths(
+        self, rounds: Rounds, count: int, rng: np.random.Generator, hint: Forecaster | None
+    ) -> Iterator[Forecast]:
+        """The forecasts of these rounds by laws drawn from the posterior given them all, for an `unchanging` family.
+
+        `hint` is a forecaster of this family that has seen them.
+        """
+        raise NoClosedFormError(f"{type(self).__name__} has no posterior to draw from. Give another in assume.")
 
     def redundancy(self, horizon: int) -> float:
         """R_T: the most that log P_θ − log Q can be, over all θ and all unbroken sequences of this length."""
@@ -240,11 +267,12 @@ class Law(BaseFamily):
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         if problem := self.family.inexactness(rounds, covered):
             return Fit(np.inf, problem=problem)
-        forecaster = self.forecaster(None, 0, len(rounds))
-        forecaster.expect(rounds)
-        blocks = rounds.in_blocks(forecaster.block)
-        scores = np.concatenate([forecaster.advance(block).log_density(block.outcomes) for block in blocks])
-        return Fit.from_increments(scores[covered])
+        return Fit.from_increments(self.forecaster(None, 0, len(rounds)).log_scores(rounds)[covered])
+
+    def truths(
+        self, rounds: Rounds, count: int, rng: np.random.Generator, hint: Forecaster | None
+    ) -> Iterator[Forecast]:
+        return itertools.repeat(forecasts_of([self.forecaster(None, 0, len(rounds))], rounds)[0], count)
 
     def redundancy(self, horizon: int) -> float:
         checks.whole_number("horizon", horizon, 1)

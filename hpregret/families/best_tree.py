@@ -42,21 +42,23 @@ class Tree(Displayed):
         return {"leaves": len(self.leaves), "depth": self.depth, "posterior": self.posterior, "contexts": self.leaves}
 
 
-class _Level(NamedTuple):
+class Level(NamedTuple):
     counts: sparse.csr_array
     parents: np.ndarray
     digits: np.ndarray
+    # Each round's node.
+    numbers: np.ndarray
 
 
 def most_probable_tree(
     space: Alphabet, chain: Chain, concentration: float, log_stop: float, log_split: float, rounds: Rounds
 ) -> Tree:
-    levels, states = list(_levels(chain, rounds)), chain.states
-    best = total = _log_evidences(levels[-1].counts, concentration)
+    levels, states = list(levels_of(chain, rounds)), chain.states
+    best = total = log_evidences(levels[-1].counts, concentration)
     # The best score of a subtree that no round visits, and whether it splits, at the depth below.
     unvisited, splits = 0.0, [(np.zeros(len(best), bool), False)]
     for level, below in zip(levels[-2::-1], levels[:0:-1], strict=True):
-        own, size = _log_evidences(level.counts, concentration), level.counts.shape[0]
+        own, size = log_evidences(level.counts, concentration), level.counts.shape[0]
         # An unknown past is no branch of the tree: it keeps its own evidence, at no prior cost.
         known = below.digits > 0
         children = np.bincount(below.parents, np.where(known, best, total), size)
@@ -89,18 +91,18 @@ def most_probable_tree(
     )
 
 
-def _levels(chain: Chain, rounds: Rounds) -> Iterator[_Level]:
+def levels_of(chain: Chain, rounds: Rounds) -> Iterator[Level]:
     seen, above = rounds.observed, np.zeros(len(rounds), int)
     for numbers, digit in zip(chain.numbers(rounds), [above, *digits(chain.tails(), rounds)], strict=True):
         example = np.zeros(numbers.max() + 1, int)
         example[numbers] = np.arange(len(rounds))
         cells = numbers[seen], rounds.outcomes[seen]
         counts = sparse.csr_array((np.ones(seen.sum()), cells), shape=(len(example), chain.states))
-        yield _Level(counts, above[example], digit[example])
+        yield Level(counts, above[example], digit[example], numbers)
         above = numbers
 
 
-def _log_evidences(counts: sparse.csr_array, concentration: float) -> np.ndarray:
+def log_evidences(counts: sparse.csr_array, concentration: float) -> np.ndarray:
     cells, mass = counts.copy(), counts.shape[1] * concentration
     cells.data = gammaln(cells.data + concentration) - gammaln(concentration)
     return cells.sum(axis=1) + gammaln(mass) - gammaln(counts.sum(axis=1) + mass)

@@ -8,53 +8,19 @@ import numpy as np
 
 from hpregret import devices
 from hpregret.arithmetic import over_states
-from hpregret.engines.contract import DRAWS, Forecaster, Posterior
+from hpregret.engines.contract import DRAWS, Posterior
+from hpregret.families.excerpts import block_for
+from hpregret.families.forest import Block, Forest
 from hpregret.families.formulas import dirichlet_chance
+from hpregret.families.tree_rules import COUNTS, Rule
 from hpregret.forecasts import Table
-from hpregret.sequences.arrays import Arrays, grown, next_size, padded, prefixed, under
-from hpregret.sequences.contexts import Chain, Level, Nodes
+from hpregret.sequences.arrays import Arrays, next_size, padded
+from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.running_sum import running_sum
 from hpregret.sequences.spaces import MISSING, Alphabet
 
 _LARGEST_DRAWN_TABLE = 2**14
-
-
-def block_for(states: int) -> int:
-    """Rounds in a block: few enough to stay in a CPU's cache, or enough to fill a GPU."""
-    cells, most = (2**19, 2**17) if devices.platform() == "cpu" else (2**24, 2**21)
-    return min(next_size(cells // states, 256), most)
-
-
-class Excerpt:
-    """The rows of a large table that one block uses, as a table of the block's own fixed size."""
-
-    def __init__(self, level: Level, size: int, scratch: np.ndarray) -> None:
-        self.size = size
-        if level.span is not None and level.span <= size:
-            self.source: Any = slice(level.first, level.first + level.span)
-            self.local = level.nodes
-        else:
-            # Rounds in the same context all find the same one of them here, and share its row.
-            self.source = np.add(level.nodes, level.first, dtype=np.intp)
-            scratch[self.source] = np.arange(len(self.source), dtype=np.int32)
-            self.local = scratch.take(self.source)
-        self.rows = padded(self.local, size)
-
-    def load(self, table: np.ndarray) -> np.ndarray:
-        rows = table[self.source] if isinstance(self.source, slice) else table.take(self.source, axis=0)
-        return padded(rows, self.size)
-
-    def store(self, table: np.ndarray, updated: jax.Array) -> None:
-        if isinstance(self.source, slice):
-            table[self.source] = np.asarray(updated)[: self.source.stop - self.source.start]
-        else:
-            _whole_rows(table)[self.source] = _whole_rows(np.asarray(updated)).take(self.local)
-
-
-def _whole_rows(table: np.ndarray) -> np.ndarray:
-    """A view with each row as one element, which NumPy moves several times faster."""
-    return table if table.ndim == 1 else table.view(f"V{table.strides[0]}")[:, 0]
 
 
 def dirichlet_forecasts(counts: jax.Array, rows: jax.Array, outcomes: jax.Array, concentration: Any) -> Any:
@@ -77,18 +43,17 @@ class NextRound(NamedTuple):
     stops: Any = None
 
 
-class ChainForecaster(Forecaster):
-    """Blocks run compiled. A single round is cheaper on the host than one call to the device."""
+class ChainForecaster(Forest):
+    """A forest of one plain chain, with quicker ways to advance.
 
-    def __init__(self, space: Alphabet, chain: Chain, concentration: float) -> None:
-        self.space, self.concentration = space, concentration
-        self.nodes = Nodes(chain)
-        self.block = block_for(space.size)
-        self.counts = np.zeros((0, space.size), np.int32)
-        self.last_group = 0
+    Blocks run compiled. A single round is cheaper on the host than one call to the device.
+    """
+
+    def __init__(self, space: Alphabet, chain: Chain, rule: Rule, concentration: float) -> None:
+        super().__init__(space, chain, [rule])
+        self.concentration, self.block, self.counts = concentration, block_for(space.size), self.tables[COUNTS]
         # A live round is forecast and then learned from, and is looked up once for both.
         self._looked_up: dict[int, NextRound] = {}
-        self._scratch = np.zeros(0, np.int32)
 
     def advance(self, rounds: Rounds) -> Table:
         group = self.last_group = int(rounds.groups[-1])
@@ -128,13 +93,17 @@ class ChainForecaster(Forecaster):
         self._make_room()
         return path
 
-    def _excerpt(self, level: Level, size: int) -> Excerpt:
-        self._make_room()
-        self._scratch = grown(self._scratch, self.nodes.size)
-        return Excerpt(level, size, self._scratch)
-
     def _make_room(self) -> None:
-        self.counts = grown(self.counts, self.nodes.size)
+        if self.nodes.size > len(self.counts):
+            super()._make_room()
+            self._name_tables()
+
+    def _name_tables(self) -> None:
+        self.counts = self.tables[COUNTS]
+
+    def _learned(self, rounds: Rounds) -> Block:
+        self._looked_up = {}
+        return super()._learned(rounds)
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         """The row that the next round uses, and every row if the table is small."""
@@ -145,10 +114,6 @@ class ChainForecaster(Forecaster):
             draws["rows"] = np.stack([rng.dirichlet(row + self.concentration, DRAWS) for row in counts], axis=2)
         return Posterior(draws, {})
 
-    def state(self) -> Arrays:
-        own = {"counts": self.counts[: self.nodes.size], "last_group": np.array(self.last_group)}
-        return own | prefixed("nodes", self.nodes.state())
-
     def restore(self, state: Arrays) -> None:
-        self.counts, self.last_group = state["counts"], int(state["last_group"])
-        self.nodes.restore(under("nodes", state))
+        super().restore(state)
+        self._name_tables()

@@ -1,5 +1,6 @@
 """Forecasters for laws, which have nothing to learn."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -8,17 +9,20 @@ import numpy as np
 from jax import Array
 
 from hpregret.engines.contract import Forecaster, Posterior
-from hpregret.engines.driver import Call, DeviceForecaster
-from hpregret.families.counting import block_for
-from hpregret.forecasts import Table
-from hpregret.sequences.arrays import Arrays
+from hpregret.engines.driver import Call, DeviceForecaster, summarised
+from hpregret.families.excerpts import block_for
+from hpregret.families.walking import Walker, pushed, walk
+from hpregret.forecasts import Prospect, Table
+from hpregret.sequences.arrays import Arrays, under
 from hpregret.sequences.contexts import Chain
+from hpregret.sequences.futures import Futures
 from hpregret.sequences.keys import quick_key
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet
 from hpregret.targets.outcomes import MOST_COMPONENTS
 from hpregret.targets.processes import Carry, Process, Stretch
 from hpregret.targets.program import Program
+from hpregret.targets.rolling import Origins
 from hpregret.targets.target import Target
 
 
@@ -33,6 +37,18 @@ class _Fixed(Forecaster):
         return Posterior({name: values[None, None] for name, values in self.parameters.items()}, {})
 
 
+@dataclass
+class _ChainWalker(Walker):
+    table: np.ndarray
+    digits: np.ndarray
+
+    def chances(self) -> np.ndarray:
+        return self.table[self.digits @ self.table.shape[1] ** np.arange(self.digits.shape[1])]
+
+    def go(self, parents: np.ndarray, symbols: np.ndarray) -> None:
+        self.digits = pushed(self.digits[parents], symbols)
+
+
 class FixedChain(_Fixed):
     def __init__(self, space: Alphabet, chain: Chain, parameters: Arrays) -> None:
         self.space, self.chain, self.parameters, self.tails = space, chain, parameters, chain.tails()
@@ -44,6 +60,13 @@ class FixedChain(_Fixed):
 
     def peek(self, rounds: Rounds) -> Table:
         return self.advance(rounds, keep=False)
+
+    def ahead(self, futures: Futures) -> Prospect:
+        digits = self.chain.digits_before(futures)
+        return walk(self.space, futures, lambda cutoffs, _: _ChainWalker(self.table, digits[cutoffs]), self.space.size)
+
+    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Table, Prospect]:
+        return self.advance(rounds), self.ahead(futures)
 
     def state(self) -> Arrays:
         return {"tails": self.tails.values}
@@ -66,15 +89,27 @@ class FixedModel(_Fixed, DeviceForecaster):
         # The carry, and the round at which it stands.
         self._carry, self._carried = dict[str, np.ndarray](), 0
 
-    def call_for(self, start: int, stop: int) -> Call:
-        process, seed = self.process(), np.array(self.seed % 2**63)
+    def _carry_to(self, start: int, process: Process, seed: np.ndarray) -> None:
         self._carry = process.grown(self._carry)
         if self._carried != start or not process.can_use(self._carry):
             self._carry = process.blank_carries()
             if start and self._carry:
                 arrays = self.parameters, self.target.everything(process), start, seed
                 self._carry = self.run(Call(_carry_at, (process,), arrays))
-        self._carried, count = start, stop - start
+        self._carried = start
+
+    def origins_now(self, futures: Futures) -> Arrays:
+        self._carry_to(int(futures.seen[0]), self.process(), np.array(self.seed % 2**63))
+        carries = self.thread_carries({name: x[None] for name, x in self._carry.items()}, futures)
+        return {name: x[None] for name, x in carries.items()}
+
+    def origins(self, watched: Arrays, futures: Futures) -> Origins:
+        laws = {name: np.broadcast_to(x, (len(futures), 1, *x.shape)) for name, x in self.parameters.items()}
+        return Origins(laws, np.ones((len(futures), 1)), under("carry", watched))
+
+    def call_for(self, start: int, stop: int) -> Call:
+        process, seed, count = self.process(), np.array(self.seed % 2**63), stop - start
+        self._carry_to(start, process, seed)
         width = 1 if count == 1 and self.target.horizon is None else max(self.block, count)
         stretch = self.target.recent(process, start, width)
         return Call(_read, (process, width), (self.parameters, self._carry, stretch, np.array([start, count]), seed))
@@ -109,7 +144,7 @@ def _read(
     log_likelihoods, readout = jax.tree.map(lambda array: jnp.asarray(array)[:, None], by_round)
     rows = stretch.rows(span[0], width)
     weights = jnp.where(stretch.made[rows, None], 1.0, jnp.nan)
-    return carry, program.summarise(readout, jnp.where(stretch.learned[rows, None], log_likelihoods, 0), weights)
+    return carry, summarised(process, readout, jnp.where(stretch.learned[rows, None], log_likelihoods, 0), weights, {})
 
 
 def _carry_at(

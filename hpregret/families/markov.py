@@ -1,7 +1,7 @@
 """Markov chains of a fixed order, the paper's (23)."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,11 +15,12 @@ from hpregret.bounds.redundancy import chain_redundancy
 from hpregret.engines import Forecaster
 from hpregret.engines.contract import check_dimension
 from hpregret.families.base import check_names
-from hpregret.families.chains import ChainFamily
+from hpregret.families.chains import DirichletChains
 from hpregret.families.counting import ChainForecaster
 from hpregret.families.fixed import FixedChain
 from hpregret.families.steppers import ChainCounts, ChainLaw, Stepper
 from hpregret.families.tables import DirichletTables
+from hpregret.families.tree_rules import Counting, Rule
 from hpregret.limits import MAX_TABLE_CELLS, check_size
 from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import Arrays
@@ -33,7 +34,7 @@ _LARGEST_STEPPED_TABLE = 2**20
 
 
 @dataclass(frozen=True, repr=False)
-class Markov(ChainFamily, DirichletTables):
+class Markov(DirichletChains, DirichletTables):
     """A chain whose next symbol depends on the last few, with a Dirichlet prior on each row: the paper's (23).
 
     It is a NumPyro model of integer codes. Its site "rows" has shape (S**order, S), where a context's row is the
@@ -45,6 +46,8 @@ class Markov(ChainFamily, DirichletTables):
         order: How many past symbols make a context.
         concentration: α of the Dirichlet prior on each row. Smaller values expect rows that are nearly certain.
         start: The symbols before round 1 of each group, oldest first. With None that past is unknown.
+        discount: What each visit to a context leaves of its counts. Below 1, it follows a law that drifts.
+        given: The name of a covariate of labels, known before each outcome, that is part of every context.
 
     >>> import hpregret as hp
     >>> hp.predict(hp.Markov(["a", "b"]), ["a", "b", "a", "a", None, "a", "a"]).next.probabilities
@@ -55,6 +58,8 @@ class Markov(ChainFamily, DirichletTables):
     order: int = 1
     concentration: float = 0.5
     start: Any = None
+    discount: float = 1.0
+    given: str | None = None
 
     def __post_init__(self) -> None:
         self._check_arguments("order")
@@ -81,13 +86,25 @@ class Markov(ChainFamily, DirichletTables):
     @property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         size = self.space.size
+        self.unchanging._refuse_unless_plain("table of rows")
         check_size(self.chain.cells, MAX_TABLE_CELLS, "This chain's full table", "Use a lower order or fewer states.")
         return {"rows": (size**self.order, size), "openings": (self.chain.openings, size)}
 
     def exact(self, horizon: int | None) -> Forecaster:
-        return ChainForecaster(self.space, self.chain, self.concentration)
+        if not self.is_plain:
+            return super().exact(horizon)
+        return ChainForecaster(self.space, self.chain, self.rule, self.concentration)
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(Counting(self.discount), self.space.size * self.concentration, None, "deepest")
+
+    @property
+    def unchanging(self) -> "Markov":
+        return self if self.discount == 1 else replace(self, discount=1.0)
 
     def target(self, horizon: int | None) -> Target:
+        self._refuse_unless_plain("engine but Exact")
         check_dimension(code_count(self.space.size, self.order) * (self.space.size - 1))
         return Target(self._program, ChainLayout(self.chain), self.space, horizon)
 
@@ -96,6 +113,7 @@ class Markov(ChainFamily, DirichletTables):
         return trusted_model(Markov(self.space.size, self.order, self.concentration), True, contexts=int)
 
     def redundancy(self, horizon: int) -> float:
+        self._refuse_unless_plain("worst-case redundancy")
         return chain_redundancy(self.chain, self.concentration, checks.whole_number("horizon", horizon, 1))
 
     def in_order(self, parameters: dict[str, Any]) -> dict[str, Any]:
@@ -123,4 +141,5 @@ class Markov(ChainFamily, DirichletTables):
         return ChainLaw(np.concatenate([parameters["openings"], parameters["rows"]], axis=1).ravel(), self.chain)
 
     def learner_stepper(self) -> Stepper | None:
-        return ChainCounts(self.concentration, self.chain) if self.chain.cells <= _LARGEST_STEPPED_TABLE else None
+        is_small = self.is_plain and self.chain.cells <= _LARGEST_STEPPED_TABLE
+        return ChainCounts(self.concentration, self.chain) if is_small else None

@@ -8,8 +8,11 @@ import numpy as np
 
 from hpregret.engines import Forecaster, Health
 from hpregret.engines.contract import DRAWS, Posterior, advance_together
-from hpregret.forecasts import Forecast
+from hpregret.families.weights import Weights
+from hpregret.forecasts import Forecast, Prospect
 from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.sequences.futures import Futures
+from hpregret.sequences.keys import scramble
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Space
 from hpregret.targets.program import Program
@@ -18,9 +21,8 @@ from hpregret.targets.program import Program
 class MixtureForecaster(Forecaster):
     is_audited = True
 
-    def __init__(self, space: Space, members: list[Forecaster], log_weights: np.ndarray) -> None:
-        self.space, self.members = space, members
-        self.log_prior = self.log_weights = log_weights
+    def __init__(self, space: Space, members: list[Forecaster], weights: Weights) -> None:
+        self.space, self.members, self.weights = space, members, weights
         self.block = min(member.block for member in members)
         self.is_exact = all(member.is_exact for member in members)
 
@@ -29,41 +31,48 @@ class MixtureForecaster(Forecaster):
             member.expect(rounds)
 
     def advance(self, rounds: Rounds) -> Forecast:
-        return self._weighed([member.advance(rounds) for member in self.members], rounds)
+        return self._weighed([member.advance(rounds) for member in self.members], rounds)[0]
 
     @classmethod
     def advance_all(cls, batch: Sequence[Self], rounds: Sequence[Rounds]) -> list[Forecast]:
         by_member = [
             advance_together(members, rounds) for members in zip(*(each.members for each in batch), strict=True)
         ]
-        return [each._weighed(list(own), seen) for each, seen, *own in zip(batch, rounds, *by_member, strict=True)]
+        return [each._weighed(own, seen)[0] for each, seen, *own in zip(batch, rounds, *by_member, strict=True)]
 
-    def _weighed(self, forecasts: list[Forecast], rounds: Rounds) -> Forecast:
-        scores = np.stack([forecast.log_density(rounds.outcomes) for forecast in forecasts])
-        # A round that some member leaves unscored counts for none of them.
-        scores[:, np.isnan(scores).any(axis=0)] = 0
-        log_weights = np.cumsum(np.concatenate([self.log_weights[:, None], scores], axis=1), axis=1)
-        peak = log_weights[:, -1].max()
-        self.log_weights = log_weights[:, -1] - (peak if np.isfinite(peak) else 0)
-        return self._mix(forecasts, log_weights[:, :-1])
+    def _weighed(self, forecasts: Sequence[Forecast], rounds: Rounds) -> tuple[Forecast, np.ndarray]:
+        weights = self.weights.follow(np.stack([forecast.log_density(rounds.outcomes) for forecast in forecasts])).T
+        return self._own(forecasts[0].mix(forecasts, weights)), weights
+
+    def _own(self, forecast: Forecast) -> Forecast:
+        forecast.space = self.space
+        return forecast
 
     def peek(self, rounds: Rounds) -> Forecast:
-        return self._mix([member.peek(rounds) for member in self.members], self.log_weights[:, None])
+        forecasts = [member.peek(rounds) for member in self.members]
+        return self._own(forecasts[0].mix(forecasts, self.weights.now[None]))
 
-    def _mix(self, forecasts: list[Forecast], log_weights: np.ndarray) -> Forecast:
-        mixed = type(forecasts[0]).mix(forecasts, self._normalised(log_weights).T)
-        mixed.space = self.space
-        return mixed
+    def ahead(self, futures: Futures) -> Prospect:
+        return self._mixed([member.ahead(futures) for member in self.members], self.weights.now[None], futures)
 
-    def _normalised(self, log_weights: np.ndarray) -> np.ndarray:
-        """Once the data has ruled out every member, the prior weights stand in."""
-        log_weights = np.where(np.isfinite(log_weights.max(axis=0)), log_weights, self.log_prior[:, None])
-        weights = np.exp(log_weights - log_weights.max(axis=0))
-        return weights / weights.sum(axis=0)
+    def will_look_ahead(self) -> None:
+        for member in self.members:
+            member.will_look_ahead()
+        self.block = min(member.block for member in self.members)
 
-    @property
-    def weights(self) -> np.ndarray:
-        return self._normalised(self.log_weights[:, None])[:, 0]
+    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Forecast, Prospect]:
+        forecasts, prospects = zip(*(x.advance_looking(rounds, futures, rows) for x in self.members), strict=True)
+        forecast, weights = self._weighed(forecasts, rounds)
+        return forecast, self._mixed(prospects, weights[rows], futures)
+
+    def _mixed(self, prospects: Sequence[Prospect], weights: np.ndarray, futures: Futures) -> Prospect:
+        # A mixture inside a mixture must make a choice of its own.
+        seeds = scramble(futures.seeds + np.uint64(len(self.member_weights()))) >> 1
+        mixed = Prospect.mix(prospects, weights, seeds)
+        return mixed._replace(forecast=self._own(mixed.forecast))
+
+    def member_weights(self) -> np.ndarray:
+        return np.concatenate([w * x.member_weights() for w, x in zip(self.weights.now, self.members, strict=True)])
 
     def health(self) -> Health:
         for member in self.members:
@@ -75,7 +84,7 @@ class MixtureForecaster(Forecaster):
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         """Which member is true, and each member's own posterior given that it is."""
-        draws, count = {"member": rng.choice(len(self.members), DRAWS, p=self.weights)}, math.prod(DRAWS)
+        draws, count = {"member": rng.choice(len(self.members), DRAWS, p=self.weights.now)}, math.prod(DRAWS)
         for number, member in enumerate(self.members):
             for name, values in member.posterior(rng).draws.items():
                 pooled = values.reshape(-1, *values.shape[2:])
@@ -84,12 +93,12 @@ class MixtureForecaster(Forecaster):
         return Posterior(draws, {})
 
     def state(self) -> Arrays:
-        state = {"log_weights": self.log_weights}
+        state = self.weights.state()
         for number, member in enumerate(self.members):
             state |= prefixed(str(number), member.state())
         return state
 
     def restore(self, state: Arrays) -> None:
-        self.log_weights = state["log_weights"]
+        self.weights.restore(state)
         for number, member in enumerate(self.members):
             member.restore(under(str(number), state))

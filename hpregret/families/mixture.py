@@ -2,41 +2,27 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hpregret import checks
-from hpregret.engines import Engine, Forecaster
+from hpregret.engines import Engine, Exact, Forecaster
 from hpregret.families.base import BaseFamily, Fit, Law
 from hpregret.families.chains import ChainFamily
-from hpregret.families.context_tree import ContextTree
 from hpregret.families.mixing import MixtureForecaster
 from hpregret.families.randomness import run_generator, run_seed
 from hpregret.families.user import as_family
+from hpregret.families.weights import Weights
+from hpregret.forecasts import Forecast
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Numbers, Shape, Space, Vectors
 
-UNIVERSAL_STOP = 0.5
-UNIVERSAL_CONCENTRATIONS = (1 / 2, 1 / 8, 1 / 32, 1 / 128)
-
-
-def universal(states: Any, depth: int = 8) -> "Mixture":
-    """Context trees with four concentrations: a default for symbols when nothing else is known.
-
-    Args:
-        states: A count, for the symbols 0..S-1, or a list of labels.
-        depth: The longest context.
-
-    >>> import hpregret as hp
-    >>> hp.predict(hp.universal("abc"), "abcb" * 10).next.action
-    'a'
-    """
-    return Mixture([ContextTree(states, depth, alpha, UNIVERSAL_STOP) for alpha in UNIVERSAL_CONCENTRATIONS])
+_MOST_SHOWN = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +32,8 @@ class Mixture(BaseFamily):
     Args:
         members: Families or laws with the same outcomes.
         weights: A positive number for each member. By default they are equal.
+        switching: Whether the best member may change. After its t-th scored round, counting from 0, the mixture then
+            gives a share 1/(t + 2) of its weight back to the prior weights.
 
     >>> import hpregret as hp
     >>> hp.predict(hp.Mixture([hp.Markov(2, order=0), hp.Markov(2, order=1)]), [0, 1] * 10).next.action
@@ -54,6 +42,7 @@ class Mixture(BaseFamily):
 
     members: Any
     weights: Any = None
+    switching: bool = False
 
     def __post_init__(self) -> None:
         checks.instance("members", self.members, Iterable, "[hp.Markov(2, order=1), hp.Markov(2, order=2)]")
@@ -66,19 +55,35 @@ class Mixture(BaseFamily):
             raise ValueError(f"weights takes {takes}, not {self.weights!r}.")
         # Weights that already sum to 1 are left alone, so that a saved mixture comes back bit for bit.
         weights = weights if math.isclose(weights.sum(), 1, rel_tol=1e-12) else weights / weights.sum()
-        self._set(members=members, weights=tuple(weights.tolist()))
+        self._set(members=members, weights=tuple(weights.tolist()), switching=bool(self.switching))
         _common_space([member.space for member in members if member.chain is not None] or [Numbers(True)])
+
+    def __repr__(self) -> str:
+        if len(leaves := self.leaves) <= _MOST_SHOWN or not self.switching:
+            return super().__repr__()
+        kinds = " and ".join(dict.fromkeys(type(leaf).__name__ for leaf in leaves))
+        return f"Mixture({len(leaves)} members of {kinds}, switching=True)"
 
     @property
     def space(self) -> Space:
         return _common_space([member.space for member in self.members])
 
     def bind(self, covariates: Arrays, length: int | None, shape: Shape | None = ()) -> "Mixture":
-        return Mixture([member.bind(covariates, length, shape) for member in self.members], self.weights)
+        return dataclasses.replace(self, members=[member.bind(covariates, length, shape) for member in self.members])
 
     @property
     def covariates(self) -> frozenset[str]:
         return frozenset().union(*(member.covariates for member in self.members))
+
+    @property
+    def labelled(self) -> frozenset[str]:
+        quantities = (member.covariates - member.labelled for member in self.members)
+        return frozenset().union(*(member.labelled for member in self.members)).difference(*quantities)
+
+    @property
+    def leaves(self) -> list[BaseFamily]:
+        """The members, with any mixtures among them opened out."""
+        return [leaf for x in self.members for leaf in (x.leaves if isinstance(x, Mixture) else [x])]
 
     @property
     def steps_through_gaps(self) -> bool:
@@ -90,11 +95,14 @@ class Mixture(BaseFamily):
 
     def _distinct_members(self) -> Iterable[BaseFamily]:
         """Chain families on the same contexts differ in their priors only."""
-        return {m.chain if isinstance(m, ChainFamily) else id(m): m for m in self.members}.values()
+        return {m.chain if isinstance(m, ChainFamily) else id(m): m for m in self.leaves}.values()
 
     def forecaster(self, engine: Engine | None, seed: int, horizon: int | None) -> Forecaster:
+        weights = Weights(np.array(self.weights), self.switching)
+        if isinstance(engine, Exact | None) and (shared := self.members[0].together(self.members, weights)):
+            return shared
         members = [m.forecaster(engine, run_seed(seed, n, "member"), horizon) for n, m in enumerate(self.members)]
-        return MixtureForecaster(self.space, members, np.log(self.weights))
+        return MixtureForecaster(self.space, members, weights)
 
     def signature(self) -> np.ndarray:
         return np.concatenate([member.signature() for member in self.members])
@@ -102,9 +110,9 @@ class Mixture(BaseFamily):
     @property
     def chain(self) -> Chain | None:
         chains = [member.chain for member in self.members]
-        if None in chains:
+        if None in chains or len(given := {chain.given for chain in chains} - {None}) > 1:
             return None
-        longest = max(chains, key=lambda chain: chain.order)
+        longest = dataclasses.replace(max(chains, key=lambda chain: chain.order), given=next(iter(given), None))
         return longest if all(map(longest.contains, chains)) else dataclasses.replace(longest, start=None)
 
     @property
@@ -125,8 +133,28 @@ class Mixture(BaseFamily):
             any(fit.is_searched for fit in fits),
         )
 
+    @property
+    def unchanging(self) -> "Mixture":
+        return Mixture([member.unchanging for member in self.members], self.weights)
+
+    def truths(
+        self, rounds: Rounds, count: int, rng: np.random.Generator, hint: Forecaster | None
+    ) -> Iterator[Forecast]:
+        distinct = [x for number, x in enumerate(self.members) if x not in self.members[:number]]
+        fitted = [member.forecaster(None, int(rng.integers(2**62)), len(rounds)) for member in distinct]
+        weights = Weights(np.array([np.dot(self.weights, [x == own for x in self.members]) for own in distinct]), False)
+        weights.follow(np.stack([forecaster.log_scores(rounds) for forecaster in fitted]))
+        chosen = rng.choice(len(distinct), count, p=weights.now)
+        streams = [x.truths(rounds, int((chosen == n).sum()), rng, fitted[n]) for n, x in enumerate(distinct)]
+        for truth in (next(streams[number]) for number in chosen):
+            truth.space = self.space
+            yield truth
+
     def redundancy(self, horizon: int) -> float:
-        return max(m.redundancy(horizon) - math.log(w) for m, w in zip(self.members, self.weights, strict=True))
+        staying = math.log(horizon + 1) if self.switching else 0
+        return staying + max(
+            m.redundancy(horizon) - math.log(w) for m, w in zip(self.members, self.weights, strict=True)
+        )
 
     def contains(self, truth: BaseFamily) -> bool:
         if any(member.contains(truth) for member in self.members):

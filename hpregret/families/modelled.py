@@ -1,19 +1,23 @@
 """Families that are known only through their NumPyro model."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from hpregret.engines import SMC, Engine, Forecaster
+from hpregret.engines.contract import forecasts_of
 from hpregret.families.base import Fit, Law, ParametricFamily
 from hpregret.families.fixed import FixedModel
+from hpregret.forecasts import Forecast
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import Rounds
 from hpregret.targets.layouts import Layout
 from hpregret.targets.maximum import maximise
 from hpregret.targets.model import ModelProgram
 from hpregret.targets.target import Target
+
+_LAWS_AT_ONCE = 64
 
 
 class ModelFamily(ParametricFamily):
@@ -56,6 +60,21 @@ class ModelFamily(ParametricFamily):
         known = [points for hint in hints for points in hint.points(target.program)]
         best = maximise(target, covered[: len(wanted)], known)
         return Fit(best.log_likelihood, problem=best.doubt, is_searched=True)
+
+    def truths(
+        self, rounds: Rounds, count: int, rng: np.random.Generator, hint: Forecaster | None
+    ) -> Iterator[Forecast]:
+        if hint is None or not hint.is_bayesian:
+            hint = self.forecaster(SMC(particles=max(count, SMC().particles)), int(rng.integers(2**62)), len(rounds))
+            hint.log_scores(rounds)
+        draws = hint.posterior(rng).draws
+        flat = {name: draws[name].reshape(-1, *shape) for name, shape in self.program.shapes.items()}
+        picks = np.resize(rng.permutation(len(next(iter(flat.values()), [0]))), count)
+        for first in range(0, count, _LAWS_AT_ONCE):
+            laws = [{name: x[pick] for name, x in flat.items()} for pick in picks[first : first + _LAWS_AT_ONCE]]
+            yield from forecasts_of(
+                [self.law_forecaster(law, int(rng.integers(2**62)), len(rounds)) for law in laws], rounds
+            )
 
 
 def _as_far_as(rounds: Rounds, covered: np.ndarray) -> Rounds:

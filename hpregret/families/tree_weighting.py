@@ -10,10 +10,10 @@ from scipy.special import expit
 
 from hpregret import devices
 from hpregret.arithmetic import vector_log
-from hpregret.engines.contract import DRAWS, Posterior
 from hpregret.families.counting import ChainForecaster, NextRound, chain_block, dirichlet_forecasts
+from hpregret.families.forest import Forest
 from hpregret.families.formulas import dirichlet_chance, weighted_at_node
-from hpregret.sequences.arrays import Arrays, grown
+from hpregret.families.tree_rules import COUNTS, ODDS, Rule
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.running_sum import running_sum
@@ -33,15 +33,13 @@ def _tree_level(counts: Any, odds: Any, rows: Any, outcomes: Any, below: Any, co
 class TreeForecaster(ChainForecaster):
     """Context-tree weighting, level by level from the deepest. `odds` holds what the data adds to the prior's."""
 
-    def __init__(self, space: Alphabet, chain: Chain, concentration: float, prior_log_odds: float) -> None:
-        super().__init__(space, chain, concentration)
-        self.prior_log_odds = prior_log_odds
-        self.odds = np.zeros(0)
+    def __init__(self, space: Alphabet, chain: Chain, rule: Rule, concentration: float) -> None:
+        super().__init__(space, chain, rule, concentration)
+        self.prior_log_odds = rule.log_odds
+        self._name_tables()
 
-    def _make_room(self) -> None:
-        if self.nodes.size > len(self.odds):
-            super()._make_room()
-            self.odds = grown(self.odds, self.nodes.size)
+    def _name_tables(self) -> None:
+        self.counts, self.odds = self.tables[COUNTS], self.tables[ODDS][:, 0]
 
     def _advance_block(self, rounds: Rounds, outcomes: np.ndarray) -> jax.Array:
         levels = list(self.nodes.levels(rounds))
@@ -82,19 +80,7 @@ class TreeForecaster(ChainForecaster):
         self.odds.put(nodes, self.odds.take(nodes) + gains[::-1])
         self.counts.put(cells, self.counts.take(cells) + 1)
 
-    def posterior(self, rng: np.random.Generator) -> Posterior:
-        """The depth of the context that the next round uses, and its row."""
-        path = self._path(self.last_group)
-        depths = rng.choice(len(path), DRAWS, p=_depth_weights(self._along(path)[1]))
-        rows = np.stack([rng.dirichlet(self.counts[node] + self.concentration, DRAWS) for node in path])
-        return Posterior({"depth": depths, "next": np.take_along_axis(rows, depths[None, ..., None], 0)[0]}, {})
-
-    def state(self) -> Arrays:
-        return super().state() | {"odds": self.odds[: self.nodes.size]}
-
-    def restore(self, state: Arrays) -> None:
-        super().restore(state)
-        self.odds = state["odds"]
+    posterior = Forest.posterior
 
 
 def _depth_weights(stops: np.ndarray) -> np.ndarray:

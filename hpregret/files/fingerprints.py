@@ -1,5 +1,6 @@
 """Hash rounds in a way that no version of Python or pandas changes. Saved learners depend on it."""
 
+import re
 from collections.abc import Iterable
 from hashlib import blake2b
 
@@ -8,6 +9,8 @@ import numpy as np
 from .cells import Cells
 from .numerals import number_or_nan, with_decimal_points
 from .spelling import clean_label, is_missing
+
+_FIRST_HASH = 2**52
 
 
 def _hash_texts(texts: Iterable[str]) -> np.ndarray:
@@ -26,6 +29,18 @@ def hash_cells(cells: Cells, *, verbatim: bool = False) -> np.ndarray:
     hashes = values.view(np.uint64)
     hashes[is_text] = _hash_texts("" if is_missing(label) else label for label in labels)
     return hashes[cells.codes]
+
+
+def label_code(label: object) -> float:
+    """A number for a label that is given beside the outcomes: a whole number itself, and otherwise a hash."""
+    is_whole = isinstance(label, int | float) and label % 1 == 0
+    if isinstance(label, float) and _FIRST_HASH <= label < 2 * _FIRST_HASH:
+        # It is a code already.
+        return label
+    text = str(int(label) if is_whole else label)  # type: ignore[call-overload]
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text):
+        return float(text)
+    return float(_FIRST_HASH + (int(_hash_texts([text])[0]) >> 12))
 
 
 def combine(columns: Iterable[np.ndarray]) -> np.ndarray:

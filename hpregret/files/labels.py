@@ -10,6 +10,7 @@ import pandas as pd
 from ..limits import MAX_STATES
 from .bins import cut
 from .cells import Cells
+from .fingerprints import label_code
 from .numerals import read_numbers, with_decimal_points
 from .sequence_file import Reading
 from .spelling import NUMBER, clean_label, clean_state, clean_text, is_missing, listing, twin_key
@@ -18,7 +19,7 @@ _ARROW = re.compile(r"(?<=\w) *(-+>|=>|>+|→|»|›) *(?=[^\W\d]|/)|(?<=\w) +(-
 _ERROR_VALUE = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|UNCALCULATED!)")
 _CHOOSE_SYMBOLS = (
     "Choose another column with --column (or another --format), cut numbers into bins with --edges,"
-    " or list the labels with --states."
+    " list the labels with --states, or forecast numbers with --numbers."
 )
 
 
@@ -42,6 +43,8 @@ def read_outcomes(cells: Cells, reading: Reading, *, verbatim: bool = False) -> 
         return read_numbers(cells) if reading.edges is None else cut(read_numbers(cells), reading.edges, states)
     texts = with_decimal_points(cells.texts) if cells.semicolons else cells.texts
     labels = texts if verbatim else _apart(texts, [clean_label(text) for text in texts])
+    if reading.may_be_numeric and not (states or reading.known_labels or verbatim) and _are_measurements(labels, cells):
+        return read_numbers(cells)
     states = states or _find_states(labels, cells, reading.known_labels, verbatim)
     exact = {state: position for position, state in enumerate(states)}
     twins: dict[str, list[int]] = {}
@@ -61,6 +64,14 @@ def read_outcomes(cells: Cells, reading: Reading, *, verbatim: bool = False) -> 
                 f" ({listing(states)}). Correct it, or add it to --states."
             )
     return pd.Categorical.from_codes(positions[cells.codes], categories=list(states))
+
+
+def read_given(cells: Cells) -> np.ndarray:
+    """The codes of a column of labels that are known before the outcomes."""
+    refuse_error_values(cells)
+    labels = [clean_label(text) for text in cells.texts]
+    _refuse_twins(labels, {label for label in labels if not is_missing(label)}, (), cells, "Spell them alike.")
+    return np.array([np.nan if is_missing(label) else label_code(label) for label in labels])[cells.codes]
 
 
 def with_labels(outcomes: pd.Series, labels: Sequence[str], reading: Reading) -> pd.Series:
@@ -106,9 +117,15 @@ def _find_states(labels: list[str], cells: Cells, known: Sequence[str], verbatim
         )
     if verbatim:
         return tuple(sorted(found))
-    observed = np.array([label in new for label in labels], dtype=bool)[cells.codes].sum()
-    _refuse_measurements(new, int(observed))
-    _refuse_twins(labels, new, known, cells)
+    observed = _rounds_with(new, labels, cells)
+    if kind := _kind_of_measurement(new, observed):
+        raise ValueError(
+            f"The outcomes look like {kind}, not states: {len(new):,} different values in {observed:,} rounds"
+            f" ({listing(sorted(new), 3)}). {_CHOOSE_SYMBOLS}"
+        )
+    _refuse_twins(
+        labels, new, known, cells, "In --states, list one spelling to merge them, or both to keep them apart."
+    )
     return tuple(sorted(found, key=_numbers_first))
 
 
@@ -116,29 +133,34 @@ def _numbers_first(label: str) -> tuple[bool, float, str]:
     return (False, float(label), label) if NUMBER.fullmatch(label) else (True, 0.0, label)
 
 
-def _refuse_measurements(found: set[str], observed: int) -> None:
+def _rounds_with(found: set[str], labels: list[str], cells: Cells) -> int:
+    return int(np.array([label in found for label in labels], dtype=bool)[cells.codes].sum())
+
+
+def _are_measurements(labels: list[str], cells: Cells) -> bool:
+    """A few cells that are not numbers are then taken for mistakes, and named."""
+    found = {label for label in labels if not is_missing(label)}
+    numbers = sum(bool(NUMBER.fullmatch(label.replace(",", "").replace("−", "-"))) for label in found)
+    is_varied = len(found) > MAX_STATES or _kind_of_measurement(found, _rounds_with(found, labels, cells))
+    return bool(is_varied) and numbers >= 0.8 * len(found)
+
+
+def _kind_of_measurement(found: set[str], observed: int) -> str | None:
     fractions = sum("." in label and bool(NUMBER.fullmatch(label.replace(",", ""))) for label in found)
     fractions += sum("," in label and bool(NUMBER.fullmatch(label.replace(",", "."))) for label in found)
     seldom_repeat = 2 * len(found) > observed
     # A short scale, such as ratings in half stars, is a fair set of states.
     if 2 * fractions >= len(found) and (len(found) > 12 or (len(found) > 4 and seldom_repeat)):
-        kind = "real numbers"
-    elif (len(found) > 20 and seldom_repeat) or len(found) == observed >= 8:
-        kind = "ids or measurements"
-    else:
-        return
-    raise ValueError(
-        f"The outcomes look like {kind}, not states: {len(found):,} different values in {observed:,} rounds"
-        f" ({listing(sorted(found), 3)}). {_CHOOSE_SYMBOLS}"
-    )
+        return "real numbers"
+    return "ids or measurements" if (len(found) > 20 and seldom_repeat) or len(found) == observed >= 8 else None
 
 
-def _refuse_twins(labels: list[str], new: set[str], known: Sequence[str], cells: Cells) -> None:
+def _refuse_twins(labels: list[str], new: set[str], known: Sequence[str], cells: Cells, remedy: str) -> None:
     first_spelling = {twin_key(label): label for label in known}
     for code, label in enumerate(labels):
         if label in new and (twin := first_spelling.setdefault(twin_key(label), label)) != label:
             difference = "zeros at the end" if NUMBER.fullmatch(label) else "letter case"
             raise ValueError(
                 f"The labels {twin!r} and {label!r} (at {cells.first_place(code)}) differ only by {difference}."
-                " In --states, list one spelling to merge them, or both to keep them apart."
+                f" {remedy}"
             )

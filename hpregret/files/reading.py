@@ -36,6 +36,11 @@ def with_outcomes(rows: SequenceFile) -> SequenceFile:
 
 def read_rows(path: str, reading: Reading) -> SequenceFile:
     """The file's own rows, before any gap is filled."""
+    rows = _rows(path, reading)
+    return replace(rows, reading=replace(rows.reading, numeric=rows.frame["outcome"].dtype.kind == "f"))
+
+
+def _rows(path: str, reading: Reading) -> SequenceFile:
     name, format = source_name(path), reading.format
     spans = [] if reading.wide is None else wide_ends(reading.wide) or [(reading.wide, reading.wide)]
     wanted = [*filter(None, [reading.column]), *claimed_columns(reading), *(end for ends in spans for end in ends)]

@@ -24,7 +24,11 @@ class Reading:
     states: Sequence[str] | None = None
     edges: Sequence[float] | None = None
     numeric: bool = False
+    # Whether outcomes that look like measurements are read as numbers, and not refused.
+    may_be_numeric: bool = False
     covariates: Sequence[str] = ()
+    # Those of the covariates that hold labels.
+    labelled: Sequence[str] = ()
     # Conventions that a short file cannot show by itself, such as "day first" or "protein".
     habits: Sequence[str] = ()
     known_labels: Sequence[str] = ()

@@ -10,7 +10,7 @@ import pandas as pd
 from .cells import Cells
 from .dates import looks_like_dates
 from .fingerprints import combine, hash_cells
-from .labels import read_outcomes, refuse_error_values
+from .labels import read_given, read_outcomes, refuse_error_values
 from .numerals import read_numbers
 from .paths import split_cells, trimmed, wide_cells
 from .sequence_file import Reading, SequenceFile, frame_of, group_codes
@@ -67,7 +67,9 @@ def table_rows(table: Sheet, reading: Reading) -> SequenceFile:
         by_name = sorted(set(range(len(table.header))) - {time}, key=lambda index: name_key(table.header[index]))
         fingerprints = combine(hash_cells(table.columns[index]) for index in by_name)
     covariates = {
-        f"covariate/{name}": read_numbers(table.columns[table.find(name, "a covariate")])[rows]
+        f"covariate/{name}": (read_given if name in reading.labelled else read_numbers)(
+            table.columns[table.find(name, "--given" if name in reading.labelled else "a covariate")]
+        )[rows]
         for name in reading.covariates
     }
     frame = frame_of(

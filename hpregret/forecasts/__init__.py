@@ -2,6 +2,7 @@
 
 from hpregret.forecasts.base import Forecast
 from hpregret.forecasts.blend import Blend, Part
+from hpregret.forecasts.prospects import Prospect
 from hpregret.forecasts.table import Table
 
-__all__ = ["Blend", "Forecast", "Part", "Table"]
+__all__ = ["Blend", "Forecast", "Part", "Prospect", "Table"]

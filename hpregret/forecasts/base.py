@@ -26,6 +26,10 @@ class Forecast(ABC):
         """Which rounds have a forecast."""
 
     @abstractmethod
+    def rows(self, index: np.ndarray) -> Self:
+        """The forecasts of some of the rounds."""
+
+    @abstractmethod
     def log_density(self, outcomes: np.ndarray) -> np.ndarray:
         """log q_t(y_t) for coded outcomes, and NaN where one is missing."""
 

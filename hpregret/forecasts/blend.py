@@ -1,18 +1,17 @@
 """Forecasts of counts and real values: weighted mixtures of the model's own distributions."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-import numpyro.distributions as dist
 from scipy.optimize import elementwise
 from scipy.special import ndtr
 
 from hpregret.forecasts import components
 from hpregret.forecasts.base import Forecast
-from hpregret.forecasts.gaussians import NormalWithGaps
 from hpregret.forecasts.tabulation import Tabulated, tabulate
 from hpregret.sequences.arrays import Arrays, joined, prefixed
 from hpregret.sequences.spaces import Numbers
@@ -81,19 +80,20 @@ class Blend(Forecast):
     def made(self) -> np.ndarray:
         return np.all([~np.isnan(part.weights[:, 0]) for part in self.parts], axis=0)
 
-    def rows(self, index: np.ndarray) -> "Blend":
-        return Blend(self.space, tuple(part.rows(index) for part in self.parts))
+    def rows(self, index: np.ndarray) -> Self:
+        return type(self)(self.space, tuple(part.rows(index) for part in self.parts))
 
     def average(self, quantity: Callable, points: np.ndarray) -> np.ndarray:
         total = np.sum([part.average(quantity, points) for part in self.parts], axis=0)
         return np.where(self.made[:, None], total, np.nan)
 
-    def _log_densities(self, points: np.ndarray, quantity: Callable = components.log_density) -> np.ndarray:
+    def log_densities(self, points: np.ndarray, quantity: Callable = components.log_density) -> np.ndarray:
         logs = [part.average(quantity, points) for part in self.parts]
-        return np.where(self.made[:, None] & ~np.isnan(points), np.logaddexp.reduce(logs), np.nan)
+        with np.errstate(invalid="ignore"):
+            return np.where(self.made[:, None] & ~np.isnan(points), np.logaddexp.reduce(logs), np.nan)
 
     def log_density(self, outcomes: np.ndarray) -> np.ndarray:
-        return self._log_densities(outcomes[:, None])[:, 0]
+        return self.log_densities(outcomes[:, None])[:, 0]
 
     @cached_property
     def atoms(self) -> tuple[np.ndarray, np.ndarray]:
@@ -115,7 +115,7 @@ class Blend(Forecast):
         values = [leaf.reshape(len(self), -1) for part in self.parts for leaf in part.heaviest().leaves.values()]
         anchors = np.concatenate([np.tile([self.space.low, self.space.high], (len(self), 1)), *values], axis=1)
         return tabulate(
-            lambda points: self._log_densities(points, components.log_spread),
+            lambda points: self.log_densities(points, components.log_spread),
             anchors[:, :_MOST_ANCHORS],
             self.space.whole,
         )
@@ -175,6 +175,9 @@ class Blend(Forecast):
         def excess(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
             return self._cdf(points.reshape(-1, 1), rows.astype(int).ravel()).reshape(points.shape) - level
 
+        kind, leaves, weights = self.parts[0]
+        if len(self.parts) == 1 and (found := kind.quantile(leaves, weights, level)) is not None:
+            return found
         found = np.full(len(self), np.nan)
         for place in self.atoms[0].T:
             below, up_to = self.chances_around(place)
@@ -185,7 +188,7 @@ class Blend(Forecast):
         # A vague forecast's mean can lie far beyond its quantiles, so it is only a guess at the scale.
         guess = np.clip(np.nan_to_num(self.stated_means()[rows]), -1e4, 1e4)
         bracket = elementwise.bracket_root(excess, guess - 1, guess + 1, args=(rows,), factor=4, maxiter=500)
-        tolerances = {"xatol": 0.25, "xrtol": 1e-15} if self.space.whole else {"xrtol": 1e-10, "xatol": 1e-300}
+        tolerances = {"xatol": 0.25, "xrtol": 1e-15} if self.space.whole else {"xrtol": 1e-12, "xatol": 1e-300}
         root = elementwise.find_root(excess, bracket.bracket, args=(rows,), tolerances=tolerances)
         within = np.floor(np.where(root.f_x == 0, root.x, root.bracket[1])) if self.space.whole else root.x
         # With no bracket, the quantile lies beyond every floating-point number.
@@ -194,8 +197,8 @@ class Blend(Forecast):
 
     def clipped_mean(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
         ends = np.tile([low, high], (len(self), 1))
-        if all(part.kind.family in (dist.Normal, NormalWithGaps) for part in self.parts):
-            capped = self.average(components.normal_clipped_at, ends)
+        if all(part.kind.has_capped_mean for part in self.parts):
+            capped = self.average(components.capped_mean, ends)
             return np.clip(low + capped[:, 1] - capped[:, 0], low, high), np.zeros(len(self))
 
         # The mean is low + ∫ P(Y > x) dx. The integrand falls, so each cell's two ends bracket its share.
@@ -221,24 +224,33 @@ class Blend(Forecast):
         below, up_to = np.where(np.isnan(outcomes), np.nan, self.cdf(points).T)
         return below - self._atoms_at(outcomes[:, None], np.equal)[:, 0], up_to
 
-    def _quadrature(self) -> tuple[np.ndarray, np.ndarray]:
+    def quadrature(self, fineness: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Points between each round's extreme quantiles, and their masses."""
         if self.space.whole:
             low, high = self.quantiles(np.array([1e-9, 1 - 1e-9])).T[..., None]
             points = low + np.ceil((high - low + 1) / _QUADRATURE_CELLS) * np.arange(_QUADRATURE_CELLS)
-            masses = np.exp(self._log_densities(points))
+            masses = np.exp(self.log_densities(points))
         else:
-            scores = np.linspace(-5.5, 5.5, 45)
+            scores = np.linspace(-5.5, 5.5, 44 * fineness + 1)
             points = self.quantiles(ndtr(scores))
             masses = np.broadcast_to(np.exp(-(scores**2) / 2), points.shape)
         return points, masses / masses.sum(axis=1, keepdims=True)
 
     def distances_to(self, other: Self) -> tuple[np.ndarray, np.ndarray]:
-        points, masses = self.with_arrays(self.arrays())._quadrature()
-        with np.errstate(invalid="ignore", over="ignore"):
-            log_ratio = np.where(masses > 0, self._log_densities(points) - other._log_densities(points), 0)
-            tv = (masses * np.maximum(-np.expm1(-log_ratio), 0)).sum(axis=1)
-            return tv, np.maximum((masses * log_ratio).sum(axis=1), 0)
+        points, masses = self.with_arrays(self.arrays()).quadrature()
+        with np.errstate(invalid="ignore"):
+            return distances_by_quadrature(masses, self.log_densities(points) - other.log_densities(points))
+
+    @classmethod
+    def pooled(cls, forecasts: Sequence[Self]) -> "Blend":
+        """Their even mixture, with the components of each kind side by side."""
+        by_kind, parts = defaultdict(list), []
+        for part in (part for forecast in forecasts for part in forecast.parts):
+            by_kind[part.kind].append(part)
+        for kind, same in by_kind.items():
+            leaves = {name: np.concatenate([part.leaves[name] for part in same], axis=1) for name in same[0].leaves}
+            parts.append(Part(kind, leaves, np.hstack([part.weights for part in same]) / len(forecasts)).thinned())
+        return Blend(forecasts[0].space, tuple(parts))
 
     @classmethod
     def mix(cls, forecasts: Sequence[Self], weights: np.ndarray) -> Self:
@@ -251,10 +263,10 @@ class Blend(Forecast):
 
     @classmethod
     def joined(cls, forecasts: Sequence[Self]) -> Self:
-        parts = (
-            Part(same[0].kind, joined([part.leaves for part in same]), np.concatenate([part.weights for part in same]))
-            for same in zip(*(forecast.parts for forecast in forecasts), strict=True)
-        )
+        parts = []
+        for same in zip(*(forecast.parts for forecast in forecasts), strict=True):
+            arrays = joined([part.leaves | {"/weights": part.weights} for part in same])
+            parts.append(Part(same[0].kind, arrays, arrays.pop("/weights")))
         return cls(forecasts[0].space, tuple(parts))
 
     def arrays(self) -> Arrays:
@@ -274,3 +286,11 @@ class Blend(Forecast):
             for index, part in enumerate(self.parts)
         )
         return type(self)(self.space, parts, arrays["mean"])
+
+
+def distances_by_quadrature(masses: np.ndarray, log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Total variation and KL divergence, from the truth's masses at some points, and log p − log q there."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        log_ratios = np.where(masses > 0, log_ratios, 0)
+        tv = (masses * np.maximum(-np.expm1(-log_ratios), 0)).sum(axis=1)
+        return tv, np.maximum((masses * log_ratios).sum(axis=1), 0)

@@ -13,6 +13,7 @@ from jax.scipy.stats import norm
 
 from hpregret.devices import QUICK_TO_COMPILE, float64_jit
 from hpregret.forecasts import scalars
+from hpregret.forecasts.gaussians import NormalWithGaps
 from hpregret.forecasts.leaves import leaf_names
 from hpregret.forecasts.scalars import Scalar
 from hpregret.sequences.arrays import Arrays, next_size, padded
@@ -35,6 +36,7 @@ class Kind:
         self.structure, self.family, self.names = jax.tree.structure(law), type(law), leaf_names(law)
         self.atom_count = atom_count
         self.has_cdf = self.has_mean = False
+        self.has_capped_mean = self.family in (dist.Normal, NormalWithGaps)
 
     def __deepcopy__(self, memo: dict) -> "Kind":
         return self
@@ -47,6 +49,10 @@ class Kind:
 
     def draw(self, leaves: Mapping[str, Any], key: Array) -> Array:
         return jnp.reshape(self.build(leaves).sample(key), ())
+
+    def quantile(self, leaves: Arrays, weights: np.ndarray, level: float) -> np.ndarray | None:
+        """Of each round's mixture, if the kind has a quicker way than a search of the CDF."""
+        return None
 
     def average(self, quantity: Callable, leaves: Arrays, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Over the components (axis 1) of each round, at each of that round's points."""
@@ -132,7 +138,7 @@ def atom_chance(law: Scalar, number: Array) -> Array:
     return jnp.stack([jnp.reshape(chance, ()) for _, chance in law.atoms()])[number.astype(int)]
 
 
-def normal_clipped_at(law: Scalar, point: Array) -> Array:
-    """E min(Y, point)."""
+def capped_mean(law: Scalar, point: Array) -> Array:
+    """E min(Y, point), for a kind that `has_capped_mean`."""
     z = (point - law.law.loc) / law.law.scale
     return point - law.law.scale * (z * norm.cdf(z) + norm.pdf(z))

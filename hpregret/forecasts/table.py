@@ -24,6 +24,9 @@ class Table(Forecast):
     def made(self) -> np.ndarray:
         return ~np.isnan(self.probabilities[:, 0])
 
+    def rows(self, index: np.ndarray) -> Self:
+        return type(self)(self.space, self.probabilities[index])
+
     def chance_of(self, outcomes: np.ndarray) -> np.ndarray:
         cells = np.arange(0, self.probabilities.size, self.space.size)
         cells += outcomes

@@ -67,7 +67,7 @@ class VectorBlend(Blend):
             parts.append(Part(kind.component, leaves | {"component": np.full(weights.shape, number)}, weights))
         return Blend(self.space.each, tuple(parts), None if self.means is None else self.means[:, number].copy())
 
-    def _each(self) -> list[Blend]:
+    def components(self) -> list[Blend]:
         return [self.component(number) for number in range(self.space.size)]
 
     def _joint_log_densities(self, points: np.ndarray) -> np.ndarray:
@@ -80,19 +80,21 @@ class VectorBlend(Blend):
     def stated_means(self) -> np.ndarray:
         if any(getattr(part.kind, "component", None) is None for part in self.parts):
             return np.full((len(self), self.space.size), np.nan)
-        return np.stack([each.stated_means() for each in self._each()], axis=1)
+        return np.stack([each.stated_means() for each in self.components()], axis=1)
 
     def mean(self) -> np.ndarray:
-        return np.stack([each.mean() for each in self._each()], axis=1)
+        return np.stack([each.mean() for each in self.components()], axis=1)
 
     def cdf(self, points: np.ndarray) -> np.ndarray:
-        return np.stack([each.cdf(points[:, number]) for number, each in enumerate(self._each())], axis=1)
+        return np.stack([each.cdf(points[:, number]) for number, each in enumerate(self.components())], axis=1)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
-        return np.stack([each.quantiles(levels) for each in self._each()], axis=1)
+        return np.stack([each.quantiles(levels) for each in self.components()], axis=1)
 
     def chances_around(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        below, up_to = np.stack([x.chances_around(y) for x, y in zip(self._each(), outcomes.T, strict=True)], axis=2)
+        below, up_to = np.stack(
+            [x.chances_around(y) for x, y in zip(self.components(), outcomes.T, strict=True)], axis=2
+        )
         return below, up_to
 
     def distances_to(self, other: Self) -> tuple[np.ndarray, np.ndarray]:

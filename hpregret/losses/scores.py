@@ -74,7 +74,7 @@ class Log(Loss):
 
     def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> float:
         """A probability is at most 1, but a density can be any size."""
-        return 0.0 if self.space.measure.startswith("probability") else -np.inf
+        return 0.0 if self.space.whole else -np.inf
 
     def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
         return -jnp.log(jnp.take_along_axis(probabilities, symbols[None], axis=0)[0])

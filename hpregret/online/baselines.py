@@ -33,8 +33,10 @@ def baseline_losses(run: Run) -> dict[str, np.ndarray]:
         return {"always the overall frequencies": -np.log(counts[values] / len(values))}
     commonest = np.full(len(values), counts.argmax())
     rules = {
-        "repeat the last value": _when_sure(loss, _previous(values, groups, int(counts.argmax())).astype(int), values),
-        "always the commonest": _when_sure(loss, commonest, values),
+        "repeat the last value": loss_when_sure(
+            loss, _previous(values, groups, int(counts.argmax())).astype(int), values
+        ),
+        "always the commonest": loss_when_sure(loss, commonest, values),
     }
     if isinstance(loss, Costs):
         # The commonest outcome is often the cheap one, so acting on it is too easy to beat.
@@ -59,7 +61,7 @@ def _previous(values: np.ndarray, groups: np.ndarray, otherwise: float) -> np.nd
     return pd.Series(values, dtype=float).groupby(groups).shift(fill_value=float(otherwise)).to_numpy()
 
 
-def _when_sure(loss: Loss, guesses: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+def loss_when_sure(loss: Loss, guesses: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     states = loss.space.size
     positions, pairs = pd.factorize(guesses * states + outcomes)
     return played(Table(loss.space, np.eye(states)[pairs // states]), loss, pairs % states)["losses"][positions]

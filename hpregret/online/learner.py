@@ -12,6 +12,8 @@ from hpregret.engines import Engine
 from hpregret.families import as_family
 from hpregret.files.locking import locked
 from hpregret.losses import Loss
+from hpregret.online.ahead import Ahead
+from hpregret.online.cutoffs import DRAWS
 from hpregret.online.run import Run
 from hpregret.online.stream import Stream, bound_family, check_choices, warn_of_health
 from hpregret.online.upcoming import Upcoming
@@ -47,7 +49,7 @@ class Learner(Displayed):
         self._stream: Stream | None = None
         # What each file held when this learner last read or wrote it.
         self._revisions: dict[str, bytes | None] = {}
-        if self.family.chain is not None:
+        if self.family.chain is not None and not self.family.covariates:
             _ = self._stream_for({}).forecaster
 
     def __len__(self) -> int:
@@ -71,12 +73,17 @@ class Learner(Displayed):
 
     def forecast(self, group: Any = None, covariates: Any = None) -> Upcoming:
         """The forecast for the next round of a group. `covariates` are that round's values."""
-        return (self._stream or self._stream_for(one_row(covariates))).upcoming(group, covariates)
+        return (self._stream or self._stream_for(one_row(covariates, self.family.labelled))).upcoming(group, covariates)
+
+    def ahead(self, steps: int, group: Any = None, covariates: Any = None, draws: int = DRAWS, seed: int = 0) -> Ahead:
+        """The next `steps` rounds of a group, as `Run.ahead` gives them. `covariates` have a row for each step."""
+        stream = self._stream or self._stream_for(encode_covariates(covariates, None, self.family.labelled))
+        return stream.ahead(steps, group, covariates, draws, seed)
 
     def update(self, outcome: Any, group: Any = None, covariates: Any = None) -> None:
         """Score the forecast against the outcome, and learn from it. None or NaN is a missing outcome."""
         stream = self._stream or self._stream_for(
-            one_row(covariates), None if is_missing(plain(outcome)) else as_outcomes([outcome])[1]
+            one_row(covariates, self.family.labelled), None if is_missing(plain(outcome)) else as_outcomes([outcome])[1]
         )
         _feed(stream, stream.encoder.encode_one, outcome, group, covariates)
 
@@ -86,8 +93,10 @@ class Learner(Displayed):
         if not len(column):
             return
         groups, covariates = in_step(y, groups, covariates)
-        stream = self._stream or self._stream_for(encode_covariates(covariates, len(column)), shape)
-        inputs = encode_covariates(stream.encoder.by_column(covariates), len(column))
+        stream = self._stream or self._stream_for(
+            encode_covariates(covariates, len(column), self.family.labelled), shape
+        )
+        inputs = encode_covariates(stream.encoder.by_column(covariates), len(column), self.family.labelled)
         _feed(stream, stream.encoder.encode, column, groups, inputs)
 
     def run(self) -> Run:
@@ -95,7 +104,9 @@ class Learner(Displayed):
         if not self._stream:
             raise ValueError("This learner has no rounds yet. Call update first.")
         warn_of_health(self._stream.forecaster)
-        return copy.deepcopy(self._stream).run()
+        # Past misfits never change, so those that either of the two works out serve both.
+        shared = self._stream.calibration
+        return copy.deepcopy(self._stream, {id(shared): shared}).run()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the learner to the file `path`, whole or not at all. It holds the data, and no code.
@@ -109,6 +120,7 @@ class Learner(Displayed):
             settings |= {"groups": tuple(stream.encoder.groups), "columns": stream.encoder.columns}
             arrays |= prefixed("rounds", stream.rounds.rows()) | prefixed("record", stream.record.rows())
             arrays |= prefixed("forecaster", stream.forecaster.state()) | {"signature": stream.family.signature()}
+            arrays |= prefixed("misfits", stream.calibration.misfits)
         with locked(path):
             now, real = learner_file.revision(path), os.path.realpath(path)
             if now not in (None, self._revisions.get(real, now)):
@@ -134,6 +146,7 @@ class Learner(Displayed):
                 raise ValueError(f"family is not the model that {path} was saved with: their densities differ.")
             stream.forecaster.restore(under("forecaster", arrays))
             stream.rounds, stream.record = Tape(under("rounds", arrays)), Tape(under("record", arrays))
+            stream.calibration.misfits = under("misfits", arrays)
             stream.encoder.groups = {label: number for number, label in enumerate(settings["groups"])}
             stream.encoder.columns = settings.get("columns", {})
             if version == 1 and "record/forecast/mean" in arrays:

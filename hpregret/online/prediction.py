@@ -49,17 +49,23 @@ def predict(
     >>> hp.predict(hp.Markov(2, order=0), [1, 1, 0]).probabilities[:, 1].round(3)
     array([0.5  , 0.75 , 0.833])
     """
-    check_choices(loss, engine, seed)
-    column, shape = _outcomes(y)
-    groups, covariates = in_step(y, groups, covariates)
-    inputs = encode_covariates(covariates, len(column))
-    stream = Stream(
-        bound_family(as_family(family), inputs, len(column), shape), loss, engine, seed, inputs, len(column)
-    )
-    stream.encoder.columns = column_labels(covariates)
-    stream.feed(_with_outcomes(stream.encoder.encode(column, groups, inputs)))
+    stream, rounds = prepared(family, y, loss, engine, groups, covariates, seed)
+    stream.feed(rounds)
     warn_of_health(stream.forecaster)
     return stream.run(y.index if isinstance(y, pd.Series | pd.DataFrame) else None)
+
+
+def prepared(
+    family: Any, y: Any, loss: Loss | None, engine: Engine | None, groups: Any, covariates: Any, seed: int
+) -> tuple[Stream, Rounds]:
+    """A stream that is ready for a whole sequence, and that sequence's rounds."""
+    check_choices(loss, engine, seed)
+    (column, shape), family = _outcomes(y), as_family(family)
+    groups, covariates = in_step(y, groups, covariates)
+    inputs = encode_covariates(covariates, len(column), family.labelled)
+    stream = Stream(bound_family(family, inputs, len(column), shape), loss, engine, seed, inputs, len(column))
+    stream.encoder.columns = column_labels(covariates)
+    return stream, _with_outcomes(stream.encoder.encode(column, groups, inputs))
 
 
 def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = None, groups: Any = None) -> Run:

@@ -1,6 +1,6 @@
 """The result of predicting a sequence."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,10 +14,11 @@ from hpregret.display import Displayed
 from hpregret.engines import Forecaster, Health
 from hpregret.families import BaseFamily, ContextTree, Mixture
 from hpregret.families.best_tree import Tree
-from hpregret.families.mixing import MixtureForecaster
 from hpregret.forecasts import Forecast, Table
 from hpregret.losses import Loss
 from hpregret.online import exports
+from hpregret.online.ahead import Ahead
+from hpregret.online.cutoffs import DRAWS
 from hpregret.online.upcoming import DEFAULT_LEVELS, NO_MEAN, Upcoming, means_of, quantiles_of
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.rounds import Rounds
@@ -25,6 +26,8 @@ from hpregret.sequences.spaces import Space
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from hpregret.online.stream import Stream
 
 
 def played(forecast: Forecast, loss: Loss, outcomes: np.ndarray) -> Arrays:
@@ -56,7 +59,7 @@ class Run(Displayed):
     device: str
     family: BaseFamily | None = None
     forecaster: Forecaster | None = None
-    look_ahead: Callable[[Any, Any], Upcoming] | None = None
+    stream: "Stream | None" = None
     # For vector outcomes, the labels of their components.
     components: tuple[Any, ...] | None = None
     # Challengers' scores and likeliest fits, which several certificates of one run share.
@@ -145,9 +148,26 @@ class Run(Displayed):
 
     def forecast(self, group: Any = None, covariates: Any = None) -> Upcoming:
         """The next forecast in a group, by default the last round's. A group not yet seen starts afresh."""
-        if self.look_ahead is None:
+        return self._model().upcoming(self._group(group), covariates)
+
+    def ahead(self, steps: int, group: Any = None, covariates: Any = None, draws: int = DRAWS, seed: int = 0) -> Ahead:
+        """The next `steps` rounds of a group, by default the last round's, from this many joint `draws`.
+
+        `covariates` have a row for each step. The parameters' uncertainty is part of the forecast.
+
+        >>> import hpregret as hp
+        >>> hp.predict(hp.Markov(2, order=0), [1]).ahead(2).probabilities[:, 1]
+        array([0.75, 0.75])
+        """
+        return self._model().ahead(steps, self._group(group), covariates, draws, seed)
+
+    def _model(self) -> "Stream":
+        if self.stream is None:
             raise ValueError("A run from hp.score has no model, so it cannot forecast.")
-        return self.look_ahead(self.group_labels[self.rounds.groups[-1]] if group is None else group, covariates)
+        return self.stream
+
+    def _group(self, group: Any) -> Any:
+        return self.group_labels[self.rounds.groups[-1]] if group is None else group
 
     @cached_property
     def health(self) -> Health:
@@ -158,13 +178,14 @@ class Run(Displayed):
 
     def most_probable_tree(self) -> Tree:
         """For a `ContextTree`; for a mixture of them, the tree of the member with the most weight."""
-        family, forecaster = self.family, self.forecaster
-        while isinstance(family, Mixture) and isinstance(forecaster, MixtureForecaster):
-            best = int(np.argmax(forecaster.weights))
-            family, forecaster = family.members[best], forecaster.members[best]
-        if not isinstance(family, ContextTree):
-            raise ValueError("Only a run of hp.ContextTree or hp.universal has a most probable tree.")
-        return family.tree_of(self.rounds)
+        members = self.family.leaves if isinstance(self.family, Mixture) else [self.family]
+        trees = [n for n, member in enumerate(members) if isinstance(member, ContextTree) and member.is_plain]
+        if not trees or self.forecaster is None:
+            raise ValueError(
+                "Only a run of hp.ContextTree, with no discount or given label, or of a mixture that has one, such as "
+                "hp.universal, has a most probable tree."
+            )
+        return members[max(trees, key=self.forecaster.member_weights().item)].tree_of(self.rounds)  # type: ignore[union-attr]
 
     def _columns(self) -> Arrays:
         columns = {"groups": self.groups, "outcomes": self.outcomes}

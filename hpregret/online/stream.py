@@ -1,6 +1,7 @@
 """The one driver behind `predict` and `Learner`: rounds in, a record of forecasts and losses out."""
 
 import contextlib
+import functools
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,16 +13,21 @@ from hpregret import checks, devices
 from hpregret.engines import Engine, EngineWarning, Forecaster
 from hpregret.families import BaseFamily
 from hpregret.forecasts import Forecast
-from hpregret.limits import MAX_RESULT_CELLS, check_size
+from hpregret.limits import MAX_PATH_CELLS, MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Log, Loss, ZeroOne
+from hpregret.online.ahead import Ahead
+from hpregret.online.calibration import Calibration
 from hpregret.online.run import Run, played
 from hpregret.online.upcoming import Upcoming
 from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
+from hpregret.sequences.futures import NONE, Futures
 from hpregret.sequences.rounds import Encoder, Rounds, refuse_copies_of_the_outcome
-from hpregret.sequences.spaces import Alphabet, Shape, Space
+from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
 from hpregret.targets.program import in_one_call
-from hpregret.targets.target import live_capacity
+from hpregret.targets.target import capacity_for, live_capacity
+
+LOST_PATHS = "too many of their paths overflow, or give the model's distribution values outside its constraints"
 
 
 def check_choices(loss: Any, engine: Any, seed: Any) -> None:
@@ -61,10 +67,11 @@ class Stream:
         horizon: int | None = None,
     ) -> None:
         self.family, self.engine, self.seed, self.horizon = family, engine, seed, horizon
-        self.encoder = Encoder(family.space, covariates, family.steps_through_gaps)
+        self.encoder = Encoder(family.space, covariates, family.steps_through_gaps, family.labelled)
         self.loss = bound_loss(loss, self.encoder.space)
         self.rounds, self.record = Tape(), Tape(room=horizon or 0)
         self.latest: Forecast | None = None
+        self.calibration = Calibration()
         self._forecaster: Forecaster | None = None
         self._checked, self._has_gaps, self._minds_gaps = 0, False, family.steps_through_gaps
 
@@ -75,15 +82,18 @@ class Stream:
     def forecaster(self) -> Forecaster:
         """Made on first use. After a failure it is made again, and shown the rounds that stand."""
         if self._forecaster is None:
-            forecaster = self.family.forecaster(self.engine, self.seed, self.horizon)
-            for block in Rounds.from_arrays(self.rounds.rows()).in_blocks(forecaster.block) if len(self) else ():
+            forecaster = self.afresh()
+            for block in self._rounds().in_blocks(forecaster.block) if len(self) else ():
                 forecaster.advance(block)
             self._forecaster = forecaster
         return self._forecaster
 
+    def afresh(self) -> Forecaster:
+        return self.family.forecaster(self.engine, self.seed, self.horizon)
+
     def feed(self, rounds: Rounds) -> None:
         before = len(self)
-        self._check(rounds, are_known=True)
+        self.check(rounds, are_known=True)
         forecaster = self.forecaster
         if self.horizon is not None:
             forecaster.expect(rounds)
@@ -121,14 +131,14 @@ class Stream:
             kept |= prefixed("latents", forecast.latents)
         self.record.append(played(forecast, self.loss, rounds.outcomes) | kept)
 
-    def _check(self, rounds: Rounds, are_known: bool) -> None:
+    def check(self, rounds: Rounds, are_known: bool) -> None:
         """A live stream is checked again at its first gap, and each time that it outgrows the length last checked."""
         total, has_gaps = len(self) + len(rounds), are_known and self._minds_gaps and not rounds.seen.all()
         if total <= self._checked and (self._has_gaps or not has_gaps):
             return
         size = total * getattr(self.encoder.space, "size", 1)
         check_size(size, MAX_RESULT_CELLS, "A forecast for each round", "Use fewer states or a shorter sequence.")
-        room = 0 if self.horizon else live_capacity(total)
+        room = live_capacity(total) if self.horizon is None else 0 if are_known else capacity_for(total)
         past = self.rounds.rows() if len(self) else None
         joined = {name: np.concatenate([past[name], new]) if past else new for name, new in rounds.arrays().items()}
         refuse_copies_of_the_outcome(Rounds.from_arrays(joined), self.encoder.space)
@@ -140,20 +150,63 @@ class Stream:
     def upcoming(self, group: Any, covariates: Any) -> Upcoming:
         rounds = self.encoder.upcoming(group, covariates, len(self))
         if self.horizon is None:
-            self._check(rounds, are_known=False)
-        return Upcoming(self.forecaster.peek(rounds), self.loss)
+            self.check(rounds, are_known=False)
+        thresholds = functools.partial(self._thresholds, len(self), rounds.groups, 1)
+        return Upcoming(self.forecaster.peek(rounds), self.loss, thresholds)
 
-    def run(self, index: pd.Index | None = None) -> Run:
-        """The run shares this stream's arrays, so the stream must not be fed again."""
-        rounds, record = Rounds.from_arrays(self.rounds.rows()), self.record.rows()
+    @in_one_call()
+    def ahead(self, steps: int, group: Any, covariates: Any, draws: int, seed: int) -> Ahead:
+        steps, draws = checks.whole_number("steps", steps, 1, MAX_STEPS), checks.whole_number("draws", draws, 1)
+        coming, seed = self.encoder.coming(group, covariates, steps, len(self)), checks.whole_number("seed", seed)
+        check_size(steps * draws * coming.outcomes[0].size, MAX_PATH_CELLS, "The paths", "Use fewer steps or draws.")
+        self.check(coming, are_known=False)
+        past, first = self._rounds() if len(self) else coming[:0], self.forecaster.peek(coming[:1])
+        own, previous = np.append(NONE, np.flatnonzero(past.groups == coming.groups[0])), np.full(len(past), NONE)
+        previous[own[1:]], where = own[:-1], (np.array([len(past)]), own[-1:], coming.groups[:1])
+        inputs = {name: x[None] for name, x in coming.covariates.items()}
+        prospect = self.forecaster.ahead(Futures(past, previous, *where, inputs, steps, draws, seed))
+        if prospect.is_lost.any():
+            raise ValueError(
+                f"There are no forecasts from step {prospect.is_lost.argmax() + 1} on, because {LOST_PATHS}."
+            )
+        if not prospect.forecast.made.all():
+            raise ValueError("The model needs more rounds of this sequence before it can forecast it.")
+        thresholds = functools.partial(self._thresholds, len(self), coming.groups, steps)
+        return Ahead(
+            [first, *[prospect.forecast.rows(np.arange(1, steps))] * (steps > 1)], prospect.paths[0], thresholds
+        )
+
+    def _thresholds(self, length: int, groups: np.ndarray, steps: int, level: float) -> np.ndarray:
+        """As they stood after the group's last round among the first `length`."""
+        if not length:
+            is_labels = isinstance(self.encoder.space, Alphabet)
+            return np.full((steps, *shape_of(self.encoder.space)), level if is_labels else 0.0)
+        rounds = self._rounds()
+
+        def recorded(span: slice) -> tuple[Forecast, np.ndarray]:
+            record = self.record.rows(span.start, span.stop)
+            return self._forecasts(record), record["log_scores"]
+
+        cutoff = int(np.append(length - 1, np.flatnonzero(rounds.groups[:length] == groups[0]))[-1])
+        return self.calibration.thresholds(rounds, recorded, self.afresh, level, steps, cutoff)
+
+    def _rounds(self) -> Rounds:
+        return Rounds.from_arrays(self.rounds.rows())
+
+    def _forecasts(self, record: Arrays) -> Forecast:
         if self.latest is None:
             # The check also finds how to run the model. One that it refuses can still show its past.
             with contextlib.suppress(ValueError):
-                self._check(rounds[:0], are_known=False)
-            self.latest = self.forecaster.peek(self.encoder.blank(rounds[-1:]))
+                self.check(self._rounds()[:0], are_known=False)
+            self.latest = self.forecaster.peek(self.encoder.blank(self._rounds()[-1:]))
+        return self.latest.with_arrays(under("forecast", record))
+
+    def run(self, index: pd.Index | None = None) -> Run:
+        """The run shares this stream's arrays, so the stream must not be fed again."""
+        rounds, record = self._rounds(), self.record.rows()
         return Run(
             rounds,
-            self.latest.with_arrays(under("forecast", record)),
+            self._forecasts(record),
             self.loss,
             record,
             tuple(self.encoder.groups),
@@ -161,6 +214,6 @@ class Stream:
             devices.device_name(),
             self.family,
             self.forecaster,
-            self.upcoming,
+            self,
             self.encoder.components,
         )

@@ -1,7 +1,7 @@
 """The forecast for a round that has not happened yet."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from hpregret import checks
 from hpregret.display import Displayed
 from hpregret.forecasts import Forecast, Table
 from hpregret.losses import Loss
+from hpregret.online import conformal
 from hpregret.sequences.spaces import plain
 
 DEFAULT_LEVELS = (0.05, 0.5, 0.95)
@@ -37,12 +38,35 @@ def quantiles_of(forecast: Forecast, levels: ArrayLike) -> np.ndarray:
     return found.reshape(*found.shape[:-1], *array.shape)
 
 
+def calibrated_intervals(
+    forecasts: Sequence[Forecast], draws: np.ndarray | None, thresholds: Callable, level: float
+) -> np.ndarray:
+    """For a first step's forecast, and perhaps the later steps' with their draws."""
+    level, space = checks.fraction("level", level), forecasts[0].space
+    if isinstance(forecasts[0], Table):
+        raise ValueError("These outcomes are symbols, so they have calibrated sets of labels, and no intervals.")
+    ends = np.concatenate(
+        [conformal.model_interval(*own, level) for own in zip(forecasts, (None, draws), strict=False)]
+    )
+    return conformal.calibrated_interval(ends, thresholds(level), getattr(space, "each", space))
+
+
+def calibrated_labels(forecasts: Sequence[Forecast], thresholds: Callable, level: float) -> list[tuple[Any, ...]]:
+    level, table = checks.fraction("level", level), forecasts[0]
+    if not isinstance(table, Table):
+        raise ValueError("These outcomes are numbers, so they have calibrated intervals, and no sets of labels.")
+    chances = table.joined(forecasts).probabilities  # type: ignore[arg-type]
+    return conformal.label_sets(table.space, chances, conformal.label_misfits(chances) <= thresholds(level)[:, None])
+
+
 @dataclass(repr=False, eq=False)
 class Upcoming(Displayed):
     """One round's predictive distribution, and the best action under it."""
 
     forecast: Forecast
     loss: Loss
+    # From a level, its conformal threshold, in a row of its own.
+    thresholds: Callable[[float], np.ndarray]
 
     @property
     def probabilities(self) -> np.ndarray | None:
@@ -67,6 +91,14 @@ class Upcoming(Displayed):
 
     def quantiles(self, levels: ArrayLike = DEFAULT_LEVELS) -> np.ndarray:
         return quantiles_of(self.forecast, levels)[0]
+
+    def interval(self, level: float = 0.9) -> np.ndarray:
+        """The two ends of a calibrated interval. In the long run such intervals hold this share of the outcomes."""
+        return calibrated_intervals([self.forecast], None, self.thresholds, level)[0]
+
+    def label_set(self, level: float = 0.9) -> tuple[Any, ...]:
+        """The same for symbols: a calibrated set of labels, likeliest first."""
+        return calibrated_labels([self.forecast], self.thresholds, level)[0]
 
     def _facts(self) -> Mapping[str, Any]:
         action = self.action

@@ -1,20 +1,26 @@
-"""A run over time: its forecasts, its losses and its certificate."""
+"""A run over time: its forecasts, its latents and its losses."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from hpregret import checks
-from hpregret.certificates import certify
 from hpregret.display import brief
 from hpregret.forecasts.vectors import VectorBlend
 from hpregret.online import Run
 from hpregret.online.baselines import baseline_losses
-from hpregret.plots.style import BLUE, LINES, ORANGE, SHADE, SKY, component_number, legend, prepared, text, time_axis
+from hpregret.plots.marks import bands, shaded_rows
+from hpregret.plots.style import (
+    LINES,
+    component_number,
+    latest,
+    legend,
+    prepared,
+    text,
+    time_axis,
+)
 from hpregret.sequences.arrays import under
 
-_MOST_STATES = 12
 _MOST_POINTS = 2000
 
 
@@ -33,7 +39,7 @@ def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150, group: Any =
     >>> hp.plot.forecasts(run).get_title("left")
     'Forecasts and outcomes'
     """
-    shown, which = _latest(run, group, last)
+    shown, which = latest(run, group, last)
     ax = prepared(ax, f"Forecasts and outcomes{which}", "", "outcome")
     time, outcomes = time_axis(run, ax, shown), run.rounds.outcomes[shown]
     number = component_number(run, component)
@@ -50,20 +56,9 @@ def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150, group: Any =
         ax.plot(time, np.where(outcomes < 0, np.nan, outcomes), "k|", label="outcome: 1 if it came")
         ax.set(ylabel=f"probability of {text(run.states[1])}", ylim=(-0.05, 1.05))
     else:
-        _shaded_rows(ax, time, run.probabilities[shown], outcomes, run.states)
+        shaded_rows(ax, time, run.probabilities[shown], outcomes, run.states)
     legend(ax)
     return ax
-
-
-def _latest(run: Run, group: Any, last: int | None) -> tuple[np.ndarray, str]:
-    """The last rounds of a group, and the words for them in a title."""
-    if group is not None and group not in run.group_labels:
-        raise ValueError(f"group takes one of the run's groups, {brief(run.group_labels)}, not {group!r}.")
-    number = run.rounds.groups[-1] if group is None else run.group_labels.index(group)
-    rounds = np.flatnonzero(run.rounds.groups == number)
-    shown = rounds if last is None else rounds[-checks.whole_number("last", last, 1) :]
-    which = f" of {text(run.group_labels[number])}" if len(run.group_labels) > 1 else ""
-    return shown, which + ("" if len(shown) == len(rounds) else f", last {last:,} of {len(rounds):,} rounds")
 
 
 def latents(
@@ -87,7 +82,7 @@ def latents(
         raise ValueError("This run's model has no latent with a value for each round.")
     if name is not None and name not in run.latents:
         raise ValueError(f"name takes one of the run's latents, {brief([*run.latents])}, not {name!r}.")
-    shown, which = _latest(run, group, last)
+    shown, which = latest(run, group, last)
     ax = prepared(ax, f"Filtered latents{which}", "", "mean, given the outcomes so far")
     time, lines = time_axis(run, ax, shown), {}
     for own in [name] if name else run.latents:
@@ -102,28 +97,13 @@ def latents(
 
 
 def _intervals(ax: Axes, time: np.ndarray, quantiles: np.ndarray, outcomes: np.ndarray) -> None:
-    ax.fill_between(time, quantiles[:, 0], quantiles[:, 4], color=SKY, alpha=0.3, linewidth=0, label="90% interval")
-    ax.fill_between(time, quantiles[:, 1], quantiles[:, 3], color=SKY, alpha=0.7, linewidth=0, label="50% interval")
-    ax.plot(time, quantiles[:, 2], label="median", **LINES[0])
+    bands(ax, time, quantiles)
     ax.plot(time, outcomes, "k.", markersize=4, label="outcome")
     # A vague prior's first intervals would flatten all the rest.
     visible = np.append(outcomes, quantiles[len(time) // 5 :])
     low, high = np.nanmin(visible), np.nanmax(visible)
     if low < high:
         ax.set_ylim(low - (high - low) / 8, high + (high - low) / 8)
-
-
-def _shaded_rows(ax: Axes, time: np.ndarray, probabilities: np.ndarray, outcomes: np.ndarray, states: Any) -> None:
-    kept = np.sort(np.argsort(-np.nansum(probabilities, axis=0), kind="stable")[:_MOST_STATES])
-    rows, labels = probabilities[:, kept].T, [text(states[state]) for state in kept]
-    if len(kept) < len(states):
-        rows, labels = np.vstack([rows, 1 - rows.sum(axis=0)]), [*labels, "(others)"]
-    row_of = np.full(len(states) + 1, float(len(kept)))
-    row_of[kept], row_of[-1] = np.arange(len(kept)), np.nan
-    mesh = ax.pcolormesh(time, np.arange(len(rows)), rows, cmap="Blues", vmin=0, vmax=1, shading="nearest")
-    ax.plot(time, row_of[outcomes], "ko", markersize=3.5, markerfacecolor="white", markeredgewidth=0.7, label="outcome")
-    ax.set_yticks(np.arange(len(rows)), labels)
-    ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.02, 0.8)), label="forecast probability")
 
 
 def losses(run: Run, ax: Axes | None = None) -> Axes:
@@ -144,39 +124,5 @@ def losses(run: Run, ax: Axes | None = None) -> Axes:
     paths = {"these forecasts": run.losses[run.scored]} | baseline_losses(run)
     for (name, path), style in zip(paths.items(), LINES, strict=False):
         ax.plot(time[points], np.cumsum(path)[points], label=name, **style)
-    legend(ax)
-    return ax
-
-
-def certificate(run: Run, ax: Axes | None = None, *, delta: float = 0.05, assume: Any = None, points: int = 20) -> Axes:
-    """What `certify` would have said after each of some rounds. Its guarantee holds for all of them at once.
-
-    Args:
-        run: The result of `predict`, `score` or `Learner.run`.
-        ax: The matplotlib axes to draw on, and to return. By default it makes some.
-        delta: δ, the chance that the guarantee may fail.
-        assume: As in `certify`.
-        points: How many rounds to certify at.
-
-    >>> import hpregret as hp
-    >>> run = hp.predict(hp.Markov(2), [0, 1, 1] * 10)
-    >>> hp.plot.certificate(run, points=3).get_title("left")
-    'The certificate over time, δ = 0.05'
-    """
-    ax = prepared(ax, f"The certificate over time, δ = {delta:g}", "rounds so far", "regret a round")
-    times = np.geomspace(min(10, len(run)), len(run), checks.whole_number("points", points, 1))
-    times = np.unique(times.round().astype(int))
-    found = [certify(run, delta, assume, until=int(time)) for time in times]
-    bounds = np.array([each.bound for each in found], dtype=float)
-    ax.plot(times, bounds, "o-", color=BLUE, markersize=4, label="bound against the oracle")
-    if found[-1].hindsight is not None:
-        hindsight = np.array([each.hindsight for each in found], dtype=float)
-        ax.plot(times, hindsight, "--", color=ORANGE, label="against the best fixed rule")
-    if refuted := [time for time, each in zip(times, found, strict=True) if each.refuted]:
-        ax.axvspan(
-            refuted[0], times[-1] * 1.02, facecolor=SHADE, edgecolor="0.7", hatch="//", label="assumption refuted"
-        )
-    ax.axhline(0, color="0.5", linewidth=0.6)
-    ax.set_xscale("log")
     legend(ax)
     return ax

@@ -14,6 +14,7 @@ _ENVELOPES = {
     "tail_tv": (ORANGE, "^", "--"),
     "tail_kl": (PURPLE, "s", "--"),
     "tail_redundancy": (BLUE, "o", "--"),
+    "tail_leader": ("#E69F00", "P", "--"),
     "expected_kl": (GREEN, "D", ":"),
     "expected_tv": (SKY, "v", ":"),
 }

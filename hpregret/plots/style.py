@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from hpregret import checks
 from hpregret.display import brief, printable
 from hpregret.online import Run
 from hpregret.sequences.alignment import dates_of
@@ -67,3 +68,14 @@ def component_number(run: Run, component: Any) -> int | None:
     if component in range(len(labels)):
         return int(component)
     raise ValueError(f"component takes one of the outcomes' components, {brief(labels)}, not {component!r}.")
+
+
+def latest(run: Run, group: Any, last: int | None) -> tuple[np.ndarray, str]:
+    """The last rounds of a group, and the words for them in a title."""
+    if group is not None and group not in run.group_labels:
+        raise ValueError(f"group takes one of the run's groups, {brief(run.group_labels)}, not {group!r}.")
+    number = run.rounds.groups[-1] if group is None else run.group_labels.index(group)
+    rounds = np.flatnonzero(run.rounds.groups == number)
+    shown = rounds if last is None else rounds[-checks.whole_number("last", last, 1) :]
+    which = f" of {text(run.group_labels[number])}" if len(run.group_labels) > 1 else ""
+    return shown, which + ("" if len(shown) == len(rounds) else f", last {last:,} of {len(rounds):,} rounds")

@@ -1,16 +1,17 @@
 """`Rounds`, the form in which every forecaster sees data, and the encoder that makes them."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hpregret.files.fingerprints import label_code
 from hpregret.sequences.alignment import aligned, by_label, is_default, refuse_newest_first
 from hpregret.sequences.arrays import Arrays, prefixed, under
-from hpregret.sequences.spaces import Space, as_column, factorize, is_missing, plain, shape_of
+from hpregret.sequences.spaces import Alphabet, Space, as_column, factorize, is_missing, plain, shape_of
 
 _COINCIDENCE_NATS = 6.0
 # Among the labels of the covariates' columns, those of the outcomes go by a name that no argument can have.
@@ -81,19 +82,25 @@ def column_labels(covariates: Any, one_round: bool = False) -> dict[str, tuple[s
     return {name: tuple(map(str, x.axes[-1])) for name, x in tables.items() if not is_default(x.axes[-1])}
 
 
-def encode_covariates(covariates: Any, length: int | None = None) -> Arrays:
-    """Copies of the user's covariates: integers stay integers, so that they can index; the rest is float64."""
+def encode_covariates(covariates: Any, length: int | None = None, labelled: Collection[str] = ()) -> Arrays:
+    """Copies of the user's covariates: integers stay integers, so that they can index; the rest is float64.
+
+    Those that are `labelled` may hold any labels, and become their codes.
+    """
     if covariates is None:
         return {}
     if not isinstance(covariates, Mapping | pd.DataFrame):
         raise ValueError("covariates takes a dict or a DataFrame that maps the model's argument names to values.")
     encoded = {}
     for name, values in covariates.items():
+        if name in labelled:
+            positions, labels = factorize(f"Covariate {name!r}", as_column(f"Covariate {name!r}", values))
+            values = np.array([*map(label_code, labels), np.nan])[positions]
         try:
             array = np.asarray(values)
             array = array.astype({"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, np.float64))
         except (TypeError, ValueError):
-            raise ValueError(f"Covariate {name!r} takes numbers.") from None
+            raise ValueError(f"Covariate {name!r} takes numbers, unless a family's `given` names it.") from None
         if array.ndim == 0 or length not in (None, len(array)):
             raise ValueError(
                 f"Covariate {name!r} has shape {array.shape}, but needs a row for each round"
@@ -103,19 +110,21 @@ def encode_covariates(covariates: Any, length: int | None = None) -> Arrays:
     return encoded
 
 
-def one_row(covariates: Any) -> Arrays:
+def one_row(covariates: Any, labelled: Collection[str] = ()) -> Arrays:
     """One round's covariates, with a leading axis of length 1."""
     if isinstance(covariates, Mapping | pd.Series):
-        covariates = {name: [np.asarray(value)] for name, value in covariates.items()}
-    return encode_covariates(covariates, 1)
+        covariates = {name: [x if name in labelled else np.asarray(x)] for name, x in covariates.items()}
+    return encode_covariates(covariates, 1, labelled)
 
 
 class Encoder:
     """Turns the user's data into `Rounds`, numbering groups in order of first appearance."""
 
-    def __init__(self, space: Space, covariates: Arrays, needs_covariates: bool = False) -> None:
+    def __init__(
+        self, space: Space, covariates: Arrays, needs_covariates: bool = False, labelled: Collection[str] = ()
+    ) -> None:
         """With `needs_covariates`, a missing round may leave out only those that can be NaN."""
-        self.space = space
+        self.space, self.labelled = space, labelled
         self._may_blank = not needs_covariates or all(values.dtype.kind == "f" for values in covariates.values())
         self.example = {name: values[:1].copy() for name, values in covariates.items()}
         self.groups: dict[Any, int] = {}
@@ -155,7 +164,7 @@ class Encoder:
         if self.example or covariates is not None:
             if covariates is None and self._may_blank and not rounds.observed[0]:
                 covariates = {name: _blank(values[0]) for name, values in self.example.items()}
-            rounds.covariates = self._conformed(one_row(self.by_column(covariates, one_round=True)))
+            rounds.covariates = self._conformed(one_row(self.by_column(covariates, one_round=True), self.labelled))
             self.check_covariates(rounds, position, needed=rounds.observed)
         return rounds
 
@@ -164,8 +173,18 @@ class Encoder:
         number = self.groups.get(_group_label(group), len(self.groups))
         rounds = Rounds(self.space.encode_one(None, position), np.array([number], np.int32))
         if self.example or covariates is not None:
-            rounds.covariates = self._conformed(one_row(self.by_column(covariates, one_round=True)))
+            rounds.covariates = self._conformed(one_row(self.by_column(covariates, one_round=True), self.labelled))
             self.check_covariates(rounds, position, needed=np.ones(1, bool))
+        return rounds
+
+    def coming(self, group: Any, covariates: Any, steps: int, position: int) -> Rounds:
+        """`upcoming` for several rounds of a group, whose covariates have a row a round."""
+        number = self.groups.get(_group_label(group), len(self.groups))
+        rounds = Rounds(
+            np.repeat(self.space.encode_one(None, position), steps, axis=0), np.full(steps, number, np.int32)
+        )
+        rounds.covariates = self._conformed(encode_covariates(self.by_column(covariates), steps, self.labelled))
+        self.check_covariates(rounds, position, needed=np.ones(steps, bool))
         return rounds
 
     def blank(self, rounds: Rounds) -> Rounds:
@@ -224,6 +243,9 @@ def refuse_copies_of_the_outcome(rounds: Rounds, space: Space) -> None:
         return
     spellings = [*np.where(rounds.seen, rounds.outcomes, np.nan).reshape(len(rounds), -1).T]
     spellings += [space.decode(rounds.outcomes).astype(float)] if getattr(space, "is_numeric", False) else []
+    spellings += (
+        [np.array([*map(label_code, space.labels), np.nan])[rounds.outcomes]] if isinstance(space, Alphabet) else []
+    )
     for (name, values), y, lead in itertools.product(rounds.covariates.items(), spellings, (0, 1)):
         columns, y = values.reshape(len(y), -1)[: len(y) - lead], y[lead:]
         both = ~np.isnan(y) & np.isfinite(columns).all(axis=1)

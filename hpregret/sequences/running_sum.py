@@ -1,61 +1,88 @@
-"""The one sequential primitive: the sum of x over earlier rounds in the same context."""
+"""The one sequential primitive: each round updates the row of its own context, and reads it as it stood before."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from hpregret import devices
-from hpregret.sequences.arrays import next_size, padded
+from hpregret.sequences.arrays import Tensor, next_size, padded
 
 
-def running_sum(
-    table: jax.Array, rows: jax.Array, x: jax.Array, keep: jax.Array | None = None
-) -> tuple[jax.Array, jax.Array]:
-    """Do `table[rows[t]] = keep[t] * table[rows[t]] + x[t]` for each round t in turn.
+class Update(NamedTuple):
+    """A kind of change to a row, of which two in turn are again one."""
+
+    applied: Callable[[Tensor, Any], Tensor]
+    composed: Callable[[Any, Any], Any]
+
+
+def _faded_and_added(row: Tensor, change: tuple[Tensor | None, Tensor]) -> Tensor:
+    keep, x = change
+    return (row if keep is None else keep * row) + x
+
+
+def _fraction(row: Tensor, change: tuple[Tensor, ...]) -> Tensor:
+    a, b, c, d = change
+    return (a * row + b) / (c * row + d)
+
+
+def _two_fractions(first: tuple[Array, ...], then: tuple[Array, ...]) -> tuple[Array, ...]:
+    (a, b, c, d), (e, f, g, h) = then, first
+    product = a * e + b * g, a * f + b * h, c * e + d * g, c * f + d * h
+    return tuple(entry / sum(product) for entry in product)
+
+
+# row ← keep·row + x, where keep may be None; and row ← (a·row + b) / (c·row + d), where nothing is negative.
+SUM = Update(_faded_and_added, lambda a, b: (None if a[0] is None else a[0] * b[0], _faded_and_added(a[1], b)))
+FRACTION = Update(_fraction, _two_fractions)
+
+
+def running(update: Update, table: Array, rows: Array, changes: Any) -> tuple[Array, Array]:
+    """Apply `changes[t]` to `table[rows[t]]` for each round t in turn.
 
     Returns the final table, and each round's row as it stood before that round.
     """
-    form = sequential if devices.platform() == "cpu" else parallel
-    return form(table, rows, x, keep)
+    return (sequential if devices.platform() == "cpu" else parallel)(update, table, rows, changes)
 
 
-def sequential(
-    table: jax.Array, rows: jax.Array, x: jax.Array, keep: jax.Array | None = None
-) -> tuple[jax.Array, jax.Array]:
-    def read(table: jax.Array, row: jax.Array) -> jax.Array:
+def running_sum(table: Array, rows: Array, x: Array, keep: Array | None = None) -> tuple[Array, Array]:
+    return running(SUM, table, rows, (keep, x))
+
+
+def sequential(update: Update, table: Array, rows: Array, changes: Any) -> tuple[Array, Array]:
+    def read(table: Array, row: Array) -> Array:
         return lax.dynamic_index_in_dim(table, row, keepdims=False, allow_negative_indices=False)
 
     # A step writes its own row and then reads the next round's. The other order makes XLA copy the table.
     def step(carry: tuple, inputs: tuple) -> tuple:
-        (table, before), (row, next_row, x, keep) = carry, inputs
-        after = (before if keep is None else keep * before) + x
+        (table, before), (row, next_row, change) = carry, inputs
+        after = update.applied(before, change)
         table = lax.dynamic_update_index_in_dim(table, after, row, 0, allow_negative_indices=False)
         return (table, read(table, next_row)), before
 
-    scanned: Any = lax.scan(step, (table, read(table, rows[0])), (rows, jnp.roll(rows, -1), x, keep))
+    scanned: Any = lax.scan(step, (table, read(table, rows[0])), (rows, jnp.roll(rows, -1), changes))
     return scanned[0][0], scanned[1]
 
 
-def parallel(
-    table: jax.Array, rows: jax.Array, x: jax.Array, keep: jax.Array | None = None
-) -> tuple[jax.Array, jax.Array]:
-    """A sort and a segmented cumulative sum, for devices that would pay a launch for every round."""
+def parallel(update: Update, table: Array, rows: Array, changes: Any) -> tuple[Array, Array]:
+    """A sort and a segmented scan, for devices that would pay a launch for every round."""
     order = jnp.argsort(rows, stable=True)
-    rows, x = rows[order], x[order]
-    keep = jnp.ones_like(x) if keep is None else keep[order]
-    first = jnp.concatenate([jnp.ones(1, bool), rows[1:] != rows[:-1]])
-    opens = first.reshape(-1, *[1] * (x.ndim - 1))
+    rows, changes = jax.tree.map(lambda array: array[order], (rows, changes))
+    opens = jnp.concatenate([jnp.ones(1, bool), rows[1:] != rows[:-1]])
 
-    # Each round's row is an affine function of the previous one's; a context's first round ignores it.
-    scale = jnp.where(opens, 0, jnp.roll(keep, 1, axis=0))
-    shift = jnp.where(opens, table[rows], jnp.roll(x, 1, axis=0))
-    _, before = lax.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (scale, shift))
+    def either(is_first: Array, first: Array, later: Array) -> Array:
+        return jnp.where(is_first.reshape(-1, *[1] * (first.ndim - 1)), first, later)
 
-    last_rows = jnp.where(jnp.roll(first, -1), rows, len(table))
-    table = table.at[last_rows].set(keep * before + x, mode="drop")
+    def joined(early: tuple[Array, Any], late: tuple[Array, Any]) -> tuple[Array, Any]:
+        both = update.composed(early[1], late[1])
+        return early[0] | late[0], jax.tree.map(lambda own, all_: either(late[0], own, all_), late[1], both)
+
+    after = update.applied(table[rows], lax.associative_scan(joined, (opens, changes))[1])
+    before = either(opens, table[rows], jnp.roll(after, 1, axis=0))
+    table = table.at[jnp.where(jnp.roll(opens, -1), rows, len(table))].set(after, mode="drop")
     return table, jnp.zeros_like(before).at[order].set(before, unique_indices=True)
 
 

@@ -78,6 +78,7 @@ class Alphabet:
 
     labels: tuple[Any, ...]
     measure = "probability"
+    whole = True
 
     @classmethod
     def of(cls, states: Any, name: str = "states") -> "Alphabet":
@@ -225,6 +226,10 @@ class Vectors:
     @property
     def usual_values(self) -> tuple[float, float]:
         return self.each.usual_values
+
+    @property
+    def whole(self) -> bool:
+        return self.each.whole
 
     @property
     def measure(self) -> str:

@@ -10,19 +10,14 @@ import numpy as np
 from hpregret import __version__, bounds, devices
 from hpregret.engines import SMC
 from hpregret.families.base import NoClosedFormError
+from hpregret.online.regret import MEANINGS
 from hpregret.studies.study import VARIABLES, Study
+from hpregret.studies.worst_cases import Leader
 
 if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT_VERSION = 1
-
-_MEANINGS = {
-    "regret": "average regret per round",
-    "tv": "average total variation from the truth, (7)",
-    "kl": "average KL divergence from the truth, (10)",
-    "log_ratio": "log P - log Q of the sequence so far",
-}
 
 
 def versions() -> dict[str, str]:
@@ -35,7 +30,7 @@ def as_dataset(study: Study, results: np.ndarray) -> "xr.Dataset":
     import xarray as xr
 
     variables: dict = {
-        name: (("run", "time"), values, {"long_name": _MEANINGS[name]})
+        name: (("run", "time"), values, {"long_name": MEANINGS[name]})
         for name, values in zip(VARIABLES, results, strict=True)
     }
     # A column at a time, so that a million runs need no second copy.
@@ -44,7 +39,8 @@ def as_dataset(study: Study, results: np.ndarray) -> "xr.Dataset":
     for name, mean, error in zip(("mean_tv", "divergence"), means, errors, strict=True):
         variables |= {name: ("time", mean), f"{name}_error": ("time", error)}
     redundancy = _redundancy(study)
-    envelopes = envelopes_at(study.delta, study.loss.range, study.times, means[0], means[1], redundancy)
+    leader = None if redundancy is None else Leader.of(study.family, study.loss, study.horizon)
+    envelopes = envelopes_at(study.delta, study.loss.range, study.times, means[0], means[1], redundancy, leader)
     variables["envelope"] = ("bound", "time"), np.reshape(list(envelopes.values()), (len(envelopes), len(study.times)))
     if redundancy is not None:
         variables["redundancy"] = "time", redundancy
@@ -63,6 +59,7 @@ def as_dataset(study: Study, results: np.ndarray) -> "xr.Dataset":
         "device": devices.device_name(),
         "format_version": FORMAT_VERSION,
     }
+    attributes |= {f"leader_{name}": value for name, value in (leader._asdict() if leader else {}).items()}
     return xr.Dataset(variables, coordinates, attributes | versions())
 
 
@@ -73,6 +70,7 @@ def envelopes_at(
     tv: np.ndarray,
     divergence: np.ndarray,
     redundancy: np.ndarray | None,
+    leader: Leader | None,
 ) -> dict[str, np.ndarray]:
     if math.isinf(loss_range):
         return {}
@@ -85,7 +83,7 @@ def envelopes_at(
     }
     if redundancy is not None:
         envelopes["tail_redundancy"] = bounds.tail_redundancy(redundancy=redundancy, **tail)
-    return envelopes
+    return envelopes | ({} if leader is None else {"tail_leader": leader.envelope(times, delta)})
 
 
 def _redundancy(study: Study) -> np.ndarray | None:

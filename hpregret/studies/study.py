@@ -14,6 +14,7 @@ from hpregret.families import Law, as_family
 from hpregret.families.randomness import run_keys, run_seed
 from hpregret.forecasts import Forecast
 from hpregret.limits import MAX_RESULT_CELLS, check_size
+from hpregret.online.regret import MEANINGS, regret_by_round, spaced_times
 from hpregret.online.run import played
 from hpregret.online.stream import bound_loss, check_choices
 from hpregret.sequences.arrays import in_batches
@@ -21,7 +22,7 @@ from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates, in_ste
 from hpregret.sequences.spaces import Alphabet, shape_of
 from hpregret.studies.lanes import lane_count, step_blocks
 
-VARIABLES = ("regret", "tv", "kl", "log_ratio")
+VARIABLES = tuple(MEANINGS)
 _MOST_ROUNDS = 2**31 - 1
 
 
@@ -47,8 +48,9 @@ class Study:
         size = len(VARIABLES) * self.runs * len(self.times)
         check_size(size, MAX_RESULT_CELLS, "This study's result", "Use fewer runs, or list fewer times.")
 
-        self.covariates = encode_covariates(in_step(None, None, self.covariates)[1], self.horizon)
         own_truth, family = self.truth is None, as_family(self.family)
+        labelled = family.labelled - (frozenset() if own_truth else as_family(self.truth, "truth").covariates)
+        self.covariates = encode_covariates(in_step(None, None, self.covariates)[1], self.horizon, labelled)
         self.truth = (family if own_truth else as_family(self.truth, "truth")).bind(self.covariates, self.horizon, None)
         self.family = (
             self.truth if own_truth else family.bind(self.covariates, self.horizon, shape_of(self.truth.space))
@@ -169,20 +171,15 @@ class Study:
         _, truths, forecasts, blocks = zip(*runs, strict=True)
         truth, forecast = (each[0].joined(each) for each in (truths, forecasts))
         truth.space, outcomes = forecast.space, np.concatenate([block.outcomes for block in blocks])
-        ours, oracle = played(forecast, self.loss, outcomes), played(truth, self.loss, outcomes)
-        steps = (
-            ours["losses"] - oracle["losses"],
-            *truth.distances_to(forecast),
-            oracle["log_scores"] - ours["log_scores"],
-        )
+        ours = played(forecast, self.loss, outcomes)
+        steps = regret_by_round(truth, ours, truth.distances_to(forecast), self.loss, outcomes)
         # A round that either side gives no forecast for adds nothing.
         return np.stack(np.split(np.where(truth.made & forecast.made, steps, 0), len(runs), axis=1))
 
 
 def _times(times: Any, horizon: int) -> np.ndarray:
     if times is None:
-        spaced = np.geomspace(1, horizon, 100).round()
-        return np.unique([*spaced, *10 ** np.arange(len(str(horizon))), horizon]).astype(np.int64)
+        return spaced_times(horizon)
     listed = [checks.whole_number("times", time, 1, horizon) for time in np.ravel(times).tolist()]
     if not listed:
         raise ValueError("times takes at least one round, from 1 to horizon.")

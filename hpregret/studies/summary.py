@@ -7,6 +7,7 @@ import pandas as pd
 
 from hpregret import bounds, checks
 from hpregret.studies.dataset import envelopes_at
+from hpregret.studies.worst_cases import Leader
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -17,7 +18,8 @@ _COLUMNS = ["envelope", "realised", "ratio", "exceeded", "vacuous", "vacuous_unt
 def envelopes_of(study: "xr.Dataset", delta: float) -> dict[str, np.ndarray]:
     redundancy = study["redundancy"].values if "redundancy" in study else None
     expectations = study["mean_tv"].values, study["divergence"].values
-    return envelopes_at(delta, study.attrs["loss_range"], study["time"].values, *expectations, redundancy)
+    leader = Leader(*(study.attrs[f"leader_{x}"] for x in Leader._fields)) if "leader_states" in study.attrs else None
+    return envelopes_at(delta, study.attrs["loss_range"], study["time"].values, *expectations, redundancy, leader)
 
 
 def summarise(study: "xr.Dataset", time: int | None = None, delta: float | None = None) -> pd.DataFrame:

@@ -135,7 +135,7 @@ class Sampling(Filter):
             return moved | kept | kept_too, *found  # type: ignore[return-value]
 
         def with_a_draw(own: Arrays, seed: Array, readout: Arrays) -> Arrays:
-            key = key_for(scramble(~seed), self.program.space.measure.startswith("probability"))
+            key = key_for(scramble(~seed), self.program.space.whole)
             return path(own, seed, self.program.outcomes.completed(readout, outcome, seen, key))[0]
 
         moved, log_likelihoods, readout = jax.vmap(path, (0, 0, None))(state, seeds[1:], outcome)

@@ -129,7 +129,7 @@ def _typed_program(model: Model, examples: list[Arrays], declared: Declared, iso
         except ModelError as with_floats:
             # A model that indexes with y fails on floats for that reason alone.
             raise (with_integers if "integer" in str(with_floats) else with_floats) from with_floats.__cause__
-    return program if program.space.measure.startswith("probability") else build(examples[1])
+    return program if program.space.whole else build(examples[1])
 
 
 def _check_fixed_parameters(program: ModelProgram) -> None:

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
-from hpregret.sequences.arrays import Arrays, prefixed
+from hpregret.sequences.arrays import Arrays, Tensor, prefixed
 from hpregret.sequences.contexts import Chain
+from hpregret.sequences.futures import NONE, Futures
 from hpregret.sequences.rounds import Rounds, whole_rows
 from hpregret.sequences.tails import Tails
 from hpregret.targets.model import ModelProgram
@@ -21,6 +23,15 @@ class Rows(NamedTuple):
     learned: np.ndarray
 
 
+class Coming(NamedTuple):
+    """The steps from some cutoffs, with leading axes (cutoffs, steps). The outcomes still to come are stand-ins."""
+
+    data: Arrays
+    # How many rounds of its thread come before each.
+    places: np.ndarray
+    made: np.ndarray
+
+
 class Layout(ABC):
     def __init__(self) -> None:
         self.tails: dict[str, Tails] = {}
@@ -28,6 +39,17 @@ class Layout(ABC):
     @abstractmethod
     def rows(self, rounds: Any, first: int, keep: bool) -> Rows:
         """Rows for rounds that begin at position `first`. Without `keep`, nothing is remembered of them."""
+
+    def coming(self, futures: Futures, window: int, tape: Arrays) -> Coming:
+        """`window` is that of the process, and `tape` holds the rows so far."""
+        raise NotImplementedError
+
+    @staticmethod
+    def with_outcomes(row: Arrays, outcomes: Tensor) -> Arrays:
+        """In JAX: a row from `coming`, for a path that has these outcomes at the steps."""
+        row, steps = dict(row), row["steps"]
+        is_drawn = (row.pop("steps") >= 0).reshape(-1, *[1] * (outcomes.ndim - 1))
+        return row | {"y": jnp.where(is_drawn, outcomes[jnp.maximum(steps, 0)], row["y"])}
 
     def has_gaps_before(self, row: int) -> bool:
         """Of the kind that neither the layout nor the model deals with by itself."""
@@ -50,6 +72,19 @@ class ChainLayout(Layout):
         contexts = self.chain.codes(self.tails["y"], rounds, keep)
         data = {"y": np.maximum(rounds.outcomes, 0).astype(np.int64), "inputs/contexts": contexts}
         return Rows(data, np.ones(len(rounds), bool), rounds.observed)
+
+    def coming(self, futures: Futures, window: int, tape: Arrays) -> Coming:
+        """A context's code is linear in its digits. The stand-ins are the first symbol, whose digit is 1."""
+        steps, powers = np.arange(futures.steps), self.chain.states ** np.arange(self.chain.order)
+        line = np.hstack([np.ones((len(futures), futures.steps - 1), int), self.chain.digits_before(futures)])
+        contexts, lags = line[:, steps[::-1, None] + np.arange(len(powers))] @ powers, steps[:, None] - steps - 1
+        weights = np.append(powers, 0)[np.where(lags < 0, -1, lags.clip(max=len(powers)))]
+        data = {"y": 0 * contexts, "inputs/contexts": contexts, "powers": np.tile(weights, (len(futures), 1, 1))}
+        return Coming(data, 0 * contexts, np.ones(contexts.shape, bool))
+
+    @staticmethod
+    def with_outcomes(row: Arrays, outcomes: Tensor) -> Arrays:
+        return {"y": row["y"], "inputs/contexts": row["inputs/contexts"] + jnp.sum(row["powers"] * outcomes)}
 
 
 class SeriesLayout(Layout):
@@ -78,6 +113,13 @@ class SeriesLayout(Layout):
             )
         made = (columns["place"] >= program.skip) & has_covariates
         return Rows(self._model_data(rounds) | columns, made, made & rounds.observed)
+
+    def coming(self, futures: Futures, window: int, tape: Arrays) -> Coming:
+        last, program = futures.cutoffs.clip(min=0), self.program
+        starts_again = ~whole_rows(tape["seen"][last]) & (tape["place"][last] < program.skip)
+        first = np.where((futures.cutoffs == NONE) | starts_again, 0, tape["place"][last] + 1)
+        line = futures.rounds_around(window - 1, program.usual_values[0])
+        return _windows(program, self._model_data(line) | {"seen": line.seen}, line, first, window)
 
     def has_gaps_before(self, row: int) -> bool:
         return self.threads.extent.first_gap < row
@@ -131,6 +173,27 @@ class WindowLayout(Layout):
         made = (known >= self.program.skip) & _has_covariates(rounds, self.program)
         # Just after a gap the model is started afresh. That gives a forecast, but not the outcome's law.
         return Rows(data | {"position": known}, made, made & rounds.observed & (past != self._GAP).all(axis=1))
+
+    def coming(self, futures: Futures, window: int, tape: Arrays) -> Coming:
+        line = futures.rounds_around(self.memory, self.program.usual_values[0])
+        seen = whole_rows(line.seen).reshape(len(futures), -1)[:, : self.memory][:, ::-1]
+        known = np.cumprod(seen & (futures.recent(self.memory) != NONE), axis=1).sum(axis=1)
+        data, places, made = _windows(self.program, model_data(self.program, line), line, known, self.memory + 1)
+        return Coming(data | {"position": places.clip(max=self.memory)}, places, made)
+
+
+def _windows(program: ModelProgram, data: Arrays, line: Rounds, first: np.ndarray, window: int) -> Coming:
+    """For each cutoff in turn, `line` has `window` − 1 rounds and then the steps, which begin at place `first`."""
+    steps = np.arange(len(line) // len(first) - window + 1)
+    places = first[:, None] + steps
+    # Which step each row of each window is. Rounds up to the cutoff are negative.
+    which = steps[:, None] - (places.clip(max=window - 1)[..., None] - np.arange(window)).clip(min=0)
+    rows = which + window - 1 + (len(line) // len(first) * np.arange(len(first)))[:, None, None]
+    made = (places >= program.skip) & _has_covariates(line, program)[rows[..., -1]]
+    # A step with no forecast draws no outcome, so there is none for those after it either.
+    return Coming(
+        {name: x[rows] for name, x in data.items()} | {"steps": which}, places, np.logical_and.accumulate(made, axis=1)
+    )
 
 
 def _has_covariates(rounds: Rounds, program: ModelProgram) -> np.ndarray:

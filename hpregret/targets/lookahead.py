@@ -79,7 +79,7 @@ def _futures(program: ModelProgram, seen: Arrays, every: Arrays, length: int, rn
                 ]
             )
         low, high, shape = values.min(axis=0), values.max(axis=0), (length, *values.shape[1:])
-        if values.dtype.kind == "f" and (name != "y" or not program.space.measure.startswith("probability")):
+        if values.dtype.kind == "f" and (name != "y" or not program.space.whole):
             high = np.where(high > low, high, low + 1)
             random = rng.uniform(low, high, shape)
         else:

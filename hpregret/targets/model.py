@@ -38,6 +38,9 @@ class Findings:
     sliding: Sliding | None = None
     sampling: Sliding | None = None
     slidings: dict[tuple, Sliding | None] = field(default_factory=dict)
+    # The data on which those ways were tried, and a way to look ahead, which is sought only when it is wanted.
+    specimen: Arrays | None = None
+    short_windows: list[Sliding | None] = field(default_factory=list)
     # Whether paths that made the same latest choice have the same future.
     paths_merge: bool = True
     # Whether it steps over a NaN by itself; and if not, whether any round reads an earlier outcome.

@@ -97,6 +97,13 @@ class Outcomes(ABC):
     def draw(self, readout: Arrays, key: Array) -> Array:
         """An outcome, from one round's readout."""
 
+    def size_of(self, readout: Arrays) -> Array:
+        """For numbers: one round's mean where that is known, and otherwise its largest parameter."""
+        leaves = under("leaf", readout)
+        if self.kind.has_mean:
+            return jnp.abs(self.kind.read(leaves).mean()).reshape(())
+        return jnp.max(jnp.array([0.0, *(jnp.abs(1.0 * leaf).max() for leaf in leaves.values())]))
+
     def completed(self, readout: Arrays, y: Array, seen: Array, key: Array) -> Array:
         """One round's outcome, with a draw in place of whatever was not seen."""
         return jnp.where(seen, y, self.draw(readout, key).astype(y.dtype))

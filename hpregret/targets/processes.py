@@ -7,7 +7,7 @@ Any other function has no carry, and is run again from the first round.
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -64,6 +64,8 @@ class Reading(NamedTuple):
 @dataclass(frozen=True)
 class Process(ABC):
     program: Program
+    # Whether each round's readout should tell, under "carry/", what the round before it left for its own thread.
+    is_watched: bool = field(default=False, kw_only=True)
 
     @property
     def is_estimate(self) -> bool:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hpregret.sequences.arrays import Arrays, padded, prefixed, under
+from hpregret.sequences.arrays import Arrays, Tensor, padded, prefixed, under
 from hpregret.targets.filters import Filter, Sampling, Step, weighed
 from hpregret.targets.model import ModelProgram
 from hpregret.targets.processes import Carry, Past, Process, Reading, Stretch, WholeSeries
@@ -55,6 +55,11 @@ class Stepped(Process):
             carries | prefixed("slots", jax.tree.map(resized, under("slots", carries))) if self.is_estimate else carries
         )
 
+    def of_thread(self, carry: Carry, thread: Tensor, axis: int = 0) -> Carry:
+        """With one thread's state in place of all the slots, which lie along this axis."""
+        slot = 0 if self.slots == 1 else thread
+        return {name: x.take(slot, axis=axis) if name.startswith("slots/") else x for name, x in carry.items()}
+
     def slope(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
         assert self.whole is not None
         return self.whole.slope(parameters, past, points)
@@ -98,8 +103,12 @@ class Stepped(Process):
         key: Array | None = None,
     ) -> Reading:
         def step(carry: Carry, inputs: tuple[Array, Array]) -> tuple[Carry, Any]:
-            reading = self._round(parameters, carry, stretch, *inputs, key)
-            return reading.carry, reading[1:]
+            after, log_likelihood, readout = self._round(parameters, carry, stretch, *inputs, key)
+            if self.is_watched:
+                readout |= prefixed(
+                    "carry", self.of_thread(carry, stretch.data["thread"][jnp.maximum(inputs[0] - 1, 0)])
+                )
+            return after, (log_likelihood, readout)
 
         carry, by_round = lax.scan(step, carry, (stretch.rows(first, width), jnp.arange(width) < count))
         return Reading(carry, *by_round)

@@ -25,6 +25,7 @@ _WIDEST_WINDOW = 400
 def find_ways(program: ModelProgram, data: Arrays, rng: np.random.Generator, has_gaps: bool) -> None:
     """Record the ways that give the same rounds as the whole series."""
     findings, length = program.findings, len(data["y"])
+    findings.specimen, findings.short_windows = data, []
     if program.latents and not program.is_sampled:
         chosen = {name: x for name, x in data.items() if name != "seed"}
         chosen["choice"] = rng.integers(program.round_choices, size=length)
@@ -37,6 +38,17 @@ def find_ways(program: ModelProgram, data: Arrays, rng: np.random.Generator, has
         findings.sliding = _Trial(program, data, rng).shortest() if least is None or least.state else None
     if program.inexactness(has_gaps):
         findings.sampling = (not program.latents and findings.sliding) or _Trial(program, data, rng).shortest()
+
+
+def short_window(program: ModelProgram) -> Sliding | None:
+    """For a model that is run whole to learn, which would be too slow for every step of every path."""
+    findings = program.findings
+    if not findings.short_windows:
+        is_open = findings.specimen is not None and not program.latents
+        findings.short_windows = [
+            _Trial(program, findings.specimen, np.random.default_rng(0)).shortest() if is_open else None
+        ]  # type: ignore[arg-type]
+    return findings.short_windows[0]
 
 
 class _Trial:

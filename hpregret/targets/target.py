@@ -10,10 +10,11 @@ import numpy as np
 
 from hpregret.limits import MAX_TABLE_CELLS, check_size
 from hpregret.sequences.arrays import Arrays, Tape, next_size, padded, prefixed, repeat_last, under
+from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds, whole_rows
 from hpregret.targets.examination import problem_with_prior
 from hpregret.targets.filters import Filter, Sampling, Summing
-from hpregret.targets.layouts import Layout, SeriesLayout, training_rows
+from hpregret.targets.layouts import Coming, Layout, SeriesLayout, training_rows
 from hpregret.targets.model import ModelProgram
 from hpregret.targets.processes import Local, Process, Stretch, WholeSeries
 from hpregret.targets.program import Program
@@ -22,6 +23,7 @@ from hpregret.targets.resuming import Sliding
 from hpregret.targets.series import SeriesProgram
 from hpregret.targets.sites import ModelError
 from hpregret.targets.stepped import Stepped
+from hpregret.targets.stepping import short_window
 from hpregret.targets.strays import refuse_strays
 from hpregret.targets.threads import Extent
 
@@ -136,6 +138,32 @@ class Target:
         slots = slots if extent.is_tangled or self._expected.is_tangled else 1
         return Stepped(program, exact, slots, is_single or exact.sliding.window == 1, whole)
 
+    def stepped_like(self, process: Process) -> Stepped | None:
+        """A way to run the rounds one at a time, for a process that has a past to read."""
+        if isinstance(process, Local | Stepped):
+            return process if isinstance(process, Stepped) else None
+        assert isinstance(self.layout, SeriesLayout)
+        program, (slots, longest) = cast(ModelProgram, self.program), self._table()
+        sliding = program.findings.sliding or short_window(program) or Sliding(longest, is_whole=True)
+        is_tangled = self.layout.threads.extent.is_tangled or self._expected.is_tangled
+        exact = (Summing if program.latents else Filter)(program, sliding)
+        return Stepped(program, exact, slots if is_tangled else 1, slots == 1 or sliding.window == 1)
+
+    @property
+    def state_shapes(self) -> tuple[tuple[str, tuple[int, ...], Any], ...]:
+        findings = cast(ModelProgram, self.program).findings
+        sliding = findings.sliding or findings.sampling
+        return () if sliding is None else (*sliding.state, ("window", (sliding.window,), float))
+
+    def threads_of(self, futures: Futures) -> np.ndarray:
+        """A group that has had no round has no state, so any thread will do for it."""
+        rows = self.tape.rows()
+        return rows["data/thread"][futures.cutoffs.clip(min=0)] if "data/thread" in rows else 0 * futures.cutoffs
+
+    def coming(self, futures: Futures, window: int) -> Coming:
+        data, places, made = self.layout.coming(futures, window, under("data", self.tape.rows()))
+        return Coming(data, places, made & (futures.seen >= self.program.training)[:, None])
+
     def _whole_series(self, program: ModelProgram, follows_one_law: bool) -> WholeSeries:
         full, table = self.capacity(self.length), self._table()
         if table[0] > 1 and type(self.layout) is SeriesLayout:
@@ -172,7 +200,7 @@ class Target:
         if isinstance(process, Local):
             return self._stretch(start, size)
         if isinstance(process, Stepped) and process.is_single and start >= self.program.reach:
-            earlier = process.filter.sliding.window - 1
+            earlier = process.filter.sliding.window - 1 + process.is_watched
             return self._stretch(max(start - earlier, 0), size + earlier)
         return self.everything(process)
 

@@ -9,6 +9,9 @@ from hpregret.cli.report.guarantee import guarantee, table_of_orders
 from hpregret.cli.report.lessons import lessons
 from hpregret.cli.report.verdict import verdict
 from hpregret.cli.wording import counted, figure, model_name, paragraph, section
+from hpregret.files.spelling import NUMBER
+
+_MANY_NUMBERS = 10
 
 
 def report(findings: Findings, with_orders: bool, next_file: Path | None) -> str:
@@ -23,6 +26,15 @@ def _provenance(findings: Findings) -> str:
     if missing := int((~run.rounds.observed).sum()):
         absent = f", of which {gaps:,} had no row" if gaps else ""
         lines.append(f"Missing: {counted(missing, findings.unit)}{absent}. The two sides of a gap are never joined.")
+    if (
+        run.states
+        and len(run.states) > _MANY_NUMBERS
+        and not findings.rounds.reading.edges
+        and all(NUMBER.fullmatch(str(x)) for x in run.states)
+    ):
+        lines.append(
+            f"The {len(run.states):,} different outcomes were taken as labels. If they are quantities, give --numbers."
+        )
     if run.family is not None:
         lines.append(f"Model: {model_name(run.family)}. Engine: {health.engine}, on {run.device}.")
     bits = -run.log_evidence / max(int(run.scored.sum()), 1) / math.log(2)

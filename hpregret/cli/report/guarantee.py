@@ -3,23 +3,48 @@
 import math
 
 from hpregret.certificates import Certificate
+from hpregret.certificates.refutation import CHANGE, LONGER_MEMORY, MEMORY_OF_NUMBERS
 from hpregret.cli.findings import Findings
-from hpregret.cli.wording import counted, measure_of, paragraph, rounded_up, section, table
-from hpregret.families import Markov
+from hpregret.cli.wording import counted, measure_of, model_name, paragraph, rounded_up, section, short, table
+from hpregret.families import Markov, Mixture
 from hpregret.losses import ZeroOne
 
-_CAUSES = ("longer memory", "change over time")
+_CAUSES = (LONGER_MEMORY, CHANGE, MEMORY_OF_NUMBERS)
 
 
 def guarantee(findings: Findings) -> str:
     order = _chosen_order(findings)
     certificate = findings.certificate(order)
     if order is None:
-        return section("Guarantee", paragraph(_martingale_reading(findings, certificate)))
+        reading = _martingale_reading(findings, certificate)
+        return (
+            section("Guarantee", paragraph(reading + _advice(findings, certificate)))
+            if findings.run.scored.any()
+            else ""
+        )
     if certificate.hindsight is None:
         return ""
     readings = _hindsight_reading(findings, order, certificate), _oracle_reading(findings, order, certificate)
-    return section("Guarantee", paragraph(" ".join(readings)))
+    return section("Guarantee", paragraph(" ".join(readings) + _advice(findings, certificate)))
+
+
+def _advice(findings: Findings, certificate: Certificate) -> str:
+    """What to try, once the data have refuted an assumption."""
+    family = findings.run.family
+    if not certificate.refuted:
+        return ""
+    explains = "if a column that is known in advance explains it, such as the month, name it with --given"
+    if isinstance(family, Mixture) and family.switching:
+        if certificate.reason == LONGER_MEMORY:
+            return " These forecasts already weigh longer memories; a higher --order allows longer ones still."
+        label = f"; {explains}" if findings.run.states and not family.labelled else ""
+        return f" These forecasts already follow change, and --plot shows when it came{label}."
+    trial = "hpregret predict with its default model, adaptive" if family is None else "--model adaptive"
+    if certificate.reason == CHANGE:
+        return f" Try {trial}, which follows change; or, {explains}."
+    if findings.run.states:
+        return f" Try a higher --order, or {trial}, which needs none."
+    return f" Try {trial}, or give the model lags, a season or a level that drifts."
 
 
 def _is_roomy(order: int, certificate: Certificate) -> bool:
@@ -40,8 +65,11 @@ def _chosen_order(findings: Findings) -> int | None:
     return highest
 
 
-def _last(order: int, step: str) -> str:
-    return f"the last {step}" if order == 1 else f"the last {order} {step}s"
+def _read(findings: Findings, order: int) -> str:
+    """What a chain of this order looks at."""
+    step, given = findings.step, findings.assumed.chain.given
+    past = [f"the last {step}" if order == 1 else f"the last {order} {step}s"] * bool(order)
+    return " and ".join(past + ([] if given is None else [f"the {short(given)}"]))
 
 
 def _amount(findings: Findings, value: str, certificate: Certificate) -> str:
@@ -52,7 +80,9 @@ def _amount(findings: Findings, value: str, certificate: Certificate) -> str:
 
 def _hindsight_reading(findings: Findings, order: int, certificate: Certificate) -> str:
     regret = certificate.hindsight or 0.0
-    rule = f"fixed rule that looks at {_last(order, findings.step)}" if order else "fixed rule that ignores the past"
+    rule = (
+        f"fixed rule that looks at {read}" if (read := _read(findings, order)) else "fixed rule that ignores the past"
+    )
     amount = _amount(findings, rounded_up(regret).removeprefix("-"), certificate)
     if regret < -1e-12:
         return f"These forecasts beat every {rule}, by at least {amount}."
@@ -60,8 +90,8 @@ def _hindsight_reading(findings: Findings, order: int, certificate: Certificate)
 
 
 def _oracle_reading(findings: Findings, order: int, certificate: Certificate) -> str:
-    if order:
-        assumption = f"the chances depend only on {_last(order, findings.step)}, in the same way throughout"
+    if read := _read(findings, order):
+        assumption = f"the chances depend only on {read}, in the same way throughout"
     else:
         assumption = f"every {findings.unit} has the same chances"
     gain = "nothing" if (certificate.hindsight or 0) <= 1e-12 else "no more"
@@ -81,7 +111,8 @@ def _martingale_reading(findings: Findings, certificate: Certificate) -> str:
         f"then with probability {100 * (1 - certificate.delta):.10g}%, knowing them would have saved at most "
         f"{_amount(findings, rounded_up(certificate.bound or 0), certificate)}"
     )
-    reading = _conditional("the data follow this model, with some fixed values of its parameters", claim, certificate)
+    model = "this model" if certificate.assume is findings.run.family else model_name(certificate.assume)
+    reading = _conditional(f"the data follow {model}, with some fixed values of its parameters", claim, certificate)
     by_search = certificate.maximum == "search" and not certificate.refuted
     return reading + (" The bound rests on a numerical search for the likeliest values." if by_search else "")
 

@@ -15,14 +15,22 @@ def verdict(findings: Findings) -> str:
     run, unit = findings.run, findings.unit
     ours = run.losses[run.scored]
     span = f"{measure_of(run.loss).capitalize()} per {unit}, over {counted(len(ours), unit)}"
+    if not findings.baselines and run.states is None and findings.errors:
+        ours, *_ = (rules := dict(findings.errors)).values()
+        span = f"Absolute error of the median, over the last {counted(len(ours), unit)}"
+        return _beside(rules.pop("these forecasts"), rules, span)
     if not findings.baselines:
-        return section("How the forecasts did", paragraph(f"{span}: {figure(run.mean_loss)}."))
+        return section("How the forecasts did", paragraph(f"{span}: {figure(run.mean_loss)}.")) if len(ours) else ""
     rules = {_named(findings, rule): losses for rule, losses in findings.baselines.items()}
     if isinstance(run.loss, Costs) and len({losses.tobytes() for losses in list(rules.values())[1:]}) == 1:
         # It takes the best single action, so it would be the same line twice.
         del rules["always the commonest"]
+    return _beside(ours, rules, span)
+
+
+def _beside(ours: np.ndarray, rules: dict[str, np.ndarray], span: str) -> str:
     results = {rule: _result(ours, losses) for rule, losses in rules.items()}
-    rows = [["these forecasts", figure(run.mean_loss), ""]]
+    rows = [["these forecasts", figure(ours.mean()), ""]]
     rows += [[rule, figure(losses.mean()), _remark(results[rule], ours, losses)] for rule, losses in rules.items()]
 
     hardest = min(rules, key=lambda rule: (results[rule], rules[rule].mean()))

@@ -1,0 +1,144 @@
+"""Running a backtest."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hpregret import checks
+from hpregret.backtests.columns import columns_of
+from hpregret.backtests.naive import period_of
+from hpregret.backtests.result import Backtest
+from hpregret.backtests.tables import Tabling
+from hpregret.backtests.times import clock_of, cutoffs_of, first_scored, order_of_time
+from hpregret.engines import Engine, EngineWarning
+from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
+from hpregret.losses import Loss
+from hpregret.online.cutoffs import DRAWS, Schedule, following_rounds
+from hpregret.online.prediction import prepared
+from hpregret.online.stream import LOST_PATHS, Stream, warn_of_health
+from hpregret.sequences.arrays import Arrays, joined
+from hpregret.sequences.keys import GOLDEN, scramble
+from hpregret.sequences.spaces import Alphabet
+from hpregret.targets.program import in_one_call
+
+_DRAWS_IN_TAIL, _MOST_DRAWS = 10, 20_000
+_COLUMNS = 32
+
+
+@in_one_call()
+def backtest(
+    family: Any,
+    y: Any,
+    steps: int = 1,
+    since: Any = None,
+    every: int = 1,
+    level: float = 0.9,
+    loss: Loss | None = None,
+    engine: Engine | None = None,
+    groups: Any = None,
+    covariates: Any = None,
+    seed: int = 0,
+    *,
+    period: int | None = None,
+    counts: bool = False,
+) -> Backtest:
+    """Forecast several steps ahead from each cutoff of a sequence, and score the forecasts, all in one pass.
+
+    A cutoff is the last round that a forecast has seen. The result has `to_frame()` and `summary()`.
+
+    Args:
+        family: A family such as `adaptive()`, a law, or a NumPyro function.
+        y: As in `predict`. With groups and an index of times, the rounds are taken in order of time.
+        steps: How many rounds ahead to forecast, within the cutoff's group.
+        since: The first outcome that is scored: a label of the index, a date, or a position, which may be negative.
+        every: The distance between cutoffs.
+        level: The share of outcomes that intervals and sets should hold.
+        loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
+        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        groups: An id for each round's sequence.
+        covariates: As in `predict`. Those of the rounds forecast are taken as known.
+        seed: Decides every random draw.
+        period: The season of the seasonal naive rule. By default it is found from the dates, or else from the data.
+        counts: Whether to round forecasts of real numbers to counts, for as long as all outcomes have been counts.
+
+    >>> import hpregret as hp
+    >>> test = hp.backtest(hp.Markov(2), [0, 1] * 20, steps=3, since=30)
+    >>> test.summary()[["count", "loss", "naive_loss"]].to_numpy().tolist()
+    [[10.0, 0.0, 1.0], [9.0, 0.0, 0.0], [8.0, 0.0, 1.0]]
+    """
+    steps, every = checks.whole_number("steps", steps, 1, MAX_STEPS), checks.whole_number("every", every, 1)
+    level, period = (
+        checks.fraction("level", level),
+        None if period is None else checks.whole_number("period", period, 1),
+    )
+    stream, rounds = prepared(family, y, loss, engine, groups, covariates, seed)
+    index = y.index if isinstance(y, pd.Series | pd.DataFrame) else pd.RangeIndex(len(rounds))
+    order, space = order_of_time(index, rounds.groups), stream.encoder.space
+    rounds, index = rounds[order], index if (order[1:] > order[:-1]).all() else index[order]
+    first = first_scored(since, index, rounds.groups)
+    cutoffs = cutoffs_of(rounds.groups, following_rounds(rounds.groups), first, every)
+    schedule = Schedule(rounds, cutoffs, min(steps, int(np.bincount(rounds.groups).max())))
+    cells = len(cutoffs) * schedule.steps * (_COLUMNS * rounds.outcomes[0].size + getattr(space, "size", 0))
+    check_size(cells, MAX_RESULT_CELLS, "This backtest's table", "Raise every or since, or lower steps.")
+    stream.check(rounds, are_known=True)
+
+    columns = _forecasts(stream, schedule, level)
+    numbers, step = columns.pop("cutoff"), columns.pop("step")
+    targets, period = schedule.targets[numbers, step], period or period_of(rounds, clock_of(index, rounds.groups))
+    tabling = Tabling(rounds, space, cutoffs[numbers], targets, step + 1, level, period)
+    table, bounds = (
+        tabling.of_symbols(columns, stream.loss) if isinstance(space, Alphabet) else tabling.of_numbers(columns, counts)
+    )
+    table = _labelled(table, tabling, stream, index)
+    return Backtest(
+        stream.family, stream.loss, level, period, stream.forecaster.health(), space, rounds, index, table, bounds
+    )
+
+
+def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
+    """The columns that each forecast decides by itself, in order of cutoff and step."""
+    draws, pieces = min(max(DRAWS, math.ceil(2 * _DRAWS_IN_TAIL / (1 - level) - 1e-6)), _MOST_DRAWS), []
+    is_marginal = isinstance(stream.encoder.space, Alphabet)
+    for piece in schedule.pieces(stream.forecaster, draws, stream.seed, is_marginal) if len(schedule.cutoffs) else ():
+        targets = schedule.targets[piece.cutoffs, piece.steps]
+        cells = (targets * MAX_STEPS + piece.steps + 1).astype(np.uint64)
+        uniforms = scramble(cells * GOLDEN + np.uint64(stream.seed % 2**64)) / 2.0**64
+        own = columns_of(piece, schedule.rounds.outcomes[targets], uniforms, stream.loss, level)
+        pieces.append(own | {"cutoff": piece.cutoffs, "step": piece.steps})
+    if not pieces:
+        raise ValueError(
+            "There is no round to forecast. The model needs more rounds to start from, or an earlier since."
+        )
+    warn_of_health(stream.forecaster)
+    if schedule.lost:
+        message = f"{schedule.lost:,} forecasts are left out, because {LOST_PATHS}. A later since often mends that."
+        warnings.warn(message, EngineWarning, stacklevel=4)
+    columns = joined(pieces)
+    order = np.lexsort((columns["step"], columns["cutoff"]))
+    return {name: x[order] for name, x in columns.items()}
+
+
+def _labelled(table: pd.DataFrame, tabling: Tabling, stream: Stream, index: pd.Index) -> pd.DataFrame:
+    rows, labels, times = table.index.to_numpy(), stream.encoder.groups, index.to_flat_index()
+    cutoffs, targets, groups = (
+        tabling.cutoffs[rows],
+        tabling.targets[rows],
+        tabling.rounds.groups[tabling.cutoffs[rows]],
+    )
+    if isinstance(index, pd.MultiIndex) and (clock := clock_of(index, tabling.rounds.groups)) is not None:
+        times = clock
+    first: Arrays = {
+        "cutoff": times[cutoffs],
+        "time": times[targets],
+        "step": tabling.steps[rows],
+        "_group_number": groups,
+    }
+    if [*labels] != [None]:
+        first["group"] = pd.Series(np.fromiter(labels, object)).infer_objects().to_numpy()[groups]
+    if components := stream.encoder.components:
+        first["component"] = np.array(components)[table["_component"]]
+    whole = pd.concat([pd.DataFrame(first), table.reset_index(drop=True)], axis=1)
+    return whole.set_axis(pd.MultiIndex.from_arrays([cutoffs, targets]))

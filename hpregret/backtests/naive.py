@@ -1,0 +1,54 @@
+"""The rules that a backtest is set beside: the last outcome again, and that of one season before."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+
+from hpregret.files.steps import regular_step
+from hpregret.limits import MAX_PERIOD
+from hpregret.sequences.futures import NONE, previous_rounds
+from hpregret.sequences.rounds import Rounds
+
+# Rounds of these sizes, and how many make a year, a week or a day.
+_PERIODS = {(1, "month"): 12, (3, "month"): 4, (7 * 86400, "second"): 52, (86400, "second"): 7}
+_ROUNDS_TRIED = 20_000
+# A lag is a season if it fits this much better than most do. Of those that nearly tie, the shortest is taken.
+_CLEARLY, _NEARLY = 0.8, 1.15
+
+
+def period_of(rounds: Rounds, clock: pd.Index | None) -> int:
+    """From the dates' step; or else the lag at which the changes repeat best; or 1 where there is no season."""
+    previous = previous_rounds(rounds.groups)
+    if isinstance(clock, pd.DatetimeIndex):
+        times, follows = clock.tz_localize(None).to_numpy(), previous != NONE
+        if step := regular_step(times[previous[follows]], times[follows]):
+            is_in_day = step.unit == "second" and 86400 % step.size == 0 and step.size < 86400
+            usual = sum(step.week) if step.week else int(86400 // step.size) if is_in_day else 0
+            if usual := usual or _PERIODS.get(step[:2], 0):  # type: ignore[arg-type]
+                return usual
+    values = np.where(rounds.seen, rounds.outcomes, np.nan).reshape(len(rounds), -1)[:, 0]
+    are_labels = rounds.outcomes.dtype.kind == "i"
+    values = values if are_labels else values - np.where(previous == NONE, np.nan, values[previous])
+    later = earlier = np.arange(len(rounds))[-_ROUNDS_TRIED:]
+    errors = []
+    for _ in range(min(np.bincount(rounds.groups).max() // 3, MAX_PERIOD)):
+        later, earlier = later[previous[earlier] != NONE], previous[earlier][previous[earlier] != NONE]
+        gaps = pd.Series(abs(values[later] - values[earlier])).dropna()
+        errors.append((gaps > 0).mean() if are_labels else gaps.mean())
+    # A season repeats better than the lag before it, which mere persistence never does.
+    dips = np.array([np.inf, *(now if now < before else np.inf for before, now in itertools.pairwise(errors))])
+    if not dips.min() < _CLEARLY * np.nanmedian([*errors, 0]):
+        return 1
+    return int(np.argmax(dips <= _NEARLY * dips.min())) + 1
+
+
+def guesses(rounds: Rounds, values: np.ndarray, cutoffs: np.ndarray, steps: np.ndarray, period: int) -> np.ndarray:
+    """The latest known value at each cutoff that is a whole number of periods before its target, or else the latest."""
+    order = np.argsort(rounds.groups, kind="stable")
+    groups, ordered, rank = rounds.groups[order], pd.Series(values[order]), np.argsort(order)
+    places = ordered.groupby(groups).cumcount().to_numpy()
+    latest, seasonal = (ordered.groupby([groups, places % own]).ffill().to_numpy() for own in (1, period))
+    back = -steps % period
+    found = np.where(back <= places[rank[cutoffs]], seasonal[(rank[cutoffs] - back).clip(min=0)], np.nan)
+    return np.where(np.isnan(found), latest[rank[cutoffs]], found)

@@ -1,0 +1,97 @@
+"""A backtest's table: its forecasts with their calibrated sets, and the naive rules' errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hpregret.backtests.naive import guesses
+from hpregret.losses import Loss
+from hpregret.online import conformal
+from hpregret.online.baselines import loss_when_sure
+from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.spaces import Alphabet, Space
+
+# The most that each step's calibrated coverage can differ from the level, by component and step.
+Bounds = dict[tuple[int, int], float]
+
+
+@dataclass
+class Tabling:
+    """Columns whose names begin with an underscore serve the summary only."""
+
+    rounds: Rounds
+    space: Space
+    cutoffs: np.ndarray
+    targets: np.ndarray
+    steps: np.ndarray
+    level: float
+    period: int
+
+    def _thresholds(self, misfits: np.ndarray, bounds: Bounds, component: int) -> np.ndarray:
+        found = np.empty(len(misfits))
+        for step, rows in pd.Series(self.steps).groupby(self.steps).indices.items():
+            given = self.cutoffs[rows], self.targets[rows], misfits[rows], self.level, isinstance(self.space, Alphabet)
+            own = conformal.thresholds_of(*given)
+            found[rows], bounds[component, step] = own.at(self.cutoffs[rows]), own.bound
+        return found
+
+    def _guesses(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        periods = {"naive": 1, "seasonal_naive": self.period}
+        return {rule: guesses(self.rounds, values, self.cutoffs, self.steps, own) for rule, own in periods.items()}
+
+    def of_symbols(self, columns: Arrays, loss: Loss) -> tuple[pd.DataFrame, Bounds]:
+        assert isinstance(self.space, Alphabet)
+        chances, outcomes, bounds = columns.pop("probabilities"), self.rounds.outcomes[self.targets], Bounds()
+        misfits = conformal.label_misfits(chances)
+        own = np.where(outcomes < 0, np.nan, misfits[np.arange(len(outcomes)), outcomes])
+        thresholds = self._thresholds(own, bounds, 0)
+        sets = conformal.label_sets(self.space, chances, misfits <= thresholds[:, None])
+        table = {"outcome": self.space.decode(outcomes), "log_score": columns["log_score"]}
+        table |= {f"p({label})": column for label, column in zip(self.space.labels, chances.T, strict=True)}
+        table |= {"action": columns.get("action"), "loss": columns["loss"], "set": np.fromiter(sets, object, len(sets))}
+        table |= {"_coverage": own <= self.level, "_calibrated_coverage": own <= thresholds}
+        table |= {"_set_size": np.array([*map(len, sets)]), "_is_scored": outcomes >= 0}
+        for rule, guess in self._guesses(np.where(self.rounds.seen, self.rounds.outcomes, np.nan)).items():
+            table[f"_{rule}_loss"], known = np.full(len(own), np.nan), ~np.isnan(guess + own)
+            if known.any():
+                table[f"_{rule}_loss"][known] = loss_when_sure(loss, guess[known].astype(int), outcomes[known])
+        return pd.DataFrame(table), bounds
+
+    def of_numbers(self, columns: Arrays, as_counts: bool) -> tuple[pd.DataFrame, Bounds]:
+        """With a row for each forecast and component."""
+        tables, bounds, whole = [], Bounds(), self.space.whole
+        for component, values in enumerate(self.rounds.outcomes.reshape(len(self.rounds), -1).T):
+            own = {name: x[:, component] if x.ndim > 1 else x for name, x in columns.items()}
+            y, ends = values[self.targets], np.column_stack([own["low"], own["high"]])
+            # A value that was thought sure has no log score, and says nothing of how wide an interval should be.
+            misfits = np.where(np.isnan(own["log_score"]), np.nan, conformal.interval_misfits(ends, y, whole))
+            thresholds = self._thresholds(misfits, bounds, component)
+            wide = conformal.calibrated_interval(ends, thresholds, getattr(self.space, "each", self.space))  # type: ignore[arg-type]
+            if as_counts:
+                are_counts = conformal.counts_so_far(values)[self.cutoffs]
+                wide = np.where(are_counts[:, None], conformal.counts_in(wide), wide)
+                own |= {x: np.where(are_counts, conformal.as_counts(own[x]), own[x]) for x in ("median", "low", "high")}
+                own["mean"] = np.where(are_counts, np.maximum(own["mean"], 0), own["mean"])
+            is_covered = (wide[:, 0] <= y) & (y <= wide[:, 1])
+            self._allow_for(
+                bounds, component, y, np.where(np.isnan(misfits), 1.0, is_covered != (misfits <= thresholds))
+            )
+            table = {"outcome": y} | {name: own[name] for name in ("log_score", "mean", "median", "low", "high")}
+            table |= {"calibrated_low": wide[:, 0], "calibrated_high": wide[:, 1]}
+            table |= {name: own[name] for name in ("crps", "pit", "action", "loss") if name in own}
+            table |= {"_coverage": (own["low"] <= y) & (y <= own["high"]), "_calibrated_coverage": is_covered}
+            table |= {"_mae": abs(own["median"] - y), "_width": own["high"] - own["low"], "_is_scored": ~np.isnan(y)}
+            table |= {
+                "_calibrated_width": np.maximum(wide[:, 1] - wide[:, 0], 0),
+                "_component": np.full(len(y), component),
+            }
+            table |= {f"_{rule}_mae": abs(guess - y) for rule, guess in self._guesses(values).items()}
+            tables.append(pd.DataFrame(table))
+        return pd.concat(tables).sort_index(kind="stable"), bounds
+
+    def _allow_for(self, bounds: Bounds, component: int, y: np.ndarray, strays: np.ndarray) -> None:
+        """Each outcome that the thresholds did not see, or that rounding put on the other side, may add one miss."""
+        for step, own in pd.Series(strays[~np.isnan(y)]).groupby(self.steps[~np.isnan(y)]):
+            bounds[component, step] = np.nan_to_num(bounds[component, step], nan=0, posinf=np.inf) + own.mean()

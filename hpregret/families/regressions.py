@@ -1,0 +1,88 @@
+"""Bayesian linear regression with unknown noise, from sufficient statistics that may fade.
+
+The statistics are the sums of products of the regressors and, in the last place, the target. A leading axis numbers
+rounds.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hpregret.families.regressors import Regressors
+
+# Added to the diagonal, as a share of it, so that the prior is never lost to rounding beside huge values.
+_RIDGE = 1e-13
+
+
+class Statistics(NamedTuple):
+    products: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def none(cls, regressors: Regressors) -> "Statistics":
+        return cls(np.zeros((regressors.size + 1,) * 2), np.zeros(()))
+
+    def row(self, number: int) -> "Statistics":
+        return Statistics(self.products[number].copy(), self.count[number].copy())
+
+    def through(self, rows: np.ndarray, learned: np.ndarray, discount: float) -> "Statistics":
+        """As they stand before each of some rounds, and after the last."""
+        rows, counts = np.where(learned[:, None], rows, 0), np.append(0, np.cumsum(learned))
+        terms = np.concatenate([self.products[None], rows[:, :, None] * rows[:, None, :]])
+        fading = np.tril(discount ** (counts[:, None] - counts).clip(min=0))
+        return Statistics(
+            (fading @ terms.reshape(len(terms), -1)).reshape(terms.shape), fading @ np.append(self.count, learned)
+        )
+
+
+def _factor(regressors: Regressors, products: np.ndarray, border: np.ndarray | None = None) -> np.ndarray:
+    """The Cholesky factor of the posterior's precision. Below it come the target's row, and the border's, solved."""
+    size = regressors.size + 1
+    matrix = np.zeros((*products.shape[:-2], *(size + (border is not None),) * 2))
+    matrix[..., :size, :size], diagonal = products, np.arange(size)
+    prior = np.append(1 / regressors.variances, 2 * regressors.noise)
+    matrix[..., diagonal, diagonal] = products[..., diagonal, diagonal] * (1 + _RIDGE * size) + prior
+    if border is not None:
+        matrix[..., size, : size - 1], matrix[..., size, size] = border, 1e300
+    return np.linalg.cholesky(matrix)
+
+
+def _squares_left(factor: np.ndarray, size: int) -> np.ndarray:
+    """Twice the b of the noise's posterior, for the first 1, 2, ... regressors."""
+    return np.cumsum(factor[..., size, size:0:-1] ** 2, axis=-1)[..., ::-1]
+
+
+def predictive(
+    regressors: Regressors, statistics: Statistics, x: np.ndarray, sizes: list[int]
+) -> tuple[np.ndarray, ...]:
+    """Each round's degrees of freedom, location and scale, with a column for each number of regressors."""
+    size, columns = regressors.size, np.array(sizes) - 1
+    factor, df = _factor(regressors, statistics.products, x), 2 + statistics.count[:, None]
+    target, own = factor[:, size, :size], factor[:, size + 1, :size]
+    variance = _squares_left(factor, size) / df * (1 + np.cumsum(own**2, axis=1))
+    return np.repeat(df, len(sizes), axis=1), np.cumsum(target * own, axis=1)[:, columns], np.sqrt(variance[:, columns])
+
+
+class Regression(NamedTuple):
+    """A posterior: σ² is `squares` over a χ² with `df`, and the coefficients are `mean` + σ·z·`spread`."""
+
+    mean: np.ndarray
+    spread: np.ndarray
+    squares: float
+    df: float
+
+    @classmethod
+    def of(cls, regressors: Regressors, statistics: Statistics) -> "Regression":
+        """The statistics may be those of a higher order."""
+        size = regressors.size
+        kept = np.append(np.arange(size), -1)
+        factor = _factor(regressors, statistics.products[kept][:, kept])
+        spread = lapack.dtrtri(factor[:size, :size], lower=True)[0]
+        return cls(factor[size, :size] @ spread, spread, factor[size, size] ** 2, 2 + float(statistics.count))
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients and σ. Each draw's mirror image about the mean follows half of the count later."""
+        sigma = np.sqrt(self.squares / rng.chisquare(self.df, -(-count // 2)))
+        offsets = sigma[:, None] * (rng.standard_normal((len(sigma), len(self.mean))) @ self.spread)
+        return self.mean + np.concatenate([offsets, -offsets])[:count], np.tile(sigma, 2)[:count]

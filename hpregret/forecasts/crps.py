@@ -1,0 +1,54 @@
+"""The continuous ranked probability score: ∫ (F(x) − 1{y ≤ x})² dx, in the outcome's own units."""
+
+import numpy as np
+
+from hpregret.forecasts.blend import Blend
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(14)
+_NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
+_WHOLE_POINTS = 256
+
+
+def crps(forecast: Blend, outcomes: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    """`quantiles` are each round's median between those at 5% and 95%, which place the quadrature."""
+    known = np.where(np.isnan(outcomes), quantiles[:, 1], outcomes)
+    with np.errstate(invalid="ignore"):
+        scores = (_of_whole_numbers if forecast.space.whole else _of_real_numbers)(forecast, known, *quantiles.T)
+    return np.where(np.isnan(outcomes), np.nan, scores)
+
+
+def _of_real_numbers(
+    forecast: Blend, y: np.ndarray, low: np.ndarray, median: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """The score of the median itself, which is the two tails' squares; and what moving from there to y adds."""
+
+    def tail(is_upper: np.ndarray, end: np.ndarray | float, power: int) -> np.ndarray:
+        reach, scale = abs(end - median), np.where(is_upper, high - median, median - low)
+        scale = np.where(scale > 0, scale, 1)[:, None]
+        # With x = scale·u/(1 − u), any stretch of a tail is a short interval of u.
+        top = 1 - scale / (scale + reach[:, None])
+        u = top * _NODES
+        below = forecast.cdf(median[:, None] + np.where(is_upper, 1, -1)[:, None] * scale * u / (1 - u))
+        return (np.where(is_upper[:, None], 1 - below, below) ** power * top * scale / (1 - u) ** 2) @ _WEIGHTS
+
+    space, upper = forecast.space, np.ones(len(y), bool)
+    within = np.clip(y, space.low, space.high)
+    return tail(upper, space.high, 2) + tail(~upper, space.low, 2) + abs(y - median) - 2 * tail(y > median, within, 1)
+
+
+def _of_whole_numbers(forecast: Blend, y: np.ndarray, low: np.ndarray, _: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """A sum over the values. Where they are many, each of some stands for its neighbours."""
+    first = np.maximum(low - 2 * (high - low) - 8, forecast.space.low)
+    stride = np.ceil((high + 4 * (high - low) + 8 - first) / _WHOLE_POINTS)[:, None]
+    edges = first[:, None] + stride * np.arange(_WHOLE_POINTS + 1)
+    masses = np.exp(forecast.log_densities(edges[:, :-1] + (stride - 1) // 2)) * stride
+    below = (np.cumsum(masses, axis=1) - masses * (stride - 1) / (2 * stride)).clip(max=1)
+    before = (y[:, None] - edges[:, :-1]).clip(0, stride)
+    outside = np.maximum(first - y, 0) + np.maximum(y - edges[:, -1], 0)
+    return (below**2 * before + (1 - below) ** 2 * (stride - before)).sum(axis=1) + outside
+
+
+def crps_of_draws(ordered: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """The unbiased estimate from each row's sorted draws (Ferro 2014)."""
+    count, errors = ordered.shape[1], ordered - outcomes[:, None]
+    return 2 * (np.maximum(errors, 0).mean(axis=1) - errors @ np.linspace(0, 1 / count, count))

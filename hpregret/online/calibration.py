@@ -1,0 +1,85 @@
+"""A stream's conformal thresholds. They follow from its past forecasts, whose misfits it keeps once they are wanted."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from hpregret.engines import Forecaster
+from hpregret.forecasts import Forecast
+from hpregret.online.conformal import Thresholds, misfits_of, thresholds_of
+from hpregret.online.cutoffs import DRAWS, Schedule
+from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.futures import NONE, linked, previous_rounds
+from hpregret.sequences.rounds import Rounds
+
+_ROUNDS_AT_ONCE = 2**14
+
+
+class Calibration:
+    def __init__(self) -> None:
+        # By level: for each round and step, the misfit of the forecast that was made that many steps before it.
+        self.misfits: Arrays = {}
+        # The thresholds that were last worked out, by level, rounds and steps. Every group's forecast uses them.
+        self._worked_out: dict[tuple[float, int, int], list[Thresholds]] = {}
+
+    def thresholds(
+        self,
+        rounds: Rounds,
+        recorded: Callable[[slice], tuple[Forecast, np.ndarray]],
+        afresh: Callable[[], Forecaster],
+        level: float,
+        steps: int,
+        cutoff: int,
+    ) -> np.ndarray:
+        """A row for each step from the cutoff. `recorded` gives rounds' own forecasts and their log scores."""
+        shape, key = rounds.outcomes.shape[1:], (level, len(rounds), steps)
+        if key not in self._worked_out:
+            known = self.misfits.get(repr(level))
+            if known is None or known.shape[1] < steps:
+                known = np.zeros((0, steps, *shape))
+            earlier = linked(previous := previous_rounds(rounds.groups), previous, known.shape[1])
+            if len(known) < len(rounds):
+                known = self.misfits[repr(level)] = _extended(known, rounds, earlier, recorded, afresh, level)
+            self._worked_out = {own: x for own, x in self._worked_out.items() if own[1] == len(rounds)}
+            self._worked_out[key] = list(_each(known, earlier[:, :steps], level, rounds.outcomes.dtype.kind == "i"))
+        return np.reshape([own.at(cutoff) for own in self._worked_out[key]], (steps, *shape))
+
+
+def _each(misfits: np.ndarray, earlier: np.ndarray, level: float, are_labels: bool) -> Iterator[Thresholds]:
+    for step, *component in np.ndindex(earlier.shape[1], *misfits.shape[2:]):
+        targets = np.flatnonzero(earlier[:, step] != NONE)
+        yield thresholds_of(earlier[targets, step], targets, misfits[targets, step, *component], level, are_labels)
+
+
+def _extended(
+    known: np.ndarray,
+    rounds: Rounds,
+    earlier: np.ndarray,
+    recorded: Callable[[slice], tuple[Forecast, np.ndarray]],
+    afresh: Callable[[], Forecaster],
+    level: float,
+) -> np.ndarray:
+    """Later steps were never forecast at the time, so the rounds are learned again to see what they would have been."""
+    misfits, steps = (
+        np.concatenate([known, np.full((len(rounds) - len(known), *known.shape[1:]), np.nan)]),
+        known.shape[1],
+    )
+
+    def keep(
+        targets: np.ndarray, step: np.ndarray | int, forecast: Forecast, draws: np.ndarray | None, scores: np.ndarray
+    ) -> None:
+        misfits[targets, step] = misfits_of(forecast, draws, rounds.outcomes[targets], level)
+        misfits[targets[np.isnan(scores)], np.broadcast_to(step, targets.shape)[np.isnan(scores)]] = np.nan
+
+    for start in range(len(known), len(rounds), _ROUNDS_AT_ONCE):
+        forecast, scores = recorded(slice(start, min(start + _ROUNDS_AT_ONCE, len(rounds))))
+        keep(start + np.arange(len(scores)), 0, forecast, None, scores)
+    cutoffs = np.setdiff1d(earlier[len(known) :, 1:], [NONE])
+    schedule = Schedule(rounds, cutoffs, steps)
+    for piece in schedule.pieces(afresh(), DRAWS, 0, rounds.outcomes.dtype.kind == "i") if len(cutoffs) else ():
+        if piece.steps[0]:
+            targets = schedule.targets[piece.cutoffs, piece.steps]
+            keep(
+                targets, piece.steps, piece.forecast, piece.draws, piece.forecast.log_density(rounds.outcomes[targets])
+            )
+    return misfits

@@ -1,0 +1,128 @@
+"""Online conformal prediction (Angelopoulos, Candès and Tibshirani 2023): sets that cover, however wrong the model.
+
+An outcome's *misfit* says how far outside its forecast it fell. A set holds the outcomes whose misfit is at most a
+*threshold*, which rises after each miss and falls a little otherwise.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpregret.forecasts import Forecast, Table
+from hpregret.sequences.spaces import Alphabet, Numbers
+
+RATE = 0.03
+# Forecasts that are outstanding together all move the threshold unchecked. Much more than this, and it would swing.
+_MOST_UNCHECKED = 0.75
+
+
+def ends_of(level: float) -> np.ndarray:
+    return np.array([1 - level, 1 + level]) / 2
+
+
+def quantiles_of_sorted(draws: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Along the last axis. A fresh draw falls below the k-th of n with probability k/(n + 1)."""
+    count = draws.shape[-1]
+    return draws[..., (np.round(levels * (count + 1)).astype(int) - 1).clip(0, count - 1)]
+
+
+def model_interval(forecast: Forecast, draws: np.ndarray | None, level: float) -> np.ndarray:
+    """Each round's two ends, along the last axis: from its draws (axis 1) if there are any."""
+    if draws is None:
+        return forecast.quantiles(ends_of(level))
+    return quantiles_of_sorted(np.sort(np.moveaxis(draws, 1, -1)), ends_of(level))
+
+
+def _widths(ends: np.ndarray, whole: bool) -> np.ndarray:
+    widths = ends[..., 1] - ends[..., 0]
+    return np.maximum(widths, 1) if whole else np.where(widths > 0, widths, 1)
+
+
+def interval_misfits(ends: np.ndarray, outcomes: np.ndarray, whole: bool) -> np.ndarray:
+    """At least −½, which is also the misfit of anything in an endless interval."""
+    with np.errstate(invalid="ignore"):
+        misfits = np.maximum(ends[..., 0] - outcomes, outcomes - ends[..., 1]) / (widths := _widths(ends, whole))
+    return np.where(np.isinf(widths) & ~np.isnan(outcomes), -0.5, misfits)
+
+
+def calibrated_interval(ends: np.ndarray, thresholds: np.ndarray, space: Numbers) -> np.ndarray:
+    """An empty one has its ends the wrong way round."""
+    with np.errstate(invalid="ignore"):
+        widths = _widths(ends, space.whole)
+        wider = ends + (thresholds * widths)[..., None] * [-1, 1]
+    wider = np.where(
+        np.isinf(widths)[..., None], np.where(thresholds >= -0.5, np.inf, -np.inf)[..., None] * [-1, 1], wider
+    )
+    wider = wider.clip([space.low, -np.inf], [np.inf, space.high])
+    return whole_numbers_in(wider) if space.whole else wider
+
+
+def whole_numbers_in(ends: np.ndarray) -> np.ndarray:
+    return np.stack([np.ceil(ends[..., 0]), np.floor(ends[..., 1])], axis=-1) + 0.0
+
+
+def counts_so_far(values: np.ndarray) -> np.ndarray:
+    """After each round, whether every outcome has been a count."""
+    return np.logical_and.accumulate(np.isnan(values) | ((values >= 0) & (values == np.round(values))))
+
+
+def as_counts(quantiles: np.ndarray) -> np.ndarray:
+    """Those of a real number that is rounded to the nearest count."""
+    return np.maximum(np.round(quantiles), 0) + 0.0
+
+
+def counts_in(ends: np.ndarray) -> np.ndarray:
+    return np.maximum(whole_numbers_in(ends), [0, -1])
+
+
+def label_sets(space: Alphabet, probabilities: np.ndarray, is_in: np.ndarray) -> list[tuple[Any, ...]]:
+    """Each round's labels, likeliest first."""
+    rows = zip(np.argsort(-probabilities, axis=1, kind="stable").tolist(), is_in.sum(axis=1).tolist(), strict=True)
+    return [tuple(space.labels[code] for code in order[:size]) for order, size in rows]
+
+
+def label_misfits(probabilities: np.ndarray) -> np.ndarray:
+    """For each round and label, the total probability of the labels that are likelier."""
+    order = np.argsort(-probabilities, axis=1)
+    falling, misfits = np.take_along_axis(probabilities, order, axis=1), np.empty_like(probabilities)
+    before = np.zeros_like(falling)
+    before[:, 1:] = np.where(falling[:, 1:] < falling[:, :-1], np.cumsum(falling[:, :-1], axis=1), 0)
+    np.put_along_axis(misfits, order, np.maximum.accumulate(before, axis=1).clip(max=1), axis=1)
+    return misfits
+
+
+def misfits_of(forecast: Forecast, draws: np.ndarray | None, outcomes: np.ndarray, level: float) -> np.ndarray:
+    """NaN where the outcome is missing."""
+    if isinstance(forecast, Table):
+        return Table(forecast.space, label_misfits(forecast.probabilities)).chance_of(outcomes)
+    return interval_misfits(model_interval(forecast, draws, level), outcomes, forecast.space.whole)
+
+
+class Thresholds(NamedTuple):
+    """One step's threshold at first, and after each outcome, whose positions these are."""
+
+    values: np.ndarray
+    positions: np.ndarray
+    # The most that the share of misses can differ from 1 − level.
+    bound: float
+
+    def at(self, cutoffs: np.ndarray | int) -> np.ndarray:
+        return self.values[np.searchsorted(self.positions, cutoffs, "right")]
+
+
+def thresholds_of(
+    cutoffs: np.ndarray, targets: np.ndarray, misfits: np.ndarray, level: float, are_labels: bool
+) -> Thresholds:
+    """For forecasts made just after the rounds `cutoffs` of the rounds `targets`. A NaN misfit moves nothing."""
+    order, issued = np.argsort(targets), np.sort(cutoffs)
+    outstanding = np.maximum.accumulate(np.arange(len(issued)) + 1 - np.searchsorted(targets[order], issued, "right"))
+    order = order[~np.isnan(misfits[order])]
+    rates = np.minimum(RATE, _MOST_UNCHECKED / outstanding[np.searchsorted(issued, targets[order]) - 1])
+    values, known = [level if are_labels else 0.0], np.searchsorted(targets[order], cutoffs[order], "right")
+    for misfit, used, rate in zip(misfits[order].tolist(), known.tolist(), rates.tolist(), strict=True):
+        values.append(values[-1] + rate * ((misfit > values[used]) - (1 - level)))
+    if not len(order):
+        return Thresholds(np.array(values), order, np.nan)
+    # The threshold strays no further than this. The misses add up to its moves, each over its own rate.
+    reach = (1 if are_labels else max(0.5, misfits[order].max())) + min(RATE * outstanding[-1], _MOST_UNCHECKED)
+    return Thresholds(np.array(values), targets[order], reach * (2 / rates[-1] - 1 / rates[0]) / len(order))

@@ -1,0 +1,134 @@
+"""Several steps ahead: the fan from the last round, and a backtest's errors and coverage."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from hpregret.backtests import Backtest
+from hpregret.files.steps import advance, regular_step
+from hpregret.online import Run
+from hpregret.plots.marks import bands, shaded_rows
+from hpregret.plots.style import LINES, SHADE, component_number, latest, legend, prepared, time_axis
+
+
+def fan(
+    run: Run,
+    ax: Axes | None = None,
+    *,
+    steps: int = 12,
+    last: int | None = None,
+    group: Any = None,
+    covariates: Any = None,
+    component: Any = None,
+) -> Axes:
+    """The latest outcomes, and the forecasts of the next steps: intervals for numbers, and probabilities for symbols.
+
+    Args:
+        run: The result of `predict` or `Learner.run`.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+        steps: How many rounds ahead to draw.
+        last: How many past rounds to draw. By default it is five for each step.
+        group: Which group to draw. By default it is the last round's.
+        covariates: Those of the rounds to come, as in `Run.ahead`.
+        component: Which component of a vector outcome to draw. By default it is the first.
+
+    >>> import hpregret as hp
+    >>> hp.plot.fan(hp.predict(hp.Markov(2), [0, 1, 1] * 3), steps=4).get_title("left")
+    'The next 4 rounds'
+    """
+    ahead, number = run.ahead(steps, group, covariates), component_number(run, component) or 0
+    shown, _ = latest(run, group, last or 5 * steps)
+    which = latest(run, group, None)[1]
+    ax = prepared(ax, f"The next {steps:,} rounds{which}", "", "outcome")
+    time, outcomes = time_axis(run, ax, shown), run.rounds.outcomes[shown]
+    coming = _after(time, steps)
+    if ahead.probabilities is None or run.states is None:
+        quantiles = ahead.quantiles([0.05, 0.25, 0.5, 0.75, 0.95]).reshape(steps, -1, 5)[:, number]
+        outcomes = outcomes.reshape(len(shown), -1)[:, number]
+        ax.plot(time, outcomes, "k.-", markersize=4, linewidth=0.8, label="outcome")
+        bands(ax, np.append(time[-1:], coming), np.vstack([np.full(5, outcomes[-1]), quantiles]))
+    else:
+        past = np.zeros((len(shown), len(run.states)))
+        shaded_rows(
+            ax,
+            np.append(time, coming),
+            np.vstack([past, ahead.probabilities]),
+            np.append(outcomes, [-1] * steps),
+            run.states,
+        )
+    legend(ax)
+    return ax
+
+
+def _after(time: np.ndarray, steps: int) -> np.ndarray:
+    """By the times' own step, or else their mean distance."""
+    counts = np.arange(1, steps + 1)
+    if step := regular_step(time[:-1], time[1:]):
+        return advance(np.repeat(time[-1:], steps), counts, step, time)
+    one = np.timedelta64(1, "D") if time.dtype.kind == "M" else 1
+    return time[-1] + counts * ((time[-1] - time[0]) / (len(time) - 1) if time[-1] > time[0] else one)
+
+
+def _by_step(test: Backtest, ax: Axes, lines: dict[str, str]) -> Any:
+    """Of vectors, the components are averaged."""
+    summary = test.summary().groupby("step").mean()
+    for (name, label), style, marker in zip(lines.items(), LINES, "osD^", strict=False):
+        ax.plot(summary.index, summary[name], marker=marker, markersize=4, label=label, **style)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return summary
+
+
+def errors(test: Backtest, ax: Axes | None = None) -> Axes:
+    """A backtest's error at each step, beside the naive rules': of the median for numbers, and the loss for symbols.
+
+    Args:
+        test: The result of `backtest`.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+
+    >>> import hpregret as hp
+    >>> hp.plot.errors(hp.backtest(hp.Markov(2), [0, 1, 1] * 10, steps=2)).get_ylabel()
+    'mean loss'
+    """
+    name, measure = ("mae", "mean absolute error") if "median" in test.table else ("loss", "mean loss")
+    ax, lines = (
+        prepared(ax, "Error by step", "steps ahead", measure),
+        {name: "these forecasts", f"naive_{name}": "naive"},
+    )
+    _by_step(
+        test,
+        ax,
+        lines | ({f"seasonal_naive_{name}": f"seasonal naive, period {test.period}"} if test.period > 1 else {}),
+    )
+    ax.set_ylim(bottom=min(ax.dataLim.y0, 0))
+    legend(ax)
+    return ax
+
+
+def coverage(test: Backtest, ax: Axes | None = None) -> Axes:
+    """How often a backtest's intervals or sets held the outcome at each step, before and after calibration.
+
+    Args:
+        test: The result of `backtest`.
+        ax: The matplotlib axes to draw on, and to return. By default it makes some.
+
+    >>> import hpregret as hp
+    >>> hp.plot.coverage(hp.backtest(hp.Markov(2), [0, 1, 1] * 10, steps=2)).get_title("left")
+    'Coverage by step'
+    """
+    ax = prepared(ax, "Coverage by step", "steps ahead", "share of outcomes held")
+    summary = _by_step(test, ax, {"calibrated_coverage": "calibrated", "coverage": "the model's own"})
+    ax.axhline(test.level, color="0.4", linewidth=0.8, label="the level")
+    least, bound = min(ax.dataLim.y0, 3 * test.level - 2), summary["coverage_bound"].to_numpy()
+    edges, ends = (
+        np.append(summary.index - 0.5, summary.index[-1] + 0.5),
+        np.clip(test.level + np.outer([-1, 1], bound), 0, 1),
+    )
+    ax.stairs(
+        ends[1], edges, baseline=ends[0], fill=True, color=SHADE, zorder=0, label="guaranteed range\nof the calibrated"
+    )
+    ax.set(ylim=(max(least - 0.02, 0), 1.005), xlim=edges[[0, -1]])
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    legend(ax)
+    return ax
