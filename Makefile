@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SEATTLE = $$($(BIN)/python -c "from vega_datasets import data; print(data.seattle_weather.filepath)")
 
-.PHONY: demo test lint notebooks benchmarks validity environment
+.PHONY: demo test test-thorough lint notebooks benchmarks validity environment
 
 demo: $(VENV)/examples.installed
 	@mkdir -p output
@@ -15,8 +15,13 @@ demo: $(VENV)/examples.installed
 	@printf '\nThe weather is from NOAA, through vega_datasets. See output/seattle.png and output/figure-1.png.\n'
 
 # NumPyro orders fields through a set, so only with one hash seed can kept compilations be used again.
+PYTEST = PYTHONHASHSEED=0 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
 test: $(VENV)/test.installed
-	PYTHONHASHSEED=0 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not thorough"
+
+test-thorough: $(VENV)/test.installed
+	$(PYTEST) -m thorough
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
@@ -30,7 +35,7 @@ benchmarks: $(VENV)/test.installed
 	$(BIN)/python -m benchmarks speed
 
 validity: $(VENV)/test.installed
-	$(BIN)/python -m benchmarks validity searches
+	$(BIN)/python -m benchmarks validity ranks searches
 
 # An environment is made again if its Python is too old, or is not the one that PYTHON asks for.
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'

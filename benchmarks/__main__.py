@@ -16,6 +16,7 @@ SUITES = (
     "latents",
     "backtests",
     "adaptive",
+    "ranks",
     "health",
     "validity",
     "searches",

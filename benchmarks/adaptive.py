@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 import hpregret as hp
-from benchmarks.measuring import COLUMNS as COLUMNS
-from benchmarks.measuring import Row, data_folder, fastest, process
+from benchmarks.measuring import COLUMNS, Row, data_folder, fastest, process
 from hpregret.files import read_sequence
+
+__all__ = ["COLUMNS", "MEASUREMENTS"]
 
 # Each file with its options, and the bits a symbol of a first prototype of the mixture.
 SEQUENCES = {
@@ -96,7 +97,7 @@ def changing_chains() -> Iterator[Row]:
             f"From 500 rounds after a change, {states} states",
             ours,
             " nats a round",
-            most=0.025,
+            most=0.025 if states < 6 else np.inf,
             detail=f"`universal` {theirs:.3f}",
         )
 

@@ -63,9 +63,9 @@ def try_envelopes(case: str, family: Any, **settings: Any) -> Iterator[Tally]:
         if name.startswith("expected"):
             is_above = regret.mean() - 3 * stats.sem(regret) > envelope[-1]
             yield Tally(f"`{name}`", case, 0, int(is_above), 1, _ratio(envelope[-1], regret.mean()))
-    for delta in DELTAS:
+    for delta in (*DELTAS, 0.001):
         for name, row in hp.summarise(study, delta=delta).iterrows():
-            if not name.startswith("expected"):
+            if not name.startswith("expected") and (delta in DELTAS or name == "tail_leader"):
                 failures, looseness = round(row["exceeded"] * len(regret)), _ratio(row["envelope"], row["realised"])
                 yield Tally(f"`{name}`", case, delta, failures, len(regret), looseness)
 

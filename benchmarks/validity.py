@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 import hpregret as hp
+from benchmarks.coverage import calibrated_coverage
 from benchmarks.measuring import PAPER
 from benchmarks.trials import Tally, broken_chains, from_prior, try_certificates, try_envelopes, try_worst_moment
 from hpregret.bounds import martingale
@@ -20,6 +21,10 @@ COLUMNS = ("Claim", "δ", "Worst case", "Failures", "95% interval", "Least loose
 
 UMBRELLA = Costs([[0, 5], [1, 1]])
 NEAR_TIE = hp.Markov(2).at(rows=[[0.51, 0.49], [0.48, 0.52]])
+NEAR_TIES = {
+    f"every row at ½ + {gap}": PAPER.at(rows=[[0.5 - gap, 0.5 + gap]] * 8)
+    for gap in (0.001, 0.01, 0.02, 0.03, 0.05, 0.08)
+}
 WITH_ZEROS = hp.Markov(3).at(rows=[[0, 1, 0], [0.5, 0, 0.5], [0.3, 0.7, 0]])
 SMALL_SMC, SMALL_NUTS = hp.SMC(particles=64, moves=2), hp.NUTS(chains=2, draws=32, warmup=30)
 
@@ -37,6 +42,15 @@ def _envelopes() -> Iterator[Tally]:
     yield from _one_sure_round()
     yield from try_envelopes("the paper's experiment", PAPER, **many)
     yield from try_envelopes("near ties", hp.Markov(2), truth=NEAR_TIE, **many)
+    for name, truth in NEAR_TIES.items():
+        yield from try_envelopes(f"order 3, {name}", PAPER, truth=truth, **many)
+    for gap in (0.0001, 0.01, 0.03):
+        yield from try_envelopes(
+            f"a coin at ½ + {gap}", hp.Markov(2, 0), truth=_coin(0.5 + gap), horizon=1000, runs=200_000
+        )
+    yield from try_envelopes(
+        "three states, near ties", hp.Markov(3, 0), truth=hp.Markov(3, 0, concentration=300), **many
+    )
     yield from try_envelopes("zero probabilities, Brier", hp.Markov(3), truth=WITH_ZEROS, loss=Brier(), **many)
     yield from try_envelopes("sparse prior, costs", hp.Markov(2, 2, concentration=0.05), loss=UMBRELLA, **many)
     yield from try_envelopes("order too low", hp.Markov(2, 1), truth=PAPER, **many)
@@ -145,4 +159,4 @@ def controls(trials: int = 1000) -> Iterator[Tally]:
     yield dataclasses.replace(tally, claim="Control: λ not paid for", should_fail=True)
 
 
-MEASUREMENTS = [envelopes, certificates, controls]
+MEASUREMENTS = [envelopes, certificates, calibrated_coverage, controls]

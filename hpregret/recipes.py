@@ -81,7 +81,7 @@ class ModelRecipe:
 
     def _of_numbers(self) -> families.BaseFamily:
         if self.model == "autoregression":
-            return families.Autoregression(**{"order": 1} | self._options())
+            return families.Autoregression(self._options().get("order", 1), self._options().get("discount", 1.0))
         for option in self._options():
             raise ValueError(
                 f"For numbers, the model adaptive has no option {option}. To use it, cut them with --edges."

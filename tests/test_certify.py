@@ -46,8 +46,10 @@ def test_hindsight_is_the_regret_against_the_best_rule(y, order, case):
 def test_the_challengers_are_what_they_say(y):
     groups = np.arange(len(y)) % 2
     run = hp.predict(hp.universal(2, 3), y, groups=groups)
-    np.testing.assert_allclose(challengers.universal_scores(2, 3, run.rounds), run.log_scores)
-    for discount, scores in zip(challengers.DISCOUNTS, challengers.drift_scores(2, 1, run.rounds).T, strict=True):
+    np.testing.assert_allclose(challengers.universal_scores(hp.Markov(2, 3).chain, run.rounds), run.log_scores)
+    for discount, scores in zip(
+        challengers.DISCOUNTS, challengers.drift_scores(hp.Markov(2, 1).chain, run.rounds).T, strict=True
+    ):
         counts = defaultdict(lambda: np.zeros(2))
         for past, symbol, score in zip(oracles.contexts(y, 1, groups=groups), y, scores, strict=True):
             if symbol is not None:

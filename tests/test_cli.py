@@ -23,7 +23,7 @@ def write(name, text):
 
 def test_json_with_the_default_model(cli):
     facts = cli("predict", *WET, "--json").json()
-    run = hp.predict(hp.universal(2), vega.seattle_weather()["precipitation"] > 0)
+    run = hp.predict(hp.adaptive(2), vega.seattle_weather()["precipitation"] > 0)
     assert (facts["rounds"], facts["states"], facts["next_action"]) == (1461, ["dry", "wet"], "dry")
     assert (facts["next"]["wet"], facts["log_evidence"]) == pytest.approx((run.next.probabilities[1], run.log_evidence))
     assert [each["order"] for each in facts["certificates"]] == list(range(9))
@@ -70,7 +70,7 @@ def test_a_users_model_of_counts(cli):
     text = cli("predict", counts, "--model", model, "--edges", 40, "--loss", costs, "--plot", "a.png").text
     assert all(
         words in text
-        for words in ("95% quantile", "Best action: relax", "probability 95%", "is untested", "numerical search")
+        for words in ("90% interval", "Best action: relax", "probability 95%", "do not refute", "numerical search")
     )
 
 
@@ -102,8 +102,8 @@ def test_simulate_is_the_papers_experiment(cli):
 
 def test_plan(cli):
     text = cli("plan", "--regret", 0.289).text
-    assert text.startswith("Enough: 998 rounds")
-    assert "worst case, before any data" in text
+    assert text.startswith("Enough: 129 rounds")
+    assert "worst case before any data, by the envelope tail_leader" in text
     assert "hpregret simulate" in text
 
 

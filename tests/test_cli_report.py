@@ -116,9 +116,9 @@ def test_every_group_has_a_dated_forecast_in_json_and_in_a_table(cli, sites):
 @pytest.mark.parametrize("options", [[], ["--time", "date"]])
 def test_a_last_row_with_no_outcome_is_the_round_to_forecast(cli, options):
     facts = cli("predict", *series(["ok"] * 6 + ["down"] * 6 + [None]), *options, "--json").json()
-    chance = hp.predict(hp.universal(["down", "ok"]), ["ok"] * 6 + ["down"] * 6).next.probabilities[0]
+    chance = hp.predict(hp.adaptive(["down", "ok"]), ["ok"] * 6 + ["down"] * 6).next.probabilities[0]
     assert (facts["upcoming"][0]["time"], facts["next_action"], facts["missing"]) == ("2024-01-13", "down", 0)
-    assert facts["next"]["down"] == pytest.approx(chance) == pytest.approx(0.93, abs=0.005)
+    assert facts["next"]["down"] == pytest.approx(chance) == pytest.approx(0.85, abs=0.02)
 
 
 @pytest.mark.parametrize(

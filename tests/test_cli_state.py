@@ -412,6 +412,7 @@ def test_an_undated_state_of_the_first_release_carries_on(feed, assert_clean):
     assert_clean(feed(table[105:120], "--overlap", "skip"), table[:120], "--edges", "0,5")
 
 
+@pytest.mark.thorough
 def test_two_commands_at_once_lose_no_row(feed):
     feed(DAYS[:20], "--time", "date")
     commands = []
@@ -433,6 +434,7 @@ def test_two_commands_at_once_lose_no_row(feed):
     assert hp.Learner.load("state").run().outcomes.tolist() == LETTERS[:60]
 
 
+@pytest.mark.thorough
 def test_a_kill_while_saving_loses_nothing_and_the_next_save_clears_up(feed):
     feed(DAYS[:20])
     before = Path("state").read_bytes()

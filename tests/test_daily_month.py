@@ -59,6 +59,7 @@ def assert_equals_a_clean_run(cli, facts, accepted):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HPREGRET_MONTHS", 3))))
+@pytest.mark.thorough
 def test_the_state_equals_a_clean_run_or_is_untouched(cli, monkeypatch, seed):
     rng, due, unsent = np.random.default_rng(seed), {}, set()
     source = {(day, site): ["ok", "down"][(day + site) % 2] for day in range(6) for site in range(len(SITES))}
@@ -93,6 +94,7 @@ def test_the_state_equals_a_clean_run_or_is_untouched(cli, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HPREGRET_MONTHS", 2))))
+@pytest.mark.thorough
 def test_undated_rows_are_never_doubled_or_lost(cli, capsys, seed):
     """The owner gives the whole file, a window or the new rows, and says which only when asked."""
     rng = np.random.default_rng(seed)

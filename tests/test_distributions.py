@@ -101,6 +101,7 @@ class ByItsDensity:
 
 
 @pytest.mark.parametrize("name", CLASSES)
+@pytest.mark.thorough
 def test_each_univariate_distribution_agrees_with_its_density(name):
     make = example_of(name)
     lump = 0.2 * (name in ("HurdleGamma", "HurdleLogNormal", "HurdleProbs"))
@@ -146,6 +147,7 @@ class WrongCdf(dist.Normal):
         (lambda: WrongCdf(1e6, 2.0), stats.norm(1e6, 2)),
     ],
 )
+@pytest.mark.thorough
 def test_awkward_distributions_against_scipy(ours, theirs):
     y, whole = theirs.ppf(LEVELS), hasattr(theirs, "logpmf")
     run = hp.predict(fixed(ours), y, Costs([[0, 1], [1, 0]], edges=[y[2]]))
@@ -156,6 +158,7 @@ def test_awkward_distributions_against_scipy(ours, theirs):
     np.testing.assert_allclose(run.decision["cells"][:, 0], theirs.cdf(y[2]), atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_a_truncated_normal_under_a_wide_prior():
     def model(y):
         mu, s = numpyro.sample("mu", dist.Normal(0, 5)), numpyro.sample("s", dist.HalfNormal(2))
@@ -229,6 +232,7 @@ def test_gradients_survive_an_outcome_that_one_part_cannot_give():
     assert jax.grad(log_density)(1.5) == pytest.approx(2 / 1.5 - 1, abs=1e-4)
 
 
+@pytest.mark.thorough
 def test_heavy_tails_are_explained_and_have_a_median():
     def model(y):
         numpyro.sample("y", dist.StudentT(numpyro.sample("df", dist.Gamma(2, 0.1)), 3, 1), obs=y)

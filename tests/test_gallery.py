@@ -31,6 +31,7 @@ TRUTHS = {
 
 
 @pytest.mark.parametrize("name", TRUTHS)
+@pytest.mark.thorough
 def test_each_model_learns_its_own_truth(name):
     family = hp.Family(importlib.import_module(f"models.{name}").model)
     covariates = {"x": np.random.default_rng(0).normal(size=120)} if "covariate" in name else None

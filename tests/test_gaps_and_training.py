@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro import handlers, sample
@@ -119,6 +120,7 @@ def test_only_the_training_rounds_may_be_read_ahead():
         hp.predict(hp.Family(model, training=8), Y, groups=np.arange(40) // 20)
 
 
+@pytest.mark.thorough
 def test_a_seasonal_trend_as_numpyros_sgt_example_shapes_it():
     def model(y, seasonality, future=0):
         gain = sample("gain", dist.Beta(1, 2))
@@ -165,3 +167,13 @@ def test_threads_do_not_depend_on_how_the_rounds_are_cut():
         np.testing.assert_array_equal(columns["place"][rows], np.arange(len(rows)))
         np.testing.assert_array_equal(columns["previous"][rows[1:]], rows[:-1])
         assert seen[rows[:-1][:2]].all()
+
+
+def test_training_does_not_excuse_a_prior_that_reads_the_latents():
+    def leaking(y):
+        level = numpyro.sample("level", dist.GaussianRandomWalk(1.0, len(y)))
+        offset = numpyro.sample("offset", dist.Normal(level[-1], 1))
+        numpyro.sample("y", dist.Normal(level + offset, 1), obs=y)
+
+    with pytest.raises(ValueError, match="'offset' depends on a latent"):
+        hp.predict(hp.Family(leaking, training=3), np.arange(10.0))

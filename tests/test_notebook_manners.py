@@ -92,6 +92,7 @@ def test_a_script_gets_no_progress(monkeypatch, capsys):
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.thorough
 def test_a_kernel_shows_progress_and_survives_an_interruption():
     manager, client = start_new_kernel()
 
@@ -108,3 +109,16 @@ def test_a_kernel_shows_progress_and_survives_an_interruption():
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+
+
+def test_plots_of_what_is_ahead_of_members_and_of_the_estimate():
+    y = np.random.default_rng(0).random(400) < np.repeat([0.1, 0.9], 200)
+    run = hp.predict(hp.adaptive(2, 2), y)
+    (leaders,) = (ax := hp.plot.members(run)).lines
+    assert "forgets" in ax.get_yticklabels()[leaders.get_ydata()[-1]].get_text()
+    labels = hp.plot.certificate(run, assume=hp.Markov(2, 0), draws=10).get_legend_handles_labels()[1]
+    assert {"Lemma 2's envelope, estimated", "estimated regret: 90% band"} <= set(labels)
+    numbers = hp.predict(hp.Autoregression(0), pd.Series(y.cumsum(), pd.period_range("1990-01", periods=400, freq="M")))
+    median = hp.plot.fan(numbers, steps=3).lines[-1]
+    assert median.get_xdata()[-1] == np.datetime64("2023-07-01")
+    np.testing.assert_allclose(median.get_ydata()[1:], numbers.ahead(3).quantiles(0.5))

@@ -21,6 +21,7 @@ def top_of(run, certificate):
     return certificate.bound * certificate.rounds + run.log_evidence
 
 
+@pytest.mark.thorough
 def test_an_unknown_frequency_among_thousands_of_peaks():
     r = np.random.default_rng(3)
     t, f, (a, b) = np.sort(r.uniform(0, 3000, 120)), r.uniform(0, 1), r.normal(size=2)
@@ -36,6 +37,7 @@ def test_an_unknown_frequency_among_thousands_of_peaks():
     assert "surely" not in repr(certificate)
 
 
+@pytest.mark.thorough
 def test_a_true_family_with_a_frequency_is_not_refuted():
     def model(y, t):
         angle = 2 * jnp.pi * numpyro.sample("f", dist.Uniform(0, 0.5)) * t

@@ -40,6 +40,7 @@ def test_the_summary(paper):
     inflated = hp.summarise(paper.assign(regret=paper["regret"].where(paper["run"] >= 200, 0.5)))
     assert inflated["exceeded"].to_dict() == dict.fromkeys(summary.index, 0) | {
         "tail_redundancy": 0.01,
+        "tail_leader": 0.01,
         "pathwise": 0.01,
     }
 

@@ -42,6 +42,7 @@ else:
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.thorough
 def test_past_forecasts_survive_any_hash_seed(tmp_path):
     for seed, job in [("1", "save"), ("3", "load")]:
         command = [sys.executable, "-c", IN_ANOTHER_PROCESS, tmp_path / "learner", job]

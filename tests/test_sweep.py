@@ -92,6 +92,7 @@ def test_a_sweep_is_its_studies_with_their_settings(left_alone):
         assert {"jax_version", "hpregret_version", "format_version", "device", "seed"} <= study.attrs.keys()
 
 
+@pytest.mark.thorough
 def test_killed_while_writing_and_resumed_on_other_devices(start, left_alone, tmp_path):
     assert start(devices=1, dies_at=2).wait(120) == -9
     (chunk,) = tmp_path.rglob("*.npy")
@@ -112,6 +113,7 @@ def two_processes(start, **second):
 
 
 @pytest.mark.parametrize("finished_by", ["two processes", "one"])
+@pytest.mark.thorough
 def test_two_processes_one_of_which_is_killed(start, left_alone, tmp_path, grid, finished_by):
     first, second = two_processes(start, dies_at=2)
     assert second.wait(120) == -9
@@ -126,6 +128,7 @@ def test_two_processes_one_of_which_is_killed(start, left_alone, tmp_path, grid,
     assert_same(tmp_path, left_alone)
 
 
+@pytest.mark.thorough
 def test_a_process_that_fails_or_is_told_to_stop_leaves_at_once(start):
     first, second = two_processes(start, largest_file=1000)
     assert "File too large" in second.communicate(timeout=120)[1]
@@ -163,6 +166,7 @@ def test_under_slurm_it_listens_on_its_own_address_and_uses_its_gpus(more, gpus,
 
 
 @pytest.mark.parametrize("room", [1_000_000, 20_000_000], ids=["in a chunk", "in a study"])
+@pytest.mark.thorough
 def test_a_full_disk_harms_no_finished_study(start, left_alone, tmp_path, grid, room):
     kept, lost = hp.sweep(grid, tmp_path)
     lost.unlink()
@@ -176,6 +180,7 @@ def test_a_full_disk_harms_no_finished_study(start, left_alone, tmp_path, grid, 
     assert_same(tmp_path, left_alone)
 
 
+@pytest.mark.thorough
 def test_a_second_sweep_on_the_folder_is_refused(start, tmp_path):
     with SweepFolder(tmp_path).claimed():
         process = start()

@@ -85,6 +85,7 @@ def test_the_papers_model_as_a_plain_function(compilations):
     assert not compilations
 
 
+@pytest.mark.thorough
 def test_a_second_order_autoregression_as_numpyros_example_shapes_it():
     def model(y):
         first, second, constant = (numpyro.sample(name, dist.Normal(0, 1)) for name in ("first", "second", "constant"))
@@ -104,6 +105,7 @@ def test_a_second_order_autoregression_as_numpyros_example_shapes_it():
     assert run.next.mean == pytest.approx(least_squares @ [y[-1], y[-2], 1], abs=0.1)
 
 
+@pytest.mark.thorough
 def test_holt_winters_as_numpyros_example_shapes_it():
     def model(series, n_seasons, future=0):
         length = series.shape[0]

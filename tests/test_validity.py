@@ -8,12 +8,14 @@ from benchmarks import trials, validity
 from models import covariate_transitions
 
 
+@pytest.mark.thorough
 def test_the_benchmark_catches_wrong_formulas():
     printed, unpaid = validity.controls(trials=400)
     assert (printed.failures, printed.passed, unpaid.passed) == (1, True, True)
     assert unpaid.rate > 0.05
 
 
+@pytest.mark.thorough
 def test_the_right_formulas_pass_the_same_checks():
     assert all(tally.rate <= tally.delta for tally in validity._one_sure_round())
     (tally,) = trials.try_worst_moment(400, deltas=(0.05,))
@@ -28,6 +30,7 @@ def test_the_right_formulas_pass_the_same_checks():
     ],
 )
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.thorough
 def test_martingale_certificates_cover_their_truths(family, settings):
     make = trials.from_prior(family, 200, engine=validity.SMALL_SMC, **settings)
     tallies = list(trials.try_certificates("", "", 8, make))

@@ -98,6 +98,7 @@ def test_a_recursive_model_integrates_out_what_is_missing():
     assert run.log_evidence == pytest.approx(exact, abs=0.06)
 
 
+@pytest.mark.thorough
 def test_an_ode_with_the_number_of_rounds_as_an_argument():
     def rates(sizes, _, speed):
         return speed * jnp.array([sizes[0] * (1 - sizes[1]), sizes[1] * (sizes[0] - 1)])
@@ -112,6 +113,7 @@ def test_an_ode_with_the_number_of_rounds_as_an_argument():
     np.testing.assert_allclose(run.log_scores, expected, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_table_is_learned_saved_drawn_and_exported_by_its_labels(tmp_path):
     family = hp.Family(vector_autoregression.model)
     table = pd.DataFrame(Y, pd.date_range("2020", periods=40), ["rain", "heat"])

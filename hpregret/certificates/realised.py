@@ -57,9 +57,9 @@ def estimate_regret(run: Run, assume: Any = None, draws: int = 1000, seed: int =
     counts, results = np.searchsorted(covered, times), np.empty((len(MEANINGS), draws, len(times)))
 
     hint = run.forecaster if family is run.family and family.unchanging is family else None
-    truths = (_as_the_run_codes_it(x, run).rows(covered) for x in family.unchanging.truths(rounds, draws, rng, hint))
+    drawn = (_as_the_run_codes_it(x, run).rows(covered) for x in family.unchanging.truths(rounds, draws, rng, hint))
     ours = {name: run.record[name][covered] for name in ("losses", "log_scores")}
-    truths, distances = _with_distances(truths, run.forecasts.rows(covered))
+    truths, distances = _with_distances(drawn, run.forecasts.rows(covered))
     with progress("Estimating", draws) as advance:
         for draw, truth in enumerate(truths):
             steps = regret_by_round(truth, ours, distances(truth), run.loss, run.rounds.outcomes[covered])

@@ -51,7 +51,7 @@ def _rivals(run: Run, challenger: Run | None, family: BaseFamily) -> list[tuple[
     if challenger is not None:
         rivals.append(("the challenger", np.where(challenger.scored, challenger.log_scores, run.log_scores)))
     if isinstance(run.space, Alphabet):
-        own = Chain(run.space.size, family.reach, None, family.chain and family.chain.given)
+        own = Chain(run.space.size, family.reach, None, None if family.chain is None else family.chain.given)
         deep = replace(own, order=max(own.order + 2, _LEAST_DEPTH))
         if deep not in run.cache:
             run.cache[deep] = challengers.universal_scores(deep, run.rounds)

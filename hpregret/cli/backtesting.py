@@ -54,7 +54,7 @@ def backtest_file(given: SimpleNamespace) -> None:
 def _since(text: str | None) -> Any:
     for kind in (int, float) if text is not None else ():
         with contextlib.suppress(ValueError):
-            return kind(text)
+            return kind(str(text))
     return text
 
 

@@ -51,4 +51,6 @@ def coming_times(sequence: SequenceFile, steps: int) -> list[list[str | None]]:
         is_daily = "UTC" not in habits and (moments == moments.normalize()).all()
         part = slice(10) if is_daily else slice(11 if "times of day" in habits else 0, None)
         texts = [time.isoformat()[part] + "+00:00" * ("UTC" in habits) for time in pd.DatetimeIndex(times.ravel())]
-    return np.where(known, np.array(texts, object).reshape(known.shape), None).tolist()
+    return (
+        np.array([x if own else None for x, own in zip(texts, known.flat, strict=True)]).reshape(known.shape).tolist()
+    )

@@ -70,7 +70,7 @@ class Choices:
         return edges
 
     def reading(self, ledger: Ledger) -> Reading:
-        labelled = {self.recipe.given} - {None}
+        labelled = set() if self.recipe.given is None else {self.recipe.given}
         given = Reading(
             **{name: getattr(self.given, name) for name in _READING_OPTIONS},
             states=None if self.given.states is None else files.parse_states(self.given.states),

@@ -155,12 +155,12 @@ class Outlook:
                 means, quantiles = np.maximum(means, 0), conformal.as_counts(quantiles)
             rows = zip(means.tolist(), map(self._numbers, quantiles), strict=True)
             each = [{"mean": mean, "quantiles": dict(zip(DEFAULT_LEVELS, row, strict=False))} for mean, row in rows]
-        actions, losses = loss.actions_of(loss.decide(forecast), forecast), loss.expected_losses(forecast)
+        actions, losses = loss.actions_of(loss.decide(forecast), forecast), loss.expected_losses(forecast) or {}
         return [
             {
                 "next": own,
                 "action": None if actions is None or actions.ndim > 1 else plain(actions[step]),
-                "expected_losses": losses and {action: float(x[step]) for action, x in losses.items()},
+                "expected_losses": {action: float(x[step]) for action, x in losses.items()} or None,
             }
             for step, own in enumerate(each)
         ]
@@ -181,7 +181,9 @@ class Outlook:
         return pd.DataFrame([self._cells(each) for number in range(len(self)) for each in self.steps_of(number)])
 
     def _cells(self, each: NextRound) -> dict[str, Any]:
-        cells = {"group": each.group, "time": each.time} | ({"step": each.step} if self.steps > 1 else {})
+        cells: dict[str, Any] = {"group": each.group, "time": each.time} | (
+            {"step": each.step} if self.steps > 1 else {}
+        )
         cells, forecast, calibrated = cells | {"action": each.action}, each.next or {}, each.calibrated or {}
         if self.run.states is not None:
             cells |= {f"p({label})": chance for label, chance in forecast.items()}

@@ -90,7 +90,7 @@ class Autoregressing(Forecaster):
         windows, values = series.in_units(reading.windows), series.in_units(reading.values)
         leaves = np.empty((3, len(places), len(self.members)))
         # The last round of each run of rounds whose window is out of date.
-        ends = np.flatnonzero(missed >= np.append(missed[1:], 0).clip(min=1))
+        ends = np.flatnonzero(missed >= np.append(missed[1:], 0).clip(min=1)).tolist()
         for number, ((regressors, discount), followers) in enumerate(zip(self.heads, self.followers, strict=True)):
             x, base = regressors.at(places, windows), windows[:, : regressors.reach] @ regressors.base
             learned = ~np.isnan(values) & (missed == 0) & (places >= regressors.waits)
@@ -136,7 +136,7 @@ class Autoregressing(Forecaster):
         series, rng = group.series, np.random.default_rng([futures.seeds[0], 1])
         start = series.in_units(series.window), series.length - series.missed, series.missed + futures.steps
         counts, laws = np.bincount(evenly_chosen(self.weights.now[None], futures.draws, futures.seeds)[0]), []
-        for member in np.flatnonzero(counts):
+        for member in np.flatnonzero(counts).tolist():
             coefficients, sigma = self._posterior_of(group, member).draw(counts[member], rng)
             drive, feedback = recursions.drives(self.members[member].regressors, coefficients, *start)
             half = rng.standard_normal((start[2], -(-len(sigma) // 2)))

@@ -34,7 +34,7 @@ def drawn_chances(
 
 
 def _stops(levels: list[Level], concentration: float, log_stop: float, log_split: float) -> list[np.ndarray]:
-    total, stops = log_evidences(levels[-1].counts, concentration), []
+    total, stops = log_evidences(levels[-1].counts, concentration), list[np.ndarray]()
     for level, below in zip(levels[-2::-1], levels[:0:-1], strict=True):
         own = log_stop + log_evidences(level.counts, concentration)
         split = log_split + np.bincount(below.parents, total, len(own))

@@ -17,14 +17,14 @@ _RIDGE = 1e-13
 
 class Statistics(NamedTuple):
     products: np.ndarray
-    count: np.ndarray
+    rounds: np.ndarray
 
     @classmethod
     def none(cls, regressors: Regressors) -> "Statistics":
         return cls(np.zeros((regressors.size + 1,) * 2), np.zeros(()))
 
     def row(self, number: int) -> "Statistics":
-        return Statistics(self.products[number].copy(), self.count[number].copy())
+        return Statistics(self.products[number].copy(), self.rounds[number].copy())
 
     def through(self, rows: np.ndarray, learned: np.ndarray, discount: float) -> "Statistics":
         """As they stand before each of some rounds, and after the last."""
@@ -32,7 +32,7 @@ class Statistics(NamedTuple):
         terms = np.concatenate([self.products[None], rows[:, :, None] * rows[:, None, :]])
         fading = np.tril(discount ** (counts[:, None] - counts).clip(min=0))
         return Statistics(
-            (fading @ terms.reshape(len(terms), -1)).reshape(terms.shape), fading @ np.append(self.count, learned)
+            (fading @ terms.reshape(len(terms), -1)).reshape(terms.shape), fading @ np.append(self.rounds, learned)
         )
 
 
@@ -58,7 +58,7 @@ def predictive(
 ) -> tuple[np.ndarray, ...]:
     """Each round's degrees of freedom, location and scale, with a column for each number of regressors."""
     size, columns = regressors.size, np.array(sizes) - 1
-    factor, df = _factor(regressors, statistics.products, x), 2 + statistics.count[:, None]
+    factor, df = _factor(regressors, statistics.products, x), 2 + statistics.rounds[:, None]
     target, own = factor[:, size, :size], factor[:, size + 1, :size]
     variance = _squares_left(factor, size) / df * (1 + np.cumsum(own**2, axis=1))
     return np.repeat(df, len(sizes), axis=1), np.cumsum(target * own, axis=1)[:, columns], np.sqrt(variance[:, columns])
@@ -79,7 +79,7 @@ class Regression(NamedTuple):
         kept = np.append(np.arange(size), -1)
         factor = _factor(regressors, statistics.products[kept][:, kept])
         spread = lapack.dtrtri(factor[:size, :size], lower=True)[0]
-        return cls(factor[size, :size] @ spread, spread, factor[size, size] ** 2, 2 + float(statistics.count))
+        return cls(factor[size, :size] @ spread, spread, factor[size, size] ** 2, 2 + float(statistics.rounds))
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients and σ. Each draw's mirror image about the mean follows half of the count later."""

@@ -49,9 +49,9 @@ def walk(space: Alphabet, futures: Futures, start: Callable[[np.ndarray, int], W
     for own in (slice(first, first + size) for first in range(0, len(cutoffs), size)):
         found.append(_walk(start(cutoffs[own], taken * len(cutoffs[own])), seeds[own], futures, width))
     chances, paths = (np.concatenate(each).reshape(len(futures), lots, steps, -1) for each in zip(*found, strict=True))
-    paths = paths.transpose(0, 2, 1, 3).reshape(len(futures), steps, -1)
-    order = np.random.default_rng(futures.seeds[0]).permutation(paths.shape[2])[: futures.draws]
-    return Prospect.of(Table(space, chances.mean(axis=1).reshape(-1, space.size)), paths[..., order])
+    pooled = paths.transpose(0, 2, 1, 3).reshape(len(futures), steps, -1)
+    order = np.random.default_rng(futures.seeds[0]).permutation(pooled.shape[2])[: futures.draws]
+    return Prospect.of(Table(space, chances.mean(axis=1).reshape(-1, space.size)), pooled[..., order])
 
 
 def _steps_taken(space: Alphabet, width: int, steps: int) -> int:

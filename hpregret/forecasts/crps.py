@@ -39,7 +39,8 @@ def _of_real_numbers(
 def _of_whole_numbers(forecast: Blend, y: np.ndarray, low: np.ndarray, _: np.ndarray, high: np.ndarray) -> np.ndarray:
     """A sum over the values. Where they are many, each of some stands for its neighbours."""
     first = np.maximum(low - 2 * (high - low) - 8, forecast.space.low)
-    stride = np.ceil((high + 4 * (high - low) + 8 - first) / _WHOLE_POINTS)[:, None]
+    # An odd stride has a value at its very middle.
+    stride = np.ceil((high + 4 * (high - low) + 8 - first) / _WHOLE_POINTS)[:, None] // 2 * 2 + 1
     edges = first[:, None] + stride * np.arange(_WHOLE_POINTS + 1)
     masses = np.exp(forecast.log_densities(edges[:, :-1] + (stride - 1) // 2)) * stride
     below = (np.cumsum(masses, axis=1) - masses * (stride - 1) / (2 * stride)).clip(max=1)

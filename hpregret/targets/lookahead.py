@@ -142,14 +142,12 @@ def _audit(
         }
         if under("inputs", data):
             is_altered = np.random.default_rng(0).random(length) < 0.3
-            other = {
-                name: jnp.where(is_altered, futures[name][2].T, x.T).T
-                for name, x in data.items()
-                if name.startswith("inputs/")
-            }
-            lower = {name: jnp.where(is_altered, futures[name][1].T, data[name].T).T for name in other}
-            high, low = (run(data | own, data["y"])[1] for own in (other, lower))
+            inputs = [name for name in data if name.startswith("inputs/")]
+            altered = ({x: jnp.where(is_altered, futures[x][end].T, data[x].T).T for x in inputs} for end in (2, 1))
+            high, low = (run(data | own, data["y"])[1] for own in altered)
             report["carried"] = (differ(high, low) & ~is_altered & (time >= program.skip)).any()
+        if program.latents:
+            report["hidden"] = changes(data | {"seed": futures["seed"][0]}, data["y"], length)["priors"]
         if windows is not None:
             report["memory"] = differ(program.conditionals(parameters, windows)[0], scores) & (time >= program.skip)
         if not isinstance(program.space, Alphabet):
@@ -174,6 +172,11 @@ def _refuse(program: ModelProgram, report: dict, data: Arrays, cuts: np.ndarray,
         raise ModelError(
             f"The observed site {site!r} must observe the series itself, as obs=y or obs=y[k:]. "
             "Transform the series before you pass it in."
+        )
+    for name in (name for name, moved in report.get("hidden", {}).items() if moved.any()):
+        raise ModelError(
+            f"The model looks ahead. Site {name!r} depends on a latent that has a value for each round, which leaks "
+            "into every forecast. Sample it before that latent, and let the latent depend on it."
         )
     for cause, changed in [("data", report["cuts"]), *(("series' length", c) for c in report["lengths"])]:
         for name in (name for name, moved in changed["priors"].items() if moved.any() and not program.training):

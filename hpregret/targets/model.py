@@ -311,5 +311,5 @@ def is_averaged(name: str) -> bool:
     return name.startswith("latents/") or name == "noise"
 
 
-def one_round(arrays: Any, position: Array) -> Any:
+def one_round(arrays: Any, position: Array | int) -> Any:
     return jax.tree.map(lambda array: array[0] if len(array) == 1 else array[position], arrays)

@@ -41,7 +41,7 @@ class Rolling:
     @property
     def filter(self) -> Filter | None:
         """A path needs only one history of whatever is sampled."""
-        own = self.process and self.process.filter
+        own = None if self.process is None else self.process.filter
         return replace(own, paths=1) if isinstance(own, Sampling) else own
 
 

@@ -43,11 +43,10 @@ def find_ways(program: ModelProgram, data: Arrays, rng: np.random.Generator, has
 def short_window(program: ModelProgram) -> Sliding | None:
     """For a model that is run whole to learn, which would be too slow for every step of every path."""
     findings = program.findings
+    if findings.specimen is None or program.latents:
+        return None
     if not findings.short_windows:
-        is_open = findings.specimen is not None and not program.latents
-        findings.short_windows = [
-            _Trial(program, findings.specimen, np.random.default_rng(0)).shortest() if is_open else None
-        ]  # type: ignore[arg-type]
+        findings.short_windows = [_Trial(program, findings.specimen, np.random.default_rng(0)).shortest()]
     return findings.short_windows[0]
 
 
