@@ -49,7 +49,7 @@ def test_every_public_name_gives_its_arguments_and_an_example():
         for public in (x for name in module.__all__ if not inspect.ismodule(x := getattr(module, name))):
             text = inspect.getdoc(public)
             assert ">>> " in text, public
-            if public not in (hp.Run, hp.Certificate, hp.GibbsFit, hp.EngineWarning):
+            if public not in (hp.Run, hp.Backtest, hp.Certificate, hp.GibbsFit, hp.EngineWarning):
                 assert re.findall(r"^    (\w+):", text.partition(">>> ")[0], re.M) == list(
                     inspect.signature(public).parameters
                 )

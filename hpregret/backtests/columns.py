@@ -14,7 +14,8 @@ from hpregret.sequences.arrays import Arrays
 
 def columns_of(piece: Piece, outcomes: np.ndarray, uniforms: np.ndarray, loss: Loss, level: float) -> Arrays:
     """Those about numbers have an axis of components. `uniforms` place each outcome within its step of the CDF."""
-    forecast, record = piece.forecast, played(piece.forecast, loss, outcomes)
+    forecast = piece.forecast.in_numpy() if isinstance(piece.forecast, Blend) else piece.forecast
+    record = played(forecast, loss, outcomes)
     columns = {"log_score": record["log_scores"]}
     if isinstance(forecast, Table) or not isinstance(loss, Log):
         decision = {name.removeprefix("decision/"): x for name, x in record.items()}

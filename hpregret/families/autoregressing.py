@@ -13,8 +13,8 @@ from hpregret.families.regressions import Regression, Statistics, predictive
 from hpregret.families.regressors import Regressors
 from hpregret.families.weights import Weights
 from hpregret.forecasts import Blend, Prospect
+from hpregret.forecasts.blend import students
 from hpregret.forecasts.prospects import evenly_chosen
-from hpregret.forecasts.students import students
 from hpregret.limits import MAX_RESULT_CELLS, check_size
 from hpregret.sequences.arrays import Arrays, padded
 from hpregret.sequences.futures import Futures

@@ -15,7 +15,7 @@ from hpregret.families.regressions import Regression, Statistics
 from hpregret.families.regressors import SEASONS, Regressors
 from hpregret.families.weights import Weights
 from hpregret.forecasts import Forecast
-from hpregret.forecasts.students import REAL_NUMBERS, students
+from hpregret.forecasts.blend import REAL_NUMBERS, students
 from hpregret.limits import MAX_ORDER, MAX_PERIOD
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Numbers

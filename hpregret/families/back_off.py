@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpregret import checks
+from hpregret.families.base import Law
 from hpregret.families.chains import ChainFamily
 from hpregret.families.context_tree import ContextTree
 from hpregret.families.tree_rules import Counting, Rule
@@ -14,7 +15,7 @@ class BackOffTree(ChainFamily):
     """A context tree in which a rare context takes its chances from the next shorter one (Teh 2006).
 
     A node gives symbol z the chance (n_z − d·m_z + (a + d·Σm)·p_z) / (n + a), where n counts its outcomes, m_z is
-    min(n_z, 1), and p is its parent's chances. As an assumption it means the fixed chains of its depth.
+    min(n_z, 1), and p is its parent's chances. As an assumption or a truth, it means the fixed chains of its depth.
 
     Args:
         states: A count, for the symbols 0..S-1, or a list of labels.
@@ -55,6 +56,9 @@ class BackOffTree(ChainFamily):
         deductions = self.deduction if isinstance(self.deduction, tuple) else (self.deduction,) * (self.depth + 1)
         depths = "deepest" if self.exclusion else "switching"
         return Rule(Counting(self.discount, self.exclusion), self.strength, deductions, depths)  # type: ignore[arg-type]
+
+    def draw(self, seed: int, run: int) -> Law:
+        return self.unchanging.draw(seed, run)
 
     @property
     def unchanging(self) -> ContextTree:

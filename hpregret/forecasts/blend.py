@@ -2,20 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+import numpyro.distributions as dist
 from scipy.optimize import elementwise
 from scipy.special import ndtr
 
 from hpregret.forecasts import components
 from hpregret.forecasts.base import Forecast
+from hpregret.forecasts.gaussians import NormalWithGaps
+from hpregret.forecasts.students import NORMAL, STUDENT
 from hpregret.forecasts.tabulation import Tabulated, tabulate
 from hpregret.sequences.arrays import Arrays, joined, prefixed
 from hpregret.sequences.spaces import Numbers
 
+REAL_NUMBERS = Numbers(whole=False)
 # A run keeps this many components of each round's forecast, for quantiles and calibration.
 KEPT_COMPONENTS = 256
 _QUADRATURE_CELLS = 128
@@ -61,7 +65,28 @@ class Part(NamedTuple):
         return self.picked(picks, self.weights.sum(axis=1, keepdims=True) / size)
 
     def average(self, quantity: Callable, points: np.ndarray) -> np.ndarray:
-        return self.kind.average(quantity, self.leaves, self.weights, points)
+        part = (quantity is components.cdf and self.in_numpy()) or self
+        return part.kind.average(quantity, part.leaves, part.weights, points)
+
+    def in_numpy(self) -> "Part | None":
+        """The same components, if they are Normal or Student's t. SciPy's CDFs of those are the quicker."""
+        if self.kind in (NORMAL, STUDENT):
+            return self
+        if type(self.kind) is not components.Kind or self.kind.family not in (
+            dist.Normal,
+            NormalWithGaps,
+            dist.StudentT,
+        ):
+            return None
+        own = {
+            name: self.leaves[name].reshape(self.weights.shape)
+            for name in ("df", "loc", "scale")
+            if name in self.leaves
+        }
+        if (is_idle := self.weights == 0).any():
+            # A component of no weight may be no distribution at all.
+            own = {name: np.where(is_idle, 2.0, leaf) for name, leaf in own.items()}
+        return Part(STUDENT if "df" in own else NORMAL, own, self.weights)
 
 
 @dataclass
@@ -82,6 +107,11 @@ class Blend(Forecast):
 
     def rows(self, index: np.ndarray) -> Self:
         return type(self)(self.space, tuple(part.rows(index) for part in self.parts))
+
+    def in_numpy(self) -> "Blend":
+        """With its Normal parts worked out in NumPy, which for forecasts that are used once is the quicker."""
+        parts = (own if (own := part.in_numpy()) and own.kind is NORMAL else part for part in self.parts)
+        return replace(self, parts=tuple(parts))
 
     def average(self, quantity: Callable, points: np.ndarray) -> np.ndarray:
         total = np.sum([part.average(quantity, points) for part in self.parts], axis=0)
@@ -175,9 +205,8 @@ class Blend(Forecast):
         def excess(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
             return self._cdf(points.reshape(-1, 1), rows.astype(int).ravel()).reshape(points.shape) - level
 
-        kind, leaves, weights = self.parts[0]
-        if len(self.parts) == 1 and (found := kind.quantile(leaves, weights, level)) is not None:
-            return found
+        if len(self.parts) == 1 and (own := self.parts[0].in_numpy()) and not np.any(own.leaves.get("df", 2) < 2):
+            return NORMAL.quantile(own.leaves, own.weights, level)
         found = np.full(len(self), np.nan)
         for place in self.atoms[0].T:
             below, up_to = self.chances_around(place)
@@ -294,3 +323,8 @@ def distances_by_quadrature(masses: np.ndarray, log_ratios: np.ndarray) -> tuple
         log_ratios = np.where(masses > 0, log_ratios, 0)
         tv = (masses * np.maximum(-np.expm1(-log_ratios), 0)).sum(axis=1)
         return tv, np.maximum((masses * log_ratios).sum(axis=1), 0)
+
+
+def students(weights: np.ndarray, **leaves: np.ndarray) -> Blend:
+    """The arrays have shape (rounds, components). Without `df` the components are Normal."""
+    return Blend(REAL_NUMBERS, (Part(STUDENT if "df" in leaves else NORMAL, leaves, weights),))

@@ -50,10 +50,6 @@ class Kind:
     def draw(self, leaves: Mapping[str, Any], key: Array) -> Array:
         return jnp.reshape(self.build(leaves).sample(key), ())
 
-    def quantile(self, leaves: Arrays, weights: np.ndarray, level: float) -> np.ndarray | None:
-        """Of each round's mixture, if the kind has a quicker way than a search of the CDF."""
-        return None
-
     def average(self, quantity: Callable, leaves: Arrays, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Over the components (axis 1) of each round, at each of that round's points."""
         if weights.shape[1] == 1 and points.shape[1] > 1:

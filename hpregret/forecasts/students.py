@@ -8,17 +8,14 @@ import numpyro.distributions as dist
 from scipy.special import betaln, ndtr, ndtri, stdtr
 
 from hpregret.forecasts import components
-from hpregret.forecasts.blend import Blend, Part
 from hpregret.sequences.arrays import Arrays
-from hpregret.sequences.spaces import Numbers
 
-REAL_NUMBERS = Numbers(whole=False)
 _CELLS_AT_ONCE = 2**18
 _MOST_ITERATIONS = 1200
 
 
 class _Students(components.Kind):
-    """The leaves are "loc", "scale" and, unless they are Normal, "df", which is at least 2.
+    """The leaves are "loc", "scale" and, unless they are Normal, "df", which for a mean or a quantile is at least 2.
 
     A scale of 0 is a sure value. It has no density, so its round is not scored.
     """
@@ -40,7 +37,7 @@ class _Students(components.Kind):
         """By Newton's method, within a bracket from the heaviest tails that a component can have."""
         loc, scale = leaves["loc"], leaves["scale"]
         reach = abs(2 * level - 1) / np.sqrt(2 * level * (1 - level)) * scale
-        low, high = (loc - reach).min(axis=1), (loc + reach).max(axis=1)
+        low, high = np.fmin.reduce(loc - reach, axis=1), np.fmax.reduce(loc + reach, axis=1)
         heaviest = np.nan_to_num(weights).argmax(axis=1)
         found = np.where(np.isnan(weights[:, 0]), np.nan, (loc + ndtri(level) * scale)[np.arange(len(loc)), heaviest])
         rows = np.flatnonzero((low < high) & ~np.isnan(found))
@@ -82,9 +79,4 @@ def _log_density(z: np.ndarray, df: np.ndarray | None) -> np.ndarray:
     return -betaln(df / 2, 0.5) - (np.log(df) + (df + 1) * np.log1p(z * z / df)) / 2
 
 
-_STUDENT, _NORMAL = _Students(dist.StudentT), _Students(dist.Normal)
-
-
-def students(weights: np.ndarray, **leaves: np.ndarray) -> Blend:
-    """The arrays have shape (rounds, components). Without `df` the components are Normal."""
-    return Blend(REAL_NUMBERS, (Part(_STUDENT if "df" in leaves else _NORMAL, leaves, weights),))
+STUDENT, NORMAL = _Students(dist.StudentT), _Students(dist.Normal)

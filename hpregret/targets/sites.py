@@ -148,7 +148,10 @@ def check_observed(site: dict[str, Any], series: tuple[int, ...]) -> None:
             "of shape (rounds, components)."
         )
     if not 0 < shape[0] <= rounds:
-        raise ModelError(f"The observed site {name!r} has {shape[0]} values for a series of {rounds} rounds.")
+        raise ModelError(
+            f"The observed site {name!r} has {shape[0]} values for a series of {rounds} rounds. If the model adds "
+            "rounds of its own, as a `future` argument does, set that to 0 in hp.Family(model, args=...)."
+        )
 
 
 def space_of(law: dist.Distribution) -> Alphabet | Numbers:
