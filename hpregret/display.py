@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 _LONGEST_LIST = 12
+# Settings that say nothing at these values.
+_UNSHOWN = {"discount": 1.0, "switching": False, "training": 0}
 
 
 def printable(label: Any) -> str:
@@ -72,9 +74,10 @@ class Settings(Displayed):
         self.__dict__.update(values)
 
     def __repr__(self) -> str:
-        usual = {"discount": 1.0, "switching": False}
         settings = self.settings().items()
         shown = (
-            f"{name}={brief(x)}" for name, x in settings if x is not None and (name not in usual or x != usual[name])
+            f"{name}={brief(x)}"
+            for name, x in settings
+            if x is not None and (name not in _UNSHOWN or x != _UNSHOWN[name])
         )
         return f"{type(self).__name__}({', '.join(shown)})"

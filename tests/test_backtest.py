@@ -90,6 +90,12 @@ def test_groups_listed_one_after_another_are_taken_in_order_of_time():
     assert test.summary(by="group")["count"].to_dict() == {("a", 1): 8, ("a", 2): 7, ("b", 1): 8, ("b", 2): 7}
 
 
+def test_compare_counts_every_group_from_the_same_date():
+    y, groups = pd.Series(SYMBOLS, np.tile(NUMBERS.index[:20], 2)), np.repeat(["a", "b"], 20)
+    runs = [hp.predict(hp.Markov(3, order), y, groups=groups) for order in (0, 1)]
+    assert hp.compare(runs, since="2021-01-01")["rounds"].tolist() == [16, 16]
+
+
 def test_a_filter_with_gaps_against_its_closed_form():
     def walk(y):
         numpyro.sample("y", dist.Normal(y[:-1] + 0.3, 1), obs=y[1:])

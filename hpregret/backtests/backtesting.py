@@ -12,7 +12,7 @@ from hpregret.backtests.columns import columns_of
 from hpregret.backtests.naive import period_of
 from hpregret.backtests.result import Backtest
 from hpregret.backtests.tables import Tabling
-from hpregret.backtests.times import clock_of, cutoffs_of, first_scored, order_of_time
+from hpregret.backtests.times import clock_of, cutoffs_of, order_of_time, scored_since
 from hpregret.engines import Engine, EngineWarning
 from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Loss
@@ -78,8 +78,8 @@ def backtest(
     index = y.index if isinstance(y, pd.Series | pd.DataFrame) else pd.RangeIndex(len(rounds))
     order, space = order_of_time(index, rounds.groups), stream.encoder.space
     rounds, index = rounds[order], index if (order[1:] > order[:-1]).all() else index[order]
-    first = first_scored(since, index, rounds.groups)
-    cutoffs = cutoffs_of(rounds.groups, following_rounds(rounds.groups), first, every)
+    is_scored = scored_since(since, index, rounds.groups)
+    cutoffs = cutoffs_of(rounds.groups, following_rounds(rounds.groups), is_scored, every)
     schedule = Schedule(rounds, cutoffs, min(steps, int(np.bincount(rounds.groups).max())))
     cells = len(cutoffs) * schedule.steps * (_COLUMNS * rounds.outcomes[0].size + getattr(space, "size", 0))
     check_size(cells, MAX_RESULT_CELLS, "This backtest's table", "Raise every or since, or lower steps.")

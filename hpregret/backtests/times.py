@@ -30,25 +30,20 @@ def order_of_time(index: pd.Index, groups: np.ndarray) -> np.ndarray:
     return np.argsort(clock.to_numpy(), kind="stable")
 
 
-def first_scored(since: Any, index: pd.Index, groups: np.ndarray) -> int:
+def scored_since(since: Any, index: pd.Index, groups: np.ndarray) -> np.ndarray:
     """A whole number is a label if the index has it, and otherwise a position. A date need not be in the index."""
+    positions, clock = np.arange(len(index)), clock_of(index, groups)
     if since is None:
-        return 0
-    since, clock = (
-        plain(since) if not isinstance(since, np.datetime64) else pd.Timestamp(since),
-        clock_of(index, groups),
-    )
-    labels, is_whole = index if clock is None else clock, isinstance(since, Integral) and not isinstance(since, bool)
-    if isinstance(labels, pd.DatetimeIndex) and not is_whole:
-        found = labels >= _as_date(since, labels)
-    elif is_default(index) or isinstance(since, bool):
-        found = np.zeros(0, bool)
-    else:
-        found = np.array([label == since for label in labels.tolist()])
-    if found.any():
-        return int(found.argmax())
+        return positions >= 0
+    since = pd.Timestamp(since) if isinstance(since, np.datetime64) else plain(since)
+    is_whole = isinstance(since, Integral) and not isinstance(since, bool)
+    if isinstance(clock, pd.DatetimeIndex):
+        if not is_whole and (later := clock >= _as_date(since, clock)).any():
+            return later
+    elif not is_default(index) and since in (labels := (index if clock is None else clock).tolist()):
+        return positions >= labels.index(since) if clock is None else clock >= since
     if is_whole and -len(index) <= since < len(index):
-        return since % len(index)
+        return positions >= since % len(index)
     raise ValueError(
         f"since takes a position below {len(index):,}, or a label from {index[0]} to {index[-1]}, not {since!r}."
     )
@@ -64,7 +59,7 @@ def _as_date(since: Any, dates: pd.DatetimeIndex) -> pd.Timestamp:
     return date.tz_localize(dates.tz) if date.tz is None else date.tz_convert(dates.tz)
 
 
-def cutoffs_of(groups: np.ndarray, following: np.ndarray, first: int, every: int) -> np.ndarray:
+def cutoffs_of(groups: np.ndarray, following: np.ndarray, is_scored: np.ndarray, every: int) -> np.ndarray:
     """In each group, the round before the first that is scored, and every so many after it."""
-    candidates = np.flatnonzero((following != NONE) & (following >= first))
+    candidates = np.flatnonzero((following != NONE) & is_scored[following])
     return candidates[pd.Series(candidates).groupby(groups[candidates]).cumcount().to_numpy() % every == 0]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hpregret import checks
 from hpregret.backtests import Backtest
-from hpregret.backtests.times import first_scored
+from hpregret.backtests.times import scored_since
 from hpregret.certificates.certificate import same_data
 from hpregret.online.run import Run
 
@@ -43,7 +43,7 @@ def compare(runs: Mapping[Any, Run | Backtest] | Sequence[Run | Backtest], since
             raise ValueError(f"runs takes runs on the same data, index and kind of outcome, and {name!r} is not.")
     labelled = max(named.values(), key=lambda run: not isinstance(run.index, pd.RangeIndex))
     scores = pd.concat([_scores(run) for run in named.values()], axis=1, join="inner").dropna().sort_index()
-    scores = scores[scores.index.get_level_values(1) >= first_scored(since, labelled.index, first.rounds.groups)]
+    scores = scores[scored_since(since, labelled.index, first.rounds.groups)[scores.index.get_level_values(1)]]
     if scores.empty:
         raise ValueError("runs has no round that every run scored.")
     cutoffs, targets = (scores.index.get_level_values(level).to_numpy() for level in (0, 1))

@@ -46,9 +46,9 @@ class Autoregression(BaseFamily):
             outcome one period ago as well; or "repeated" to expect the change of one period ago again.
 
     >>> import hpregret as hp
-    >>> run = hp.predict(hp.Autoregression(1), [3 * t + t % 2 for t in range(60)])
+    >>> run = hp.predict(hp.Autoregression(1), [10, 20] * 30)
     >>> round(run.next.mean)
-    180
+    10
     """
 
     order: int
