@@ -54,6 +54,11 @@ def test_flat_and_short_columns(cli, cells, said):
     assert cli("predict", "x.csv", "--numbers", "--steps", 2, "--json").json()["rounds"] == len(cells)
 
 
+def test_a_short_column_of_sales_with_a_repeat_is_numbers(cli):
+    pd.DataFrame({"sales": [120, 135, 128, 150, 135, 161, 149, 170, 166, 181]}).to_csv("short.csv", index=False)
+    assert cli("predict", "short.csv", "--json").json()["states"] is None
+
+
 def test_a_stray_cell_among_numbers_is_named(cli):
     SALES.astype(str).replace({str(SALES["sales"][7]): "12 kg"}).to_csv("typed.csv", index=False)
     assert "'12 kg' at" in cli("predict", "typed.csv", "--column", "sales", status=2).err

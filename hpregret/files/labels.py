@@ -141,7 +141,10 @@ def _are_measurements(labels: list[str], cells: Cells) -> bool:
     """A few cells that are not numbers are then taken for mistakes, and named."""
     found = {label for label in labels if not is_missing(label)}
     numbers = sum(bool(NUMBER.fullmatch(label.replace(",", "").replace("−", "-"))) for label in found)
-    is_varied = len(found) > MAX_STATES or _kind_of_measurement(found, _rounds_with(found, labels, cells))
+    observed = _rounds_with(found, labels, cells)
+    is_varied = (
+        len(found) > MAX_STATES or len(found) >= max(0.75 * observed, 8) or _kind_of_measurement(found, observed)
+    )
     return bool(is_varied) and numbers >= 0.8 * len(found)
 
 

@@ -10,7 +10,7 @@ from scipy.special import betaln, ndtr, ndtri, stdtr
 from hpregret.forecasts import components
 from hpregret.sequences.arrays import Arrays
 
-_CELLS_AT_ONCE = 2**18
+_CELLS_AT_ONCE = 2**15
 _MOST_ITERATIONS = 1200
 
 
@@ -64,7 +64,7 @@ def _average(quantity: Callable, weights: Any, points: Any, loc: Any, scale: Any
     if quantity in (components.log_density, components.log_spread):
         logs = _log_density(z, df) + np.log(weights / scale)
         peak = logs.max(axis=2, keepdims=True).clip(min=-1e300)
-        return peak[..., 0] + np.log(np.exp(logs - peak).sum(axis=2))
+        return peak[..., 0] + np.log(np.exp(logs - peak, out=logs).sum(axis=2))
     below = ndtr(z) if df is None else stdtr(df, z)
     if quantity is components.cdf:
         return (weights * np.where(scale > 0, below, points >= loc)).sum(axis=2)

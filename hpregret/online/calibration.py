@@ -8,7 +8,7 @@ from hpregret.engines import Forecaster
 from hpregret.forecasts import Forecast
 from hpregret.online.conformal import Thresholds, misfits_of, thresholds_of
 from hpregret.online.cutoffs import DRAWS, Schedule
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, padded
 from hpregret.sequences.futures import NONE, linked, previous_rounds
 from hpregret.sequences.rounds import Rounds
 
@@ -60,26 +60,18 @@ def _extended(
     level: float,
 ) -> np.ndarray:
     """Later steps were never forecast at the time, so the rounds are learned again to see what they would have been."""
-    misfits, steps = (
-        np.concatenate([known, np.full((len(rounds) - len(known), *known.shape[1:]), np.nan)]),
-        known.shape[1],
-    )
+    misfits, steps = padded(known, len(rounds), np.nan), known.shape[1]
 
-    def keep(
-        targets: np.ndarray, step: np.ndarray | int, forecast: Forecast, draws: np.ndarray | None, scores: np.ndarray
-    ) -> None:
-        misfits[targets, step] = misfits_of(forecast, draws, rounds.outcomes[targets], level)
-        misfits[targets[np.isnan(scores)], np.broadcast_to(step, targets.shape)[np.isnan(scores)]] = np.nan
+    def misfits_at(targets: np.ndarray, forecast: Forecast, draws: np.ndarray | None, scores: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(scores), np.nan, misfits_of(forecast, draws, rounds.outcomes[targets], level).T).T
 
     for start in range(len(known), len(rounds), _ROUNDS_AT_ONCE):
         forecast, scores = recorded(slice(start, min(start + _ROUNDS_AT_ONCE, len(rounds))))
-        keep(start + np.arange(len(scores)), 0, forecast, None, scores)
-    cutoffs = np.setdiff1d(earlier[len(known) :, 1:], [NONE])
-    schedule = Schedule(rounds, cutoffs, steps)
-    for piece in schedule.pieces(afresh(), DRAWS, 0, rounds.outcomes.dtype.kind == "i") if len(cutoffs) else ():
-        if piece.steps[0]:
-            targets = schedule.targets[piece.cutoffs, piece.steps]
-            keep(
-                targets, piece.steps, piece.forecast, piece.draws, piece.forecast.log_density(rounds.outcomes[targets])
-            )
+        targets = start + np.arange(len(scores))
+        misfits[targets, 0] = misfits_at(targets, forecast, None, scores)
+    schedule = Schedule(rounds, np.setdiff1d(earlier[len(known) :, 1:], [NONE]), steps)
+    pieces = schedule.pieces(afresh(), DRAWS, 0, rounds.outcomes.dtype.kind == "i") if len(schedule.cutoffs) else ()
+    for cutoffs, later, forecast, draws in (piece for piece in pieces if piece.steps[0]):
+        targets = schedule.targets[cutoffs, later]
+        misfits[targets, later] = misfits_at(targets, forecast, draws, forecast.log_density(rounds.outcomes[targets]))
     return misfits

@@ -11,6 +11,8 @@ from jax import Array, lax
 from hpregret import devices
 from hpregret.sequences.arrays import Tensor, next_size, padded
 
+_LONGEST_SHORT = 2048
+
 
 class Update(NamedTuple):
     """A kind of change to a row, of which two in turn are again one."""
@@ -94,6 +96,14 @@ def _from_zero(rows: jax.Array, x: jax.Array, keep: jax.Array | None) -> jax.Arr
 def earlier_sums(numbers: np.ndarray, x: np.ndarray, keep: np.ndarray | None = None) -> np.ndarray:
     """`running_sum` from zero over a whole sequence, whose contexts are numbered below its length."""
     size = next_size(max(len(numbers), int(numbers.max()) + 1), 2048)
+    if size <= _LONGEST_SHORT:
+        # Compiling is then the whole cost, so one form serves for every kind of sum, a column at a time.
+        keep = np.broadcast_to(1.0 if keep is None else keep, x.shape)
+        rows, columns = padded(numbers.astype(np.int64), size), (own.reshape(len(x), -1).T for own in (x, keep))
+        found = [
+            _from_zero(rows, *(padded(own.astype(float), size) for own in pair)) for pair in zip(*columns, strict=True)
+        ]
+        return np.stack(found, axis=1)[: len(numbers)].reshape(x.shape)
     before = _from_zero(padded(numbers, size), padded(x, size), None if keep is None else padded(keep, size))
     return np.asarray(before)[: len(numbers)]
 
