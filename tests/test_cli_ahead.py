@@ -64,6 +64,15 @@ def test_a_stray_cell_among_numbers_is_named(cli):
     assert "'12 kg' at" in cli("predict", "typed.csv", "--column", "sales", status=2).err
 
 
+@pytest.mark.parametrize("form", ["1 {}", "${}", "{}%"])
+def test_ornaments_on_numbers_are_named(cli, form):
+    SALES.assign(sales=SALES["sales"].map(form.format)).to_csv("typed.csv", index=False)
+    assert (
+        "with no unit, decimal comma or thousands separator"
+        in cli("predict", "typed.csv", "--column", "sales", status=2).err
+    )
+
+
 def test_a_state_of_numbers_keeps_its_thresholds(cli, sales):
     SALES[:40].to_csv("old.csv", index=False)
     SALES[40:].to_csv("new.csv", index=False)

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.special import expit, logit, softmax
 
 from hpregret.families.chains import context_numbers
+from hpregret.families.counts.formulas import dirichlet_chance, weighted_at_node
 from hpregret.families.defaults import UNIVERSAL_CONCENTRATIONS, UNIVERSAL_STOP, adaptive
-from hpregret.families.formulas import dirichlet_chance, weighted_at_node
 from hpregret.sequences.contexts import Chain, pair_numbers
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.running_sum import earlier_sums, earlier_visits

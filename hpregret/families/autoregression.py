@@ -8,11 +8,11 @@ import numpy as np
 
 from hpregret import checks
 from hpregret.engines import Forecaster
-from hpregret.families.autoregressing import Autoregressing, Member
 from hpregret.families.base import BaseFamily, Fit
-from hpregret.families.numeric_series import Series
-from hpregret.families.regressions import Regression, Statistics
-from hpregret.families.regressors import SEASONS, Regressors
+from hpregret.families.linear.autoregressing import Autoregressing, Member
+from hpregret.families.linear.numeric_series import Series
+from hpregret.families.linear.regressions import Regression, Statistics
+from hpregret.families.linear.regressors import SEASONS, Regressors
 from hpregret.families.weights import Weights
 from hpregret.forecasts import Forecast
 from hpregret.forecasts.blend import REAL_NUMBERS, students

@@ -7,7 +7,7 @@ from hpregret import checks
 from hpregret.families.base import Law
 from hpregret.families.chains import ChainFamily
 from hpregret.families.context_tree import ContextTree
-from hpregret.families.tree_rules import Counting, Rule
+from hpregret.families.counts.tree_rules import Counting, Rule
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,9 +12,9 @@ import numpy as np
 from hpregret import checks
 from hpregret.engines import Forecaster
 from hpregret.families.base import BaseFamily, Fit, NoClosedFormError
-from hpregret.families.chain_posteriors import drawn_chances
-from hpregret.families.forest import Forest
-from hpregret.families.tree_rules import Rule
+from hpregret.families.counts.chain_posteriors import drawn_chances
+from hpregret.families.counts.forest import Forest
+from hpregret.families.counts.tree_rules import Rule
 from hpregret.families.weights import Weights
 from hpregret.forecasts import Table
 from hpregret.limits import MAX_ORDER

@@ -10,12 +10,12 @@ from hpregret import checks
 from hpregret.bounds.redundancy import tree_redundancy
 from hpregret.engines import Forecaster
 from hpregret.families.base import Law
-from hpregret.families.best_tree import Tree, most_probable_tree
 from hpregret.families.chains import DirichletChains
+from hpregret.families.counts.best_tree import Tree, most_probable_tree
+from hpregret.families.counts.tree_rules import Counting, Rule
+from hpregret.families.counts.tree_weighting import TreeForecaster
 from hpregret.families.markov import Markov
 from hpregret.families.randomness import run_generator
-from hpregret.families.tree_rules import Counting, Rule
-from hpregret.families.tree_weighting import TreeForecaster
 from hpregret.sequences.rounds import Rounds
 
 

@@ -10,8 +10,8 @@ from jax import Array
 
 from hpregret.engines.contract import Forecaster, Posterior
 from hpregret.engines.driver import Call, DeviceForecaster, summarised
-from hpregret.families.excerpts import block_for
-from hpregret.families.walking import Walker, pushed, walk
+from hpregret.families.counts.excerpts import block_for
+from hpregret.families.counts.walking import Walker, pushed, walk
 from hpregret.forecasts import Prospect, Table
 from hpregret.sequences.arrays import Arrays, under
 from hpregret.sequences.contexts import Chain

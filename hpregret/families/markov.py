@@ -16,11 +16,11 @@ from hpregret.engines import Forecaster
 from hpregret.engines.contract import check_dimension
 from hpregret.families.base import check_names
 from hpregret.families.chains import DirichletChains
-from hpregret.families.counting import ChainForecaster
+from hpregret.families.counts.counting import ChainForecaster
+from hpregret.families.counts.tree_rules import Counting, Rule
 from hpregret.families.fixed import FixedChain
 from hpregret.families.steppers import ChainCounts, ChainLaw, Stepper
 from hpregret.families.tables import DirichletTables
-from hpregret.families.tree_rules import Counting, Rule
 from hpregret.limits import MAX_TABLE_CELLS, check_size
 from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import Arrays

@@ -17,6 +17,8 @@ from .spelling import NUMBER, clean_label, clean_state, clean_text, is_missing, 
 
 _ARROW = re.compile(r"(?<=\w) *(-+>|=>|>+|→|»|›) *(?=[^\W\d]|/)|(?<=\w) +(-+>|=>|>+|→) +(?=\w)")
 _ERROR_VALUE = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|UNCALCULATED!)")
+# What people write around and within a number.
+_ORNAMENTS = re.compile(r"[\s,'’−()%$€£¥]")
 _CHOOSE_SYMBOLS = (
     "Choose another column with --column (or another --format), cut numbers into bins with --edges,"
     " list the labels with --states, or forecast numbers with --numbers."
@@ -138,9 +140,9 @@ def _rounds_with(found: set[str], labels: list[str], cells: Cells) -> int:
 
 
 def _are_measurements(labels: list[str], cells: Cells) -> bool:
-    """A few cells that are not numbers are then taken for mistakes, and named."""
+    """Cells that are not plain numbers are then taken for mistakes, and named."""
     found = {label for label in labels if not is_missing(label)}
-    numbers = sum(bool(NUMBER.fullmatch(label.replace(",", "").replace("−", "-"))) for label in found)
+    numbers = sum(bool(NUMBER.fullmatch(_ORNAMENTS.sub("", label))) for label in found)
     observed = _rounds_with(found, labels, cells)
     is_varied = (
         len(found) > MAX_STATES or len(found) >= max(0.75 * observed, 8) or _kind_of_measurement(found, observed)

@@ -13,7 +13,7 @@ from hpregret import __version__
 from hpregret.display import Displayed
 from hpregret.engines import Forecaster, Health
 from hpregret.families import BaseFamily, ContextTree, Mixture
-from hpregret.families.best_tree import Tree
+from hpregret.families.counts.best_tree import Tree
 from hpregret.forecasts import Forecast, Table
 from hpregret.losses import Loss
 from hpregret.online import exports

@@ -33,6 +33,9 @@ class Coming(NamedTuple):
 
 
 class Layout(ABC):
+    # Whether the model is run on each group apart, and has its gaps filled in for it.
+    splits_series = False
+
     def __init__(self) -> None:
         self.tails: dict[str, Tails] = {}
 
@@ -90,6 +93,8 @@ class ChainLayout(Layout):
 class SeriesLayout(Layout):
     """Each group as a series of its own, read from its first round."""
 
+    splits_series = True
+
     def __init__(self, program: ModelProgram) -> None:
         super().__init__()
         self.program, self.threads = program, Threads(program.skip)
@@ -132,6 +137,8 @@ class SeriesLayout(Layout):
 
 class FilterLayout(SeriesLayout):
     """For a model that steps over gaps and keeps groups apart by itself."""
+
+    splits_series = False
 
     def _model_data(self, rounds: Rounds) -> Arrays:
         inputs = {"groups": rounds.groups.astype(np.int64), "seen": rounds.observed}

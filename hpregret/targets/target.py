@@ -70,7 +70,7 @@ class Target:
         """How many of these rounds can be read in one way. The way changes after training, and may after a gap."""
         count = self.program.training - self.length if self.length < self.program.training else len(rounds)
         gaps = np.flatnonzero(~whole_rows(rounds.seen))
-        is_first = len(gaps) and type(self.layout) is SeriesLayout and not self.layout.has_gaps_before(self.length)
+        is_first = len(gaps) and self.layout.splits_series and not self.layout.has_gaps_before(self.length)
         return min(count, len(rounds), gaps[0] + 1 if is_first and self.program.reads_outcomes else count)
 
     def append(self, rounds: Rounds, keep: bool = True) -> None:
@@ -166,7 +166,7 @@ class Target:
 
     def _whole_series(self, program: ModelProgram, follows_one_law: bool) -> WholeSeries:
         full, table = self.capacity(self.length), self._table()
-        if table[0] > 1 and type(self.layout) is SeriesLayout:
+        if table[0] > 1 and self.layout.splits_series:
             return WholeSeries(program, (full,), math.prod(table))
         shares, least = ((64, 16, 4), 4) if program.has_solver else ((16, 4), 32)
         shorter = [full // share for share in shares if full // share >= least + program.skip + program.reach]
@@ -229,7 +229,7 @@ class Target:
         return Stretch(self._with_extent(repeat_last(under("data", rows), size)), made, learned, np.array(start))
 
     def _with_extent(self, data: Arrays) -> Arrays:
-        if type(self.layout) is not SeriesLayout or (table := self._table())[0] == 1:
+        if not self.layout.splits_series or (table := self._table())[0] == 1:
             return data
         remedy = "Split the longest groups, or declare the model's memory."
         check_size(math.prod(table), MAX_TABLE_CELLS, "A table of every group, padded to the longest,", remedy)

@@ -9,10 +9,10 @@ import numpy as np
 from hpregret import devices
 from hpregret.arithmetic import over_states
 from hpregret.engines.contract import DRAWS, Posterior
-from hpregret.families.excerpts import block_for
-from hpregret.families.forest import Block, Forest
-from hpregret.families.formulas import dirichlet_chance
-from hpregret.families.tree_rules import COUNTS, Rule
+from hpregret.families.counts.excerpts import block_for
+from hpregret.families.counts.forest import Block, Forest
+from hpregret.families.counts.formulas import dirichlet_chance
+from hpregret.families.counts.tree_rules import COUNTS, Rule
 from hpregret.forecasts import Table
 from hpregret.sequences.arrays import Arrays, next_size, padded
 from hpregret.sequences.contexts import Chain

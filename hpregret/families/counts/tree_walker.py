@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpregret.families.tree_rules import Contexts, Rules, depth_weights
-from hpregret.families.walking import Walker, pushed
+from hpregret.families.counts.tree_rules import Contexts, Rules, depth_weights
+from hpregret.families.counts.walking import Walker, pushed
 from hpregret.families.weights import Weights, switch_rate, switched
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Nodes

@@ -12,11 +12,19 @@ from jax import Array, lax
 from hpregret import devices
 from hpregret.arithmetic import vector_log
 from hpregret.engines.contract import DRAWS, Forecaster, Posterior
-from hpregret.families.excerpts import Excerpt, block_for
-from hpregret.families.formulas import weighted_at_node
-from hpregret.families.tree_rules import ODDS, SWITCHING_ODDS, Contexts, Rule, Rules, depth_weights, switching_change
-from hpregret.families.tree_walker import RowsAt, TreeWalker
-from hpregret.families.walking import walk
+from hpregret.families.counts.excerpts import Excerpt, block_for
+from hpregret.families.counts.formulas import weighted_at_node
+from hpregret.families.counts.tree_rules import (
+    ODDS,
+    SWITCHING_ODDS,
+    Contexts,
+    Rule,
+    Rules,
+    depth_weights,
+    switching_change,
+)
+from hpregret.families.counts.tree_walker import RowsAt, TreeWalker
+from hpregret.families.counts.walking import walk
 from hpregret.families.weights import Weights, switch_rate
 from hpregret.forecasts import Prospect, Table
 from hpregret.sequences.arrays import Arrays, grown, next_size, padded, prefixed, under

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from hpregret.families.regressors import Regressors
+from hpregret.families.linear.regressors import Regressors
 
 # Added to the diagonal, as a share of it, so that the prior is never lost to rounding beside huge values.
 _RIDGE = 1e-13

@@ -10,10 +10,10 @@ from scipy.special import expit
 
 from hpregret import devices
 from hpregret.arithmetic import vector_log
-from hpregret.families.counting import ChainForecaster, NextRound, chain_block, dirichlet_forecasts
-from hpregret.families.forest import Forest
-from hpregret.families.formulas import dirichlet_chance, weighted_at_node
-from hpregret.families.tree_rules import COUNTS, ODDS, Rule
+from hpregret.families.counts.counting import ChainForecaster, NextRound, chain_block, dirichlet_forecasts
+from hpregret.families.counts.forest import Forest
+from hpregret.families.counts.formulas import dirichlet_chance, weighted_at_node
+from hpregret.families.counts.tree_rules import COUNTS, ODDS, Rule
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.running_sum import running_sum

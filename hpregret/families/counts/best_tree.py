@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from hpregret.display import Displayed
-from hpregret.families.formulas import dirichlet_chance
+from hpregret.families.counts.formulas import dirichlet_chance
 from hpregret.limits import check_size
 from hpregret.sequences.contexts import Chain, digits
 from hpregret.sequences.rounds import Rounds

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hpregret.engines.contract import DRAWS, Forecaster, Posterior
-from hpregret.families import recursions
-from hpregret.families.numeric_series import Reading, Series
-from hpregret.families.regressions import Regression, Statistics, predictive
-from hpregret.families.regressors import Regressors
+from hpregret.families.linear import recursions
+from hpregret.families.linear.numeric_series import Reading, Series
+from hpregret.families.linear.regressions import Regression, Statistics, predictive
+from hpregret.families.linear.regressors import Regressors
 from hpregret.families.weights import Weights
 from hpregret.forecasts import Blend, Prospect
 from hpregret.forecasts.blend import students

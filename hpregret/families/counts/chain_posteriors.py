@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit
 
-from hpregret.families.best_tree import Level, levels_of, log_evidences
+from hpregret.families.counts.best_tree import Level, levels_of, log_evidences
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 

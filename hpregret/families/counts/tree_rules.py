@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from hpregret.families.formulas import weighted_at_node
+from hpregret.families.counts.formulas import weighted_at_node
 from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.running_sum import FRACTION
 
