@@ -54,6 +54,14 @@ def test_flat_and_short_columns(cli, cells, said):
     assert cli("predict", "x.csv", "--numbers", "--steps", 2, "--json").json()["rounds"] == len(cells)
 
 
+def test_a_new_group_has_no_forecast_and_spoils_no_other(cli):
+    SALES.assign(shop=["old"] * 58 + ["new"] * 2).to_csv("shops.csv", index=False)
+    arguments = "predict", "shops.csv", "--column", "sales", "--group", "shop", "--loss", "squared:0,99"
+    old, new = cli(*arguments, "--json").json()["upcoming"]
+    assert (40 < old["action"] < 60, new["next"], new["action"]) == (True, None, None)
+    assert "needs more rounds" in cli(*arguments).text
+
+
 def test_a_short_column_of_sales_with_a_repeat_is_numbers(cli):
     pd.DataFrame({"sales": [120, 135, 128, 150, 135, 161, 149, 170, 166, 181]}).to_csv("short.csv", index=False)
     assert cli("predict", "short.csv", "--json").json()["states"] is None

@@ -93,11 +93,6 @@ class Findings:
         return {rule: abs(own - run.rounds.outcomes[rows])[known] for rule, own in guessed.items()}
 
     @property
-    def has_forecast(self) -> bool:
-        coming = self.outlook.of(0).next if self.outlook else None
-        return coming is not None and not np.isnan(next(iter(coming.values())))
-
-    @property
     def step(self) -> str:
         """What one round of one group is called, such as a day."""
         return self.rounds.unit

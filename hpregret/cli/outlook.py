@@ -30,7 +30,7 @@ def is_autoregressive(family: BaseFamily | None) -> bool:
 
 @dataclass(frozen=True)
 class NextRound:
-    """`next` maps labels to chances, or for numbers holds `mean` and `quantiles`. It is None without covariates."""
+    """`next` maps labels to chances, or for numbers holds `mean` and `quantiles`. It is None if there is no forecast."""
 
     group: str | None = None
     time: str | None = None
@@ -117,14 +117,14 @@ class Outlook:
 
     def _forecasts(self, steps: int, group: Any, covariates: dict[str, np.ndarray] | None) -> list[dict[str, Any]]:
         run, found = self.run, []
-        if steps:
-            first = run.forecast(group, covariates and {name: values[0] for name, values in covariates.items()})
+        first = run.forecast(group, covariates and {name: x[0] for name, x in covariates.items()}) if steps else None
+        if first is not None and first.forecast.made[0]:
             found = self._facts(first.forecast)
             with contextlib.suppress(ValueError):
                 found[0]["calibrated"] = self._calibrated(
                     (first.label_set if run.states else first.interval)(self.level)
                 )
-        if steps > 1 and first.forecast.made[0]:
+        if found and steps > 1:
             ahead = run.ahead(steps, group, covariates, seed=self.seed)
             found += self._facts(ahead.forecasts[1])
             if len(run) <= MOST_CALIBRATED_ROUNDS and len(run.states or ()) <= _MOST_CALIBRATED_STATES:

@@ -112,7 +112,7 @@ def _panels(findings: Findings) -> list[Callable[[Any], Any]]:
 
     run, outlook = findings.run, findings.outlook
     drawn: list[Callable] = [plots.forecasts]
-    if outlook and not outlook.has_ended and (coming := outlook.arguments_of(0))["steps"] > 1 and findings.has_forecast:
+    if outlook and not outlook.has_ended and (coming := outlook.arguments_of(0))["steps"] > 1 and outlook.of(0).next:
         drawn.insert(0, partial(plots.fan, **coming))
     if run.scored.any():
         drawn += [plots.losses] * bool(findings.baselines) + [plots.calibration]

@@ -60,8 +60,8 @@ class Autoregression(BaseFamily):
         self._set(order=checks.whole_number("order", self.order, 0, MAX_ORDER), discount=checks.discount(self.discount))
         if self.period is not None:
             self._set(period=checks.whole_number("period", self.period, 2, MAX_PERIOD), season=self.season or "fixed")
-        if self.season not in ((None,) if self.period is None else SEASONS):
-            raise ValueError(f"season goes with a period, and takes one of {SEASONS}, not {self.season!r}.")
+        if self.season not in ((None,) if self.period is None else (*SEASONS,)):
+            raise ValueError(f"season goes with a period, and takes one of {(*SEASONS,)}, not {self.season!r}.")
 
     @property
     def space(self) -> Numbers:

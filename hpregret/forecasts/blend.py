@@ -78,7 +78,7 @@ class Part(NamedTuple):
             dist.StudentT,
         ):
             return None
-        own = {
+        own: Arrays = {
             name: self.leaves[name].reshape(self.weights.shape)
             for name in ("df", "loc", "scale")
             if name in self.leaves

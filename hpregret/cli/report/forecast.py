@@ -18,7 +18,7 @@ _SHOWN_COLUMNS = 3
 _BAR_WIDTH = 30
 _NEEDS_COVARIATES = "The model needs its covariates: add a last row that has them, with the outcome left empty."
 _NEEDS_STEPS = "The model needs its covariates: add a row that has them for each step, with the outcome left empty."
-_NEEDS_ROUNDS = "The model needs more rounds of this sequence before it can forecast it."
+_NEEDS_ROUNDS = "The model needs more rounds of a sequence before it can forecast it."
 
 
 def forecast(findings: Findings, next_file: Path | None) -> str:
@@ -44,9 +44,7 @@ def _ranked(chances: dict[Any, float]) -> list[tuple[Any, float]]:
 
 def _in_full(findings: Findings, coming: NextRound) -> list[str]:
     if coming.next is None:
-        return [paragraph(_NEEDS_COVARIATES)]
-    if not findings.has_forecast:
-        return [paragraph(_NEEDS_ROUNDS)]
+        return [paragraph(*_why_none(findings, [coming]))]
     if findings.run.states is None:
         rows = [[name, text, ""] for name, text in _numbers([coming])[0].items()]
     else:
@@ -59,14 +57,21 @@ def _in_full(findings: Findings, coming: NextRound) -> list[str]:
     return [table(rows, "<><"), advice, *_on_calibration(findings, [coming])]
 
 
+def _why_none(findings: Findings, shown: Sequence[NextRound]) -> list[str]:
+    if all(each.next is not None for each in shown):
+        return []
+    return [
+        _NEEDS_ROUNDS if not findings.rounds.covariates else _NEEDS_STEPS if shown[-1].step > 1 else _NEEDS_COVARIATES
+    ]
+
+
 def _numbers(every: Sequence[NextRound]) -> list[dict[str, str]]:
     """The cells of some forecasts of numbers, all to the same precision."""
     named = []
     for coming in every:
         forecast, calibrated = coming.next or {"quantiles": {}}, coming.calibrated or {}
-        own = forecast["quantiles"] | {
-            name: x for name, x in (forecast | calibrated).items() if name in ("mean", "low", "high")
-        }
+        others = {name: x for name, x in (forecast | calibrated).items() if name in ("mean", "low", "high")}
+        own = forecast["quantiles"] | others
         named.append({name: x for name, x in own.items() if not math.isnan(x)})
     quantiles = [x for own in named for name, x in own.items() if name != "mean"]
     rows = []
@@ -88,9 +93,8 @@ def _level(coming: NextRound) -> str:
 
 def _labels(coming: NextRound) -> str:
     held = (coming.calibrated or {})["set"]
-    return ", ".join(map(short, held[:_SHOWN_STATES])) + f" and {len(held) - _SHOWN_STATES} more" * bool(
-        held[_SHOWN_STATES:]
-    )
+    more = f" and {len(held) - _SHOWN_STATES} more" if held[_SHOWN_STATES:] else ""
+    return ", ".join(map(short, held[:_SHOWN_STATES])) + more
 
 
 def _on_calibration(findings: Findings, shown: Sequence[NextRound]) -> list[str]:
@@ -121,7 +125,7 @@ def _by_step(findings: Findings, outlook: Outlook, next_file: Path | None) -> st
         | own
         for each, own in zip(shown, _cells(findings, shown), strict=True)
     ]
-    remarks = [_NEEDS_STEPS if findings.rounds.covariates else _NEEDS_ROUNDS] * any(each.next is None for each in shown)
+    remarks = _why_none(findings, shown)
     remarks += [_the_rest(count, outlook, next_file)] * (len(outlook) > count and not outlook.has_ended)
     span = counted(outlook.steps, findings.step)
     title = f"Forecast for the first {span} of a new {noun}" if outlook.has_ended else f"Forecast for the next {span}"
@@ -165,7 +169,7 @@ def _by_group(findings: Findings, outlook: Outlook, next_file: Path | None) -> s
     if len(times) > 1:
         cells = [{noun: "", "when": each.time or ""} | row for each, row in zip(shown, cells, strict=True)]
 
-    remarks = [_NEEDS_COVARIATES] if any(each.next is None for each in shown) else []
+    remarks = _why_none(findings, shown)
     if len(outlook) > len(shown):
         if isinstance(loss, Costs):
             remarks += _tally(outlook)

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-SEASONS = ("fixed", "growing", "repeated")
-# A season takes up most of the first changes, so what is left over is expected to be this many times smaller.
-_SEASONAL_NOISE = 1 / 3
+# A season takes up most of the first changes. For each kind, the size that the noise is expected to have beside them.
+SEASONS = {"fixed": 1 / 16, "growing": 1 / 3, "repeated": 1 / 3}
 _TREND_ROUNDS = 10
 
 
@@ -41,7 +40,7 @@ class Regressors:
     @property
     def noise(self) -> float:
         """The b of the noise variance's InverseGamma(1, b) prior."""
-        return 1.0 if self.period is None else _SEASONAL_NOISE**2
+        return 1.0 if self.period is None else SEASONS[self.season] ** 2
 
     @property
     def size(self) -> int:
