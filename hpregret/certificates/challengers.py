@@ -16,6 +16,7 @@ from hpregret.sequences.running_sum import earlier_sums, earlier_visits
 
 DISCOUNTS = np.array([0.9, 0.97, 0.99, 0.997])
 _DRIFT_CONCENTRATION = 0.5
+_MOST_ROUNDS, _MOST_GROUPS = 50_000, 2000
 
 
 def universal_scores(chain: Chain, rounds: Rounds) -> np.ndarray:
@@ -50,6 +51,12 @@ def drift_scores(chain: Chain, rounds: Rounds) -> np.ndarray:
 
 
 def adaptive_scores(rounds: Rounds, whole: bool) -> np.ndarray:
+    """It reads only the first rounds and groups, so that a certificate of a very long run stays quick."""
+    is_read = (np.arange(len(rounds)) < _MOST_ROUNDS) & (rounds.groups < _MOST_GROUPS)
+    return _spread(_adaptive_scores(rounds[is_read], whole), is_read)
+
+
+def _adaptive_scores(rounds: Rounds, whole: bool) -> np.ndarray:
     """The log scores that `adaptive()` gets. Against whole numbers, its forecast is rounded to the nearest of them."""
     forecaster = adaptive().forecaster(None, 0, len(rounds))
     if not whole:

@@ -30,7 +30,7 @@ def is_autoregressive(family: BaseFamily | None) -> bool:
 
 @dataclass(frozen=True)
 class NextRound:
-    """`next` maps labels to chances, or for numbers holds `mean` and `quantiles`. It is None if there is no forecast."""
+    """`next` maps labels to chances, or for numbers holds `mean` and `quantiles`. It is None with no forecast."""
 
     group: str | None = None
     time: str | None = None

@@ -26,11 +26,9 @@ class Regressors:
     def reach(self) -> int:
         if self.period is None or self.season == "fixed":
             return self.order + 1
-        return (
-            self.period + 1 + max(self.order, self.period)
-            if self.season == "repeated"
-            else max(self.period, self.order + 1)
-        )
+        if self.season == "growing":
+            return max(self.period, self.order + 1)
+        return self.period + 1 + max(self.order, self.period)
 
     @property
     def waits(self) -> int:
