@@ -2,6 +2,7 @@ import io
 import sys
 from types import SimpleNamespace
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -122,3 +123,4 @@ def test_plots_of_what_is_ahead_of_members_and_of_the_estimate():
     median = hp.plot.fan(numbers, steps=3).lines[-1]
     assert median.get_xdata()[-1] == np.datetime64("2023-07-01")
     np.testing.assert_allclose(median.get_ydata()[1:], numbers.ahead(3).quantiles(0.5))
+    plt.close("all")

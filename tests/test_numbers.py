@@ -68,7 +68,7 @@ def test_a_gaussian_autoregression_against_its_closed_form():
     residuals = y[1:] - np.polyval(np.polyfit(y[:-1], y[1:], 1), y[:-1])
     excess = stats.norm(0, residuals.std()).logpdf(residuals).sum() - runs[0].log_evidence
     certificate = hp.certify(runs[0])
-    assert (certificate.bound, certificate.refuted) == (pytest.approx(excess / 399, abs=1e-6), None)
+    assert (certificate.bound, certificate.refuted) == (pytest.approx(excess / 399, abs=1e-6), False)
     squared = hp.certify(hp.predict(gaussian_autoregression.model, y, Squared(-3, 3)))
     assert squared.bound == pytest.approx(36 * (excess + np.log(20)) / 2 / 399, abs=1e-5)
 

@@ -232,5 +232,6 @@ def test_the_whole_file_is_checked_before_any_work(cli, text, message):
 
 def test_a_study_in_format_1_still_opens():
     (study,) = hp.load_sweep(Path(__file__).with_name("stored")).values()
-    xr.testing.assert_allclose(study["envelope"][-1], hp.simulate(hp.Markov(2, 3, 1, [0] * 3), 10, 4)["envelope"][-1])
+    today = hp.simulate(hp.Markov(2, 3, 1, [0] * 3), 10, 4)
+    xr.testing.assert_allclose(*(own["envelope"].sel(bound="tail_redundancy") for own in (study, today)))
     assert hp.summarise(study).loc["expected_tv", "envelope"] == pytest.approx(2 * study["tv"][:, -1].mean().item())

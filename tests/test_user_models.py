@@ -214,7 +214,7 @@ def test_an_array_already_used_in_float32():
     before = users_own(2.0)
     run = hp.predict(hp.Family(model).at(slope=1.0), Y)
     np.testing.assert_allclose(run.mean, trend, rtol=1e-14)
-    assert hp.certify(hp.predict(model, Y, engine=hp.SMC(particles=64))).reason is None
+    assert hp.certify(hp.predict(model, Y, engine=hp.SMC(particles=64))).refuted is not None
     for after in (users_own(2.0), jax.jit(lambda scale: trend * scale)(2.0)):
         assert after.dtype == jnp.float32
         np.testing.assert_array_equal(after, before)

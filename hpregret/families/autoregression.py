@@ -46,7 +46,7 @@ class Autoregression(BaseFamily):
             outcome one period ago as well; or "repeated" to expect the change of one period ago again.
 
     >>> import hpregret as hp
-    >>> run = hp.predict(hp.Autoregression(1), [10, 20] * 30)
+    >>> run = hp.predict(hp.Autoregression(1), [10, 20] * 100)
     >>> round(run.next.mean)
     10
     """
