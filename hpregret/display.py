@@ -81,3 +81,8 @@ class Settings(Displayed):
             if x is not None and (name not in _UNSHOWN or x != _UNSHOWN[name])
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def exact_percent(share: float) -> str:
+    """Of a setting, with all the digits that it was given."""
+    return f"{100 * share:.10g}%"

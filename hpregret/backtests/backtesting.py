@@ -16,7 +16,7 @@ from hpregret.backtests.times import clock_of, cutoffs_of, order_of_time, scored
 from hpregret.engines import Engine, EngineWarning
 from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Loss
-from hpregret.online.cutoffs import DRAWS, Schedule, following_rounds
+from hpregret.online.cutoffs import DRAWS, Schedule
 from hpregret.online.prediction import prepared
 from hpregret.online.stream import LOST_PATHS, Stream, warn_of_health
 from hpregret.sequences.arrays import Arrays, joined
@@ -70,16 +70,14 @@ def backtest(
     [[10.0, 0.0, 1.0], [9.0, 0.0, 0.0], [8.0, 0.0, 1.0]]
     """
     steps, every = checks.whole_number("steps", steps, 1, MAX_STEPS), checks.whole_number("every", every, 1)
-    level, period = (
-        checks.fraction("level", level),
-        None if period is None else checks.whole_number("period", period, 1),
-    )
+    level = checks.fraction("level", level)
+    period = None if period is None else checks.whole_number("period", period, 1)
     stream, rounds = prepared(family, y, loss, engine, groups, covariates, seed)
     index = y.index if isinstance(y, pd.Series | pd.DataFrame) else pd.RangeIndex(len(rounds))
     order, space = order_of_time(index, rounds.groups), stream.encoder.space
     rounds, index = rounds[order], index if (order[1:] > order[:-1]).all() else index[order]
     is_scored = scored_since(since, index, rounds.groups)
-    cutoffs = cutoffs_of(rounds.groups, following_rounds(rounds.groups), is_scored, every)
+    cutoffs = cutoffs_of(rounds.groups, is_scored, every)
     schedule = Schedule(rounds, cutoffs, min(steps, int(np.bincount(rounds.groups).max())))
     cells = len(cutoffs) * schedule.steps * (_COLUMNS * rounds.outcomes[0].size + getattr(space, "size", 0))
     check_size(cells, MAX_RESULT_CELLS, "This backtest's table", "Raise every or since, or lower steps.")
@@ -93,16 +91,15 @@ def backtest(
         tabling.of_symbols(columns, stream.loss) if isinstance(space, Alphabet) else tabling.of_numbers(columns, counts)
     )
     table = _labelled(table, tabling, stream, index)
-    return Backtest(
-        stream.family, stream.loss, level, period, stream.forecaster.health(), space, rounds, index, table, bounds
-    )
+    health = warn_of_health(stream.forecaster)
+    return Backtest(stream.family, stream.loss, level, period, health, space, rounds, index, table, bounds)
 
 
 def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
     """The columns that each forecast decides by itself, in order of cutoff and step."""
     draws, pieces = min(max(DRAWS, math.ceil(2 * _DRAWS_IN_TAIL / (1 - level) - 1e-6)), _MOST_DRAWS), []
     is_marginal = isinstance(stream.encoder.space, Alphabet)
-    for piece in schedule.pieces(stream.forecaster, draws, stream.seed, is_marginal) if len(schedule.cutoffs) else ():
+    for piece in schedule.pieces(stream.forecaster, draws, stream.seed, is_marginal):
         targets = schedule.targets[piece.cutoffs, piece.steps]
         cells = (targets * MAX_STEPS + piece.steps + 1).astype(np.uint64)
         uniforms = scramble(cells * GOLDEN + np.uint64(stream.seed % 2**64)) / 2.0**64
@@ -112,7 +109,6 @@ def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
         raise ValueError(
             "There is no round to forecast. The model needs more rounds to start from, or an earlier since."
         )
-    warn_of_health(stream.forecaster)
     if schedule.lost:
         message = f"{schedule.lost:,} forecasts are left out, because {LOST_PATHS}. A later since often mends that."
         warnings.warn(message, EngineWarning, stacklevel=4)
@@ -123,11 +119,8 @@ def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
 
 def _labelled(table: pd.DataFrame, tabling: Tabling, stream: Stream, index: pd.Index) -> pd.DataFrame:
     rows, labels, times = table.index.to_numpy(), stream.encoder.groups, index.to_flat_index()
-    cutoffs, targets, groups = (
-        tabling.cutoffs[rows],
-        tabling.targets[rows],
-        tabling.rounds.groups[tabling.cutoffs[rows]],
-    )
+    cutoffs, targets = tabling.cutoffs[rows], tabling.targets[rows]
+    groups = tabling.rounds.groups[cutoffs]
     if isinstance(index, pd.MultiIndex) and (clock := clock_of(index, tabling.rounds.groups)) is not None:
         times = clock
     first: Arrays = {

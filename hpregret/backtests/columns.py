@@ -9,7 +9,7 @@ from hpregret.losses import Log, Loss
 from hpregret.online.conformal import ends_of, quantiles_of_sorted
 from hpregret.online.cutoffs import Piece
 from hpregret.online.run import played
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, under
 
 
 def columns_of(piece: Piece, outcomes: np.ndarray, uniforms: np.ndarray, loss: Loss, level: float) -> Arrays:
@@ -18,8 +18,7 @@ def columns_of(piece: Piece, outcomes: np.ndarray, uniforms: np.ndarray, loss: L
     record = played(forecast, loss, outcomes)
     columns = {"log_score": record["log_scores"]}
     if isinstance(forecast, Table) or not isinstance(loss, Log):
-        decision = {name.removeprefix("decision/"): x for name, x in record.items()}
-        actions = loss.actions_of(decision, forecast)
+        actions = loss.actions_of(under("decision", record), forecast)
         columns |= {"loss": record["losses"]} | ({} if actions is None or actions.ndim > 1 else {"action": actions})
     if isinstance(forecast, Table):
         return columns | {"probabilities": forecast.probabilities}

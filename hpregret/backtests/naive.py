@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from hpregret.files.steps import regular_step
+from hpregret.grouping import NONE, previous_rounds
 from hpregret.limits import MAX_PERIOD
-from hpregret.sequences.futures import NONE, previous_rounds
 from hpregret.sequences.rounds import Rounds
 
 # Rounds of these sizes, and how many make a year, a week or a day.

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from hpregret.backtests.naive import guesses
+from hpregret.forecasts import Table
 from hpregret.losses import Loss
-from hpregret.online import conformal
+from hpregret.online import conformal, counts
 from hpregret.online.baselines import loss_when_sure
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import Rounds
@@ -45,7 +46,7 @@ class Tabling:
         assert isinstance(self.space, Alphabet)
         chances, outcomes, bounds = columns.pop("probabilities"), self.rounds.outcomes[self.targets], Bounds()
         misfits = conformal.label_misfits(chances)
-        own = np.where(outcomes < 0, np.nan, misfits[np.arange(len(outcomes)), outcomes])
+        own = Table(self.space, misfits).chance_of(outcomes)
         thresholds = self._thresholds(own, bounds, 0)
         sets = conformal.label_sets(self.space, chances, misfits <= thresholds[:, None])
         table = {"outcome": self.space.decode(outcomes), "log_score": columns["log_score"]}
@@ -70,10 +71,9 @@ class Tabling:
             thresholds = self._thresholds(misfits, bounds, component)
             wide = conformal.calibrated_interval(ends, thresholds, getattr(self.space, "each", self.space))  # type: ignore[arg-type]
             if as_counts:
-                are_counts = conformal.counts_so_far(values)[self.cutoffs]
-                wide = np.where(are_counts[:, None], conformal.counts_in(wide), wide)
-                own |= {x: np.where(are_counts, conformal.as_counts(own[x]), own[x]) for x in ("median", "low", "high")}
-                own["mean"] = np.where(are_counts, np.maximum(own["mean"], 0), own["mean"])
+                are_counts = counts.counts_so_far(values)[self.cutoffs]
+                wide = np.where(are_counts[:, None], counts.counts_in(wide), wide)
+                own |= counts.as_counts(own, are_counts)
             is_covered = (wide[:, 0] <= y) & (y <= wide[:, 1])
             self._allow_for(
                 bounds, component, y, np.where(np.isnan(misfits), 1.0, is_covered != (misfits <= thresholds))

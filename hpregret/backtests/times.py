@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hpregret.grouping import NONE, following_rounds, previous_rounds
 from hpregret.sequences.alignment import dates_of, is_default
-from hpregret.sequences.futures import NONE, previous_rounds
 from hpregret.sequences.spaces import plain
 
 
@@ -59,7 +59,8 @@ def _as_date(since: Any, dates: pd.DatetimeIndex) -> pd.Timestamp:
     return date.tz_localize(dates.tz) if date.tz is None else date.tz_convert(dates.tz)
 
 
-def cutoffs_of(groups: np.ndarray, following: np.ndarray, is_scored: np.ndarray, every: int) -> np.ndarray:
+def cutoffs_of(groups: np.ndarray, is_scored: np.ndarray, every: int) -> np.ndarray:
     """In each group, the round before the first that is scored, and every so many after it."""
+    following = following_rounds(groups)
     candidates = np.flatnonzero((following != NONE) & is_scored[following])
     return candidates[pd.Series(candidates).groupby(groups[candidates]).cumcount().to_numpy() % every == 0]

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammainccinv, gammaln
 
+_NOT_NEGATIVE = "numbers that are not negative", lambda x: x >= 0
+_COUNTS = "whole numbers, at least 1", lambda x: (x >= 1) & (x < np.inf) & (x == np.floor(x))
 _TAKES = {
     "tv": ("numbers from 0 to 1", lambda x: (x >= 0) & (x <= 1 + 1e-9)),
-    "divergence": ("numbers that are not negative", lambda x: x >= 0),
-    "redundancy": ("numbers that are not negative", lambda x: x >= 0),
-    "contexts": ("whole numbers, at least 1", lambda x: (x >= 1) & (x < np.inf) & (x == np.floor(x))),
-    "states": ("whole numbers, at least 1", lambda x: (x >= 1) & (x < np.inf) & (x == np.floor(x))),
+    "divergence": _NOT_NEGATIVE,
+    "redundancy": _NOT_NEGATIVE,
+    "contexts": _COUNTS,
+    "states": _COUNTS,
     "horizon": ("numbers of rounds, at least 1", lambda x: (x >= 1) & (x < np.inf)),
     "delta": ("probabilities above 0 and at most 1", lambda x: (x > 0) & (x <= 1)),
     "loss_range": ("finite numbers that are not negative", lambda x: (x >= 0) & (x < np.inf)),

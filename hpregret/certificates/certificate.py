@@ -164,12 +164,8 @@ def assumed(run: Run, assume: Any) -> tuple[BaseFamily, Rounds]:
         if run.family is None:
             raise ValueError("assume takes a family, such as hp.Markov(states): a run from score has none.")
         return run.family, run.rounds
-    family, rounds, ours = (
-        as_family(assume, "assume").bind(run.rounds.covariates, len(run), shape_of(run.space)),
-        run.rounds,
-        run.space,
-    )
-    theirs = family.space
+    family = as_family(assume, "assume").bind(run.rounds.covariates, len(run), shape_of(run.space))
+    rounds, ours, theirs = run.rounds, run.space, family.space
     if isinstance(ours, Alphabet) and isinstance(theirs, Alphabet) and set(ours.labels) == set(theirs.labels):
         recoded = theirs.encode([*ours.labels, None])[rounds.outcomes]
         rounds = dataclasses.replace(rounds, outcomes=recoded)

@@ -13,6 +13,7 @@ from hpregret.cli import outputs
 from hpregret.cli.choices import Choices, recipe_from
 from hpregret.cli.outlook import as_cell, is_autoregressive
 from hpregret.cli.wording import counted, figure, measure_of, model_name, paragraph, percent, section, table
+from hpregret.display import exact_percent
 from hpregret.files.sequence_file import SequenceFile
 from hpregret.online.exports import dataset
 
@@ -73,7 +74,7 @@ def _facts(test: Backtest, sequence: SequenceFile) -> dict[str, Any]:
 
 
 def _report(test: Backtest, sequence: SequenceFile) -> str:
-    summary, unit, level = test.summary(), sequence.unit, f"{100 * test.level:.10g}%"
+    summary, unit, level = test.summary(), sequence.unit, exact_percent(test.level)
     are_numbers = "mae" in summary
     error, held = ("mae", "intervals") if are_numbers else ("loss", "sets of labels")
     errors = {"these forecasts": error, "naive": f"naive_{error}"}

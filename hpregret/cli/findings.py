@@ -15,10 +15,10 @@ from hpregret.cli.outlook import NextRound, Outlook, is_autoregressive
 from hpregret.display import printable
 from hpregret.families import Markov, Mixture
 from hpregret.files import SequenceFile
+from hpregret.grouping import NONE, previous_rounds
 from hpregret.online import Run
 from hpregret.online.baselines import baseline_losses
 from hpregret.progress import progress
-from hpregret.sequences.futures import NONE, previous_rounds
 
 _LATEST_ERRORS = 1000
 

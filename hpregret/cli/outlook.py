@@ -14,7 +14,7 @@ from hpregret.cli.calendar import coming_times, is_waiting, last_rows
 from hpregret.families import Autoregression, BaseFamily, Mixture
 from hpregret.files.sequence_file import SequenceFile, group_codes
 from hpregret.forecasts import Forecast, Table
-from hpregret.online import Run, conformal
+from hpregret.online import Run, counts
 from hpregret.online.upcoming import DEFAULT_LEVELS, means_of
 from hpregret.sequences.spaces import plain
 
@@ -55,26 +55,17 @@ class Outlook:
         seed: int,
         group_ids: Mapping[Any, Any] | None = None,
     ) -> None:
-        self.run, self.sequence, self.steps, self.level, self.seed, self._ids = (
-            run,
-            sequence,
-            steps,
-            level,
-            seed,
-            group_ids or {},
-        )
+        self.run, self.sequence, self.steps, self.level, self.seed = run, sequence, steps, level, seed
+        self._ids, self._covariates = group_ids or {}, sequence.covariates
         last, waiting = last_rows(sequence.frame), np.flatnonzero(is_waiting(sequence, steps))
         self._latest = int(last.argmax())
         # After its end, the next round of a group can only be the start of another sequence.
         self.has_ended = sequence.reading.end is not None and sequence.groups is not None
         by_group = pd.Series(waiting).groupby(group_codes(sequence.frame)[waiting]).indices
-        self._waiting, self._covariates = (
-            {number: waiting[own] for number, own in by_group.items()},
-            sequence.covariates,
-        )
+        self._waiting = {number: waiting[own] for number, own in by_group.items()}
         self.groups = [None] if sequence.groups is None else sequence.frame["group"].iloc[last].tolist()
         self.times = [[None] * steps] * len(last) if self.has_ended else coming_times(sequence, steps)
-        self.has_counts = is_autoregressive(run.family) and conformal.counts_so_far(run.rounds.outcomes)[-1]
+        self.has_counts = is_autoregressive(run.family) and counts.counts_so_far(run.rounds.outcomes)[-1]
         self._made: dict[int, list[NextRound]] = {}
 
     def __len__(self) -> int:
@@ -137,7 +128,7 @@ class Outlook:
     def _calibrated(self, held: Any) -> dict[str, Any]:
         if self.run.states:
             return {"level": self.level, "set": list(held)}
-        low, high = self._numbers(conformal.counts_in(held) if self.has_counts else held)
+        low, high = self._numbers(counts.counts_in(held) if self.has_counts else held)
         return {"level": self.level, "low": low, "high": high}
 
     def _numbers(self, values: np.ndarray) -> list[float]:
@@ -151,8 +142,7 @@ class Outlook:
             means, quantiles = means_of(forecast), np.zeros((len(forecast), 0))
             with contextlib.suppress(ValueError):
                 quantiles = forecast.quantiles(np.array(DEFAULT_LEVELS))
-            if self.has_counts:
-                means, quantiles = np.maximum(means, 0), conformal.as_counts(quantiles)
+            means, quantiles = counts.as_counts({"mean": means, "quantiles": quantiles}, self.has_counts).values()
             rows = zip(means.tolist(), map(self._numbers, quantiles), strict=True)
             each = [{"mean": mean, "quantiles": dict(zip(DEFAULT_LEVELS, row, strict=False))} for mean, row in rows]
         actions, losses = loss.actions_of(loss.decide(forecast), forecast), loss.expected_losses(forecast) or {}

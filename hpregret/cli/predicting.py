@@ -21,7 +21,7 @@ from hpregret.files.locking import locked
 from hpregret.files.reading import read_rows
 from hpregret.ledger import Ledger, bring_up_to_date, take_in
 from hpregret.limits import MAX_ORDER, MAX_STEPS
-from hpregret.online import conformal, predict, score
+from hpregret.online import counts, predict, score
 
 
 def predict_file(given: SimpleNamespace) -> None:
@@ -101,9 +101,9 @@ def _deliver(given: SimpleNamespace, findings: Findings) -> str:
 def _as_counts(results: Any, findings: Findings) -> Any:
     """A run's table or dataset, with the forecasts that had seen only counts given as counts."""
     if is_autoregressive(findings.run.family):
-        are_counts = np.append(True, conformal.counts_so_far(findings.run.rounds.outcomes)[:-1])
-        results["median"] = results["median"].where(~are_counts, conformal.as_counts(results["median"].to_numpy()))
-        results["mean"] = results["mean"].where(~are_counts, np.maximum(results["mean"].to_numpy(), 0))
+        are_counts = np.append(True, counts.counts_so_far(findings.run.rounds.outcomes)[:-1])
+        for name, values in counts.as_counts(results, are_counts).items():
+            results[name] = results[name].where(~are_counts, values)
     return results
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret.cli.wording import counted, figure, paragraph, section, table
+from hpregret.display import exact_percent
 from hpregret.studies.summary import envelopes_of, summarise
 
 _DELTAS = (0.1, 0.01, 0.001, 0.0001)
@@ -45,7 +46,7 @@ def study_facts(study: Any) -> dict[str, Any]:
 
 
 def study_report(study: Any) -> str:
-    facts, level = study.attrs, f"{100 * (1 - study.attrs['delta']):.10g}%"
+    facts, level = study.attrs, exact_percent(1 - study.attrs["delta"])
     times = by_time(study, _milestones(study))
     tails = [name for name in times if name.startswith("tail")]
     rows = [["T", "mean regret", f"{level} quantile", "V_T", "D", *tails]]

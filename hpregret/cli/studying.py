@@ -10,6 +10,7 @@ from hpregret import files, recipes, studies
 from hpregret.cli import outputs
 from hpregret.cli.study_report import by_time, study_facts, study_report
 from hpregret.cli.wording import counted, paragraph
+from hpregret.display import exact_percent
 from hpregret.recipes import ModelRecipe
 from hpregret.studies.grid import KEYS, study_from
 from hpregret.studies.simulation import run_study
@@ -53,7 +54,7 @@ def plan(given: SimpleNamespace) -> None:
         print(outputs.json_text(facts | {"redundancy": family.redundancy(horizon)}))
         return
     sentences = (
-        f"After that many, with probability {100 * (1 - given.delta):.10g}%, the average regret a round is at most "
+        f"After that many, with probability {exact_percent(1 - given.delta)}, the average regret a round is at most "
         f"{given.regret:g}, whichever law in this family is true: {family!r}.",
         f"This is the worst case before any data, by the envelope {horizon.envelope}."
         " The typical case needs far fewer rounds: see hpregret simulate.",

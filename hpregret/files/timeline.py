@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from hpregret.grouping import neighbours
+
 from .cells import Cells
 from .dates import read_times
 from .direction import runs_backwards
@@ -146,10 +148,3 @@ def _refuse_broken_steps(
         f"'{show_time(frame['time'][at])}' at {rows.place(frame['row'][at])}" for at in (before[pair], after[pair])
     )
     raise ValueError(f"{first} and {second} {problem}, or give --consecutive to take the rows as they come.")
-
-
-def neighbours(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of each pair of rows that follow one another within a group."""
-    order = np.argsort(groups, kind="stable")
-    same = groups[order[:-1]] == groups[order[1:]]
-    return order[:-1][same], order[1:][same]

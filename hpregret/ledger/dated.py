@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret.files.steps import regular_step, show_time
-from hpregret.files.timeline import neighbours
+from hpregret.grouping import neighbours
 from hpregret.ledger.pairs import UNMATCHED, Answer, match_in_turn, observed, shared_groups, values_of
 from hpregret.ledger.undated import has_ids, match_undated
 

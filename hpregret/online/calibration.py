@@ -6,10 +6,10 @@ import numpy as np
 
 from hpregret.engines import Forecaster
 from hpregret.forecasts import Forecast
+from hpregret.grouping import NONE, linked, previous_rounds
 from hpregret.online.conformal import Thresholds, misfits_of, thresholds_of
 from hpregret.online.cutoffs import DRAWS, Schedule
 from hpregret.sequences.arrays import Arrays, padded
-from hpregret.sequences.futures import NONE, linked, previous_rounds
 from hpregret.sequences.rounds import Rounds
 
 _ROUNDS_AT_ONCE = 2**14
@@ -70,7 +70,7 @@ def _extended(
         targets = start + np.arange(len(scores))
         misfits[targets, 0] = misfits_at(targets, forecast, None, scores)
     schedule = Schedule(rounds, np.setdiff1d(earlier[len(known) :, 1:], [NONE]), steps)
-    pieces = schedule.pieces(afresh(), DRAWS, 0, rounds.outcomes.dtype.kind == "i") if len(schedule.cutoffs) else ()
+    pieces = schedule.pieces(afresh(), DRAWS, 0, rounds.outcomes.dtype.kind == "i")
     for cutoffs, later, forecast, draws in (piece for piece in pieces if piece.steps[0]):
         targets = schedule.targets[cutoffs, later]
         misfits[targets, later] = misfits_at(targets, forecast, draws, forecast.log_density(rounds.outcomes[targets]))

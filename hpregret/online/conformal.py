@@ -61,20 +61,6 @@ def whole_numbers_in(ends: np.ndarray) -> np.ndarray:
     return np.stack([np.ceil(ends[..., 0]), np.floor(ends[..., 1])], axis=-1) + 0.0
 
 
-def counts_so_far(values: np.ndarray) -> np.ndarray:
-    """After each round, whether every outcome has been a count."""
-    return np.logical_and.accumulate(np.isnan(values) | ((values >= 0) & (values == np.round(values))))
-
-
-def as_counts(quantiles: np.ndarray) -> np.ndarray:
-    """Those of a real number that is rounded to the nearest count."""
-    return np.maximum(np.round(quantiles), 0) + 0.0
-
-
-def counts_in(ends: np.ndarray) -> np.ndarray:
-    return np.maximum(whole_numbers_in(ends), [0, -1])
-
-
 def label_sets(space: Alphabet, probabilities: np.ndarray, is_in: np.ndarray) -> list[tuple[Any, ...]]:
     """Each round's labels, likeliest first."""
     rows = zip(np.argsort(-probabilities, axis=1, kind="stable").tolist(), is_in.sum(axis=1).tolist(), strict=True)

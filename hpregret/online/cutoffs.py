@@ -9,19 +9,13 @@ import numpy as np
 
 from hpregret.engines import Forecaster
 from hpregret.forecasts import Forecast, Prospect
+from hpregret.grouping import NONE, following_rounds, linked, previous_rounds
 from hpregret.progress import progress
-from hpregret.sequences.futures import NONE, Futures, linked, previous_rounds
+from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 
 DRAWS = 1000
 _CELLS_AT_ONCE = 2**21
-
-
-def following_rounds(groups: np.ndarray) -> np.ndarray:
-    """The position of the round after each one in its own group, or NONE."""
-    previous, following = previous_rounds(groups), np.full(len(groups), NONE)
-    following[previous[previous != NONE]] = np.flatnonzero(previous != NONE)
-    return following
 
 
 class Piece(NamedTuple):
@@ -51,6 +45,8 @@ class Schedule:
 
     def pieces(self, forecaster: Forecaster, draws: int, seed: int, is_marginal: bool) -> Iterator[Piece]:
         """Every forecast that a new forecaster can make. Cutoffs and steps are numbered from 0."""
+        if not len(self.cutoffs):
+            return
         rounds, seen, previous = self.rounds, self.cutoffs + 1, previous_rounds(self.rounds.groups)
         # The very next round's forecast is the ordinary one.
         is_next = self.targets[:, 0] == seen

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from hpregret import checks, devices
-from hpregret.engines import Engine, EngineWarning, Forecaster
+from hpregret.engines import Engine, EngineWarning, Forecaster, Health
 from hpregret.families import BaseFamily
 from hpregret.forecasts import Forecast
+from hpregret.grouping import NONE
 from hpregret.limits import MAX_PATH_CELLS, MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Log, Loss, ZeroOne
 from hpregret.online.ahead import Ahead
@@ -21,7 +22,7 @@ from hpregret.online.run import Run, played
 from hpregret.online.upcoming import Upcoming
 from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
-from hpregret.sequences.futures import NONE, Futures
+from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Encoder, Rounds, refuse_copies_of_the_outcome
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
 from hpregret.targets.program import in_one_call
@@ -49,9 +50,11 @@ def bound_family(family: BaseFamily, covariates: Arrays, length: int | None, sha
     return family
 
 
-def warn_of_health(forecaster: Forecaster) -> None:
-    for warning in forecaster.health().warnings:
+def warn_of_health(forecaster: Forecaster) -> Health:
+    health = forecaster.health()
+    for warning in health.warnings:
         warnings.warn(warning, EngineWarning, stacklevel=3)
+    return health
 
 
 class Stream:

@@ -6,10 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from hpregret import checks
 from hpregret.backtests import Backtest
 from hpregret.files.steps import advance, regular_step
 from hpregret.online import Run
-from hpregret.plots.marks import bands, shaded_rows
+from hpregret.plots.marks import BAND_LEVELS, bands, shaded_rows
 from hpregret.plots.style import LINES, SHADE, component_number, latest, legend, prepared, time_axis
 
 
@@ -39,13 +40,13 @@ def fan(
     'The next 4 rounds'
     """
     ahead, number = run.ahead(steps, group, covariates), component_number(run, component) or 0
-    shown, _ = latest(run, group, last or 5 * steps)
-    which = latest(run, group, None)[1]
+    shown, which = latest(run, group, None)
+    shown = shown[-checks.whole_number("last", 5 * steps if last is None else last, 1) :]
     ax = prepared(ax, f"The next {steps:,} rounds{which}", "", "outcome")
     time, outcomes = time_axis(run, ax, shown), run.rounds.outcomes[shown]
     coming = _after(time, steps)
     if ahead.probabilities is None or run.states is None:
-        quantiles = ahead.quantiles([0.05, 0.25, 0.5, 0.75, 0.95]).reshape(steps, -1, 5)[:, number]
+        quantiles = ahead.quantiles(BAND_LEVELS).reshape(steps, -1, 5)[:, number]
         outcomes = outcomes.reshape(len(shown), -1)[:, number]
         ax.plot(time, outcomes, "k.-", markersize=4, linewidth=0.8, label="outcome")
         bands(ax, np.append(time[-1:], coming), np.vstack([np.full(5, outcomes[-1]), quantiles]))
@@ -92,15 +93,11 @@ def errors(test: Backtest, ax: Axes | None = None) -> Axes:
     'mean loss'
     """
     name, measure = ("mae", "mean absolute error") if "median" in test.table else ("loss", "mean loss")
-    ax, lines = (
-        prepared(ax, "Error by step", "steps ahead", measure),
-        {name: "these forecasts", f"naive_{name}": "naive"},
-    )
-    _by_step(
-        test,
-        ax,
-        lines | ({f"seasonal_naive_{name}": f"seasonal naive, period {test.period}"} if test.period > 1 else {}),
-    )
+    lines = {name: "these forecasts", f"naive_{name}": "naive"}
+    if test.period > 1:
+        lines[f"seasonal_naive_{name}"] = f"seasonal naive, period {test.period}"
+    ax = prepared(ax, "Error by step", "steps ahead", measure)
+    _by_step(test, ax, lines)
     ax.set_ylim(bottom=min(ax.dataLim.y0, 0))
     legend(ax)
     return ax
@@ -121,10 +118,8 @@ def coverage(test: Backtest, ax: Axes | None = None) -> Axes:
     summary = _by_step(test, ax, {"calibrated_coverage": "calibrated", "coverage": "the model's own"})
     ax.axhline(test.level, color="0.4", linewidth=0.8, label="the level")
     least, bound = min(ax.dataLim.y0, 3 * test.level - 2), summary["coverage_bound"].to_numpy()
-    edges, ends = (
-        np.append(summary.index - 0.5, summary.index[-1] + 0.5),
-        np.clip(test.level + np.outer([-1, 1], bound), 0, 1),
-    )
+    edges = np.append(summary.index - 0.5, summary.index[-1] + 0.5)
+    ends = np.clip(test.level + np.outer([-1, 1], bound), 0, 1)
     ax.stairs(
         ends[1], edges, baseline=ends[0], fill=True, color=SHADE, zorder=0, label="guaranteed range\nof the calibrated"
     )

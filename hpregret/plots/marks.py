@@ -7,11 +7,12 @@ from matplotlib.axes import Axes
 
 from hpregret.plots.style import LINES, SKY, text
 
+BAND_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _MOST_STATES = 12
 
 
 def bands(ax: Axes, time: np.ndarray, quantiles: np.ndarray) -> None:
-    """From the quantiles at 5%, 25%, 50%, 75% and 95%."""
+    """From the quantiles at the `BAND_LEVELS`."""
     ax.fill_between(time, quantiles[:, 0], quantiles[:, 4], color=SKY, alpha=0.3, linewidth=0, label="90% interval")
     ax.fill_between(time, quantiles[:, 1], quantiles[:, 3], color=SKY, alpha=0.7, linewidth=0, label="50% interval")
     ax.plot(time, quantiles[:, 2], label="median", **LINES[0])

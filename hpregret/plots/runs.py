@@ -9,7 +9,7 @@ from hpregret.display import brief
 from hpregret.forecasts.vectors import VectorBlend
 from hpregret.online import Run
 from hpregret.online.baselines import baseline_losses
-from hpregret.plots.marks import bands, shaded_rows
+from hpregret.plots.marks import BAND_LEVELS, bands, shaded_rows
 from hpregret.plots.style import (
     LINES,
     component_number,
@@ -50,7 +50,7 @@ def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150, group: Any =
             ax.set_ylabel(
                 text(run.components[number or 0]) if isinstance(run.components[0], str) else f"component {number or 0}"
             )
-        _intervals(ax, time, recent.quantiles(np.array([0.05, 0.25, 0.5, 0.75, 0.95])), outcomes)
+        _intervals(ax, time, recent.quantiles(BAND_LEVELS), outcomes)
     elif len(run.states) == 2:
         ax.plot(time, run.probabilities[shown, 1], drawstyle="steps-mid", label="forecast", **LINES[0])
         ax.plot(time, np.where(outcomes < 0, np.nan, outcomes), "k|", label="outcome: 1 if it came")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
+from hpregret.display import exact_percent
 from hpregret.plots.style import BLUE, GREEN, ORANGE, PURPLE, SHADE, SKY, legend, prepared
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def envelopes(study: "xr.Dataset", ax: Axes | None = None) -> Axes:
     quantiles = np.array([np.quantile(column, levels) for column in regret.T]).T
     for level, path in zip(levels, quantiles, strict=True):
         grey, width = ("0.25", 1.6) if level == 1 - delta else ("0.6", 0.9)
-        label = f"realised {100 * level:.10g}% quantile"
+        label = f"realised {exact_percent(level)} quantile"
         ax.plot(time, path, "-" if level >= 1 - delta else "-.", color=grey, linewidth=width, label=label)
     ax.plot(time, regret.mean(axis=0), color="black", linewidth=2.8, label="realised mean")
 

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from hpregret.grouping import NONE
 from hpregret.limits import MAX_TABLE_CELLS, check_size
 from hpregret.sequences.arrays import Arrays, grown
-from hpregret.sequences.futures import NONE, Futures
+from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.tails import Tails
 

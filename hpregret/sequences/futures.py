@@ -5,28 +5,10 @@ from typing import Self
 
 import numpy as np
 
+from hpregret.grouping import NONE, linked
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import GOLDEN, scramble
 from hpregret.sequences.rounds import Rounds
-
-NONE = -1
-
-
-def previous_rounds(groups: np.ndarray) -> np.ndarray:
-    """The position of the round before each one in its own group, or NONE."""
-    order, previous = np.argsort(groups, kind="stable"), np.full(len(groups), NONE)
-    follows = groups[order[1:]] == groups[order[:-1]]
-    previous[order[1:][follows]] = order[:-1][follows]
-    return previous
-
-
-def linked(links: np.ndarray, positions: np.ndarray, count: int) -> np.ndarray:
-    """A row for each position, and in it the first `count` rounds of the chain that begins there."""
-    chains, links = np.full((len(positions), count), NONE), links if len(links) else np.array([NONE])
-    for column in range(count):
-        chains[:, column] = positions
-        positions = np.where(positions == NONE, NONE, links[positions])
-    return chains
 
 
 @dataclass(frozen=True)

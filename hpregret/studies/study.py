@@ -145,10 +145,8 @@ class Study:
             law.forecaster(None, self.oracle_seed(run), self.horizon) for law, run in zip(laws, runs, strict=True)
         ]
         learners = [self.family.forecaster(self.engine, self.engine_seed(run), self.horizon) for run in runs]
-        totals, so_far = (
-            np.empty((len(VARIABLES), len(runs), len(self.times))),
-            np.zeros((len(VARIABLES), len(runs), 1)),
-        )
+        totals = np.empty((len(VARIABLES), len(runs), len(self.times)))
+        so_far = np.zeros((len(VARIABLES), len(runs), 1))
         for number, blocks in enumerate(zip(*(own.in_blocks(learners[0].block) for own in sequences), strict=True)):
             keys, start = [oracle.batch_key for oracle in oracles], number * learners[0].block
             both = zip(keys, advance_together(oracles, blocks), advance_together(learners, blocks), blocks, strict=True)

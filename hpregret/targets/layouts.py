@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from hpregret.grouping import NONE
 from hpregret.sequences.arrays import Arrays, Tensor, prefixed
 from hpregret.sequences.contexts import Chain
-from hpregret.sequences.futures import NONE, Futures
+from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds, whole_rows
 from hpregret.sequences.tails import Tails
 from hpregret.targets.model import ModelProgram

@@ -269,10 +269,8 @@ class ModelProgram(Program):
 
     def refuse_breakdown(self, lost: np.ndarray, first: int) -> None:
         if (lost > NAN_SHARE).any():
-            row, rules = (
-                int(np.argmax(lost > NAN_SHARE)),
-                "".join(f"{x}. " for x in dict.fromkeys(self.outcomes.requirements)),
-            )
+            row = int(np.argmax(lost > NAN_SHARE))
+            rules = "".join(f"{x}. " for x in dict.fromkeys(self.outcomes.requirements))
             raise ModelError(
                 f"The model's density is NaN at position {first + row}, or its distribution is given values outside "
                 f"its constraints, for {lost[row]:.0%} of the parameters that it believes in. {rules}Look for a "

@@ -172,10 +172,8 @@ def declared_space(law: dist.Distribution) -> Alphabet | Numbers:
     support = unwrapped(law).support
     if isinstance(support, type(dist.constraints.boolean)):
         return Alphabet((0, 1))
-    low, high = (
-        _fixed(getattr(support, "lower_bound", None), -np.inf),
-        _fixed(getattr(support, "upper_bound", None), np.inf),
-    )
+    low = _fixed(getattr(support, "lower_bound", None), -np.inf)
+    high = _fixed(getattr(support, "upper_bound", None), np.inf)
     if support.is_discrete and low == 0 and high < MAX_STATES:
         return Alphabet(tuple(range(int(high) + 1)))
     return Numbers(bool(support.is_discrete), low, high)

@@ -9,7 +9,7 @@ from typing import Any
 from hpregret.cli.findings import Findings
 from hpregret.cli.outlook import MOST_CALIBRATED_ROUNDS, NextRound, Outlook
 from hpregret.cli.wording import counted, figure, figures, paragraph, percent, section, short, table
-from hpregret.display import brief
+from hpregret.display import brief, exact_percent
 from hpregret.losses import Costs, ZeroOne
 
 _SHOWN_STATES = 5
@@ -88,7 +88,7 @@ def _numbers(every: Sequence[NextRound]) -> list[dict[str, str]]:
 
 
 def _level(coming: NextRound) -> str:
-    return f"{100 * (coming.calibrated or {})['level']:.10g}%"
+    return exact_percent((coming.calibrated or {})["level"])
 
 
 def _labels(coming: NextRound) -> str:
@@ -162,10 +162,8 @@ def _by_group(findings: Findings, outlook: Outlook, next_file: Path | None) -> s
     last_outcomes = findings.rounds.frame.drop_duplicates("group", keep="last").set_index("group")["outcome"].dropna()
     lasts = ("" if (last := last_outcomes.get(each.group)) is None else short(brief(last)) for each in shown)
     rows = zip(shown, lasts, _cells(findings, shown), strict=True)
-    cells, times = (
-        [{noun: short(each.group), "last seen": last} | own for each, last, own in rows],
-        {own[0] for own in outlook.times},
-    )
+    cells = [{noun: short(each.group), "last seen": last} | own for each, last, own in rows]
+    times = {own[0] for own in outlook.times}
     if len(times) > 1:
         cells = [{noun: "", "when": each.time or ""} | row for each, row in zip(shown, cells, strict=True)]
 

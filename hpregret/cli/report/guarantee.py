@@ -6,6 +6,7 @@ from hpregret.certificates import Certificate
 from hpregret.certificates.refutation import CHANGE, LONGER_MEMORY, MEMORY_OF_NUMBERS
 from hpregret.cli.findings import Findings
 from hpregret.cli.wording import counted, measure_of, model_name, paragraph, rounded_up, section, short, table
+from hpregret.display import exact_percent
 from hpregret.families import Markov, Mixture
 from hpregret.losses import ZeroOne
 
@@ -108,7 +109,7 @@ def _martingale_reading(findings: Findings, certificate: Certificate) -> str:
             f"There is no better bound, because {certificate.reason}."
         )
     claim = (
-        f"then with probability {100 * (1 - certificate.delta):.10g}%, knowing them would have saved at most "
+        f"then with probability {exact_percent(1 - certificate.delta)}, knowing them would have saved at most "
         f"{_amount(findings, rounded_up(certificate.bound or 0), certificate)}"
     )
     model = "this model" if certificate.assume is findings.run.family else model_name(certificate.assume)

@@ -27,9 +27,10 @@ from hpregret.families.counts.tree_walker import RowsAt, TreeWalker
 from hpregret.families.counts.walking import walk
 from hpregret.families.weights import Weights, switch_rate
 from hpregret.forecasts import Prospect, Table
+from hpregret.grouping import NONE
 from hpregret.sequences.arrays import Arrays, grown, next_size, padded, prefixed, under
 from hpregret.sequences.contexts import Chain, Level, Nodes
-from hpregret.sequences.futures import NONE, Futures
+from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.running_sum import FRACTION, running, running_sum
 from hpregret.sequences.spaces import MISSING, Alphabet
