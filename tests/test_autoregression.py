@@ -164,3 +164,55 @@ def test_short_seasonal_series_beat_the_seasonal_naive_rule():
     from benchmarks.backtests import short_seasons
 
     assert next(short_seasons(6)).value < 1
+
+
+SEASON = 100 + 10 * np.sin(np.arange(240) * np.pi / 6) + np.random.default_rng(1).normal(size=240)
+SHOCKS = {
+    "an outlier": np.where(np.arange(240) == 100, 1e6, 0),
+    "two outliers": np.where(np.isin(np.arange(240), [60, 100]), -999, 0),
+    "three rounds of another level": np.where(abs(np.arange(240) - 100) < 2, 1e4, 0),
+    "a shift": np.where(np.arange(240) < 100, 0, 1e4),
+    **{f"an outlier in round {t}": np.where(np.arange(240) == t, 1e6, 0) for t in (0, 2, 3, 7)},
+}
+
+
+@pytest.mark.parametrize("shock", SHOCKS)
+def test_a_shock_does_not_spoil_the_forecasts_that_follow(shock):
+    clean, shaken = (hp.backtest(hp.adaptive(), y, 6, since=150, every=9) for y in (SEASON, SEASON + SHOCKS[shock]))
+    assert shaken.summary()["crps"].mean() < 1.5 * clean.summary()["crps"].mean()
+
+
+def test_a_robust_autoregression_takes_an_outlier_as_missing_and_a_shift_as_an_offset():
+    robust, plain = (hp.Autoregression(2, period=12, robust=own) for own in (True, False))
+    gap = np.where(np.arange(240) == 100, np.nan, SEASON)
+    outlier, shift = (hp.predict(robust, SEASON + SHOCKS[name]) for name in ("an outlier", "a shift"))
+    np.testing.assert_allclose(outlier.quantiles(), hp.predict(plain, gap).quantiles())
+    assert outlier.log_scores[100] < -500
+    gap[100:] -= SEASON[100] - SEASON[99]
+    expected, offset = hp.predict(plain, gap), 1e4 + SEASON[100] - SEASON[99]
+    np.testing.assert_allclose(shift.quantiles()[102:], expected.quantiles()[102:] + offset)
+    np.testing.assert_allclose(shift.ahead(3).paths, expected.ahead(3).paths + offset)
+
+
+def test_a_spike_that_comes_every_year_is_learned():
+    y = 100 + 80 * (np.arange(260) % 52 == 40) + np.random.default_rng(2).normal(size=260)
+    assert hp.predict(hp.adaptive(), y).quantiles(0.5)[[144, 196, 248]] == pytest.approx([180] * 3, abs=15)
+
+
+@pytest.mark.parametrize("shock", ["an outlier in round 2", "three rounds of another level"])
+def test_shocks_are_met_alike_live_and_in_other_units(shock, tmp_path):
+    y, family = (SEASON + SHOCKS[shock])[:120], hp.Autoregression(1, robust=True)
+    y[[1, 15, 102]], learner = np.nan, hp.Learner(family)
+    for outcome in y:
+        learner.update(outcome)
+        learner.save(tmp_path / "saved")
+        learner = hp.Learner.load(tmp_path / "saved")
+    np.testing.assert_allclose(learner.run().quantiles(), expected := hp.predict(family, y).quantiles(), rtol=1e-7)
+    for unit in (1e-200, 1e200):
+        np.testing.assert_allclose(hp.predict(family, unit * (y + 5)).quantiles() / unit - 5, expected, rtol=1e-6)
+
+
+def test_any_few_paths_are_a_fair_sample():
+    mixture = hp.Mixture([hp.Autoregression(0), hp.Autoregression(0, period=12)], switching=True)
+    paths = hp.predict(mixture, Y[:8]).ahead(1, draws=4000).paths[:, 0]
+    assert stats.ks_2samp(paths[:1000], paths[-1000:]).pvalue > 0.01

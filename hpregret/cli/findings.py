@@ -39,6 +39,10 @@ class Findings:
     def orders(self) -> list[int | None]:
         return [None] if self.assumed.chain is None else list(range(self.assumed.chain.order + 1))
 
+    @property
+    def mixes_autoregressions(self) -> bool:
+        return isinstance(self.assumed, Mixture) and is_autoregressive(self.assumed)
+
     def certificate(self, order: int | None) -> Certificate:
         if order not in self._certificates:
             if order is None:
@@ -50,7 +54,7 @@ class Findings:
 
     def _of_the_model(self) -> Certificate:
         """For `adaptive` on numbers: of the plainest member that is not refuted, or else of the last that is."""
-        if not (isinstance(self.assumed, Mixture) and is_autoregressive(self.assumed)):
+        if not self.mixes_autoregressions:
             return certify(self.run, self.delta)
         found = None
         for member in dict.fromkeys(own.unchanging for own in self.assumed.leaves):

@@ -92,6 +92,7 @@ def model_name(family: Any) -> str:
     if isinstance(family, ContextTree):
         return f"every context tree up to depth {family.depth}{more}"
     if isinstance(family, Autoregression):
+        more += ", which sets shocks aside" * family.robust
         season = "" if family.period is None else f" with a {family.season} season of {family.period}"
         return f"an autoregression of order {family.order}{season}{more}"
     if isinstance(family, HiddenMarkov):

@@ -9,13 +9,15 @@ import numpy as np
 from hpregret import checks
 from hpregret.engines import Forecaster
 from hpregret.families.base import BaseFamily, Fit
-from hpregret.families.linear.autoregressing import Autoregressing, Member
+from hpregret.families.linear.autoregressing import Autoregressing
+from hpregret.families.linear.cohort import Member
 from hpregret.families.linear.numeric_series import Series
 from hpregret.families.linear.regressions import Regression, Statistics
 from hpregret.families.linear.regressors import SEASONS, Regressors
 from hpregret.families.weights import Weights
 from hpregret.forecasts import Forecast
 from hpregret.forecasts.blend import REAL_NUMBERS, students
+from hpregret.grouping import positions_by_group
 from hpregret.limits import MAX_ORDER, MAX_PERIOD
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Numbers
@@ -44,6 +46,8 @@ class Autoregression(BaseFamily):
         period: The length of a season to expect, in rounds.
         season: With a period: "fixed" for a trend and an effect of each place in the season; "growing" to read the
             outcome one period ago as well; or "repeated" to expect the change of one period ago again.
+        robust: Whether to set shocks aside, which are changes over three times the size of the usual large ones. Such
+            an outcome counts as missing, and if the next one stays near it, the level is taken to have shifted.
 
     >>> import hpregret as hp
     >>> run = hp.predict(hp.Autoregression(1), [10, 20] * 100)
@@ -55,9 +59,11 @@ class Autoregression(BaseFamily):
     discount: float = 1.0
     period: int | None = None
     season: str | None = None
+    robust: bool = False
 
     def __post_init__(self) -> None:
         self._set(order=checks.whole_number("order", self.order, 0, MAX_ORDER), discount=checks.discount(self.discount))
+        self._set(robust=bool(self.robust))
         if self.period is not None:
             self._set(period=checks.whole_number("period", self.period, 2, MAX_PERIOD), season=self.season or "fixed")
         if self.season not in ((None,) if self.period is None else (*SEASONS,)):
@@ -69,7 +75,7 @@ class Autoregression(BaseFamily):
 
     @property
     def _member(self) -> Member:
-        return Member(Regressors(self.order, self.period, self.season or "fixed"), self.discount)
+        return Member(Regressors(self.order, self.period, self.season or "fixed"), self.discount, self.robust)
 
     def exact(self, horizon: int | None) -> Forecaster:
         return Autoregressing([self._member], Weights(np.ones(1), switching=False))
@@ -80,12 +86,12 @@ class Autoregression(BaseFamily):
 
     @property
     def unchanging(self) -> "Autoregression":
-        return replace(self, discount=1.0)
+        return replace(self, discount=1.0, robust=False)
 
     def _rows(self, rounds: Rounds) -> Iterator[tuple[_Rows, int]]:
         """With the position of the group's first scored round. No window here has a gap in it."""
-        regressors, order = self._member.regressors, np.argsort(rounds.groups, kind="stable")
-        for positions in np.split(order, np.flatnonzero(np.diff(rounds.groups[order])) + 1):
+        regressors = self._member.regressors
+        for positions in positions_by_group(rounds.groups):
             positions = positions[np.argmax(rounds.seen[positions]) :]
             series, outcomes = Series(np.zeros(regressors.reach)), rounds.outcomes[positions]
             while series.length < len(outcomes) and not series.has_units and not np.isnan(outcomes[0]):

@@ -1,5 +1,6 @@
 """The mixtures to use when nothing else is known."""
 
+from dataclasses import replace
 from typing import Any
 
 from hpregret import checks
@@ -16,9 +17,8 @@ _DEPTH = 8
 _FORGETTING = 0.977
 # By depth, as they suit English text.
 _DEDUCTIONS = (0.75, 0.6, 0.74, 0.78, 0.84, 0.89, 0.92)
-# Quarters, days of the week, months and hours.
-_PERIODS = (4, 7, 12, 24)
-_WEEKS = 52
+# Quarters, working days, days of the week, months and hours; and then half hours and weeks.
+_PERIODS, _LONG_PERIODS = (4, 5, 7, 12, 24), (48, 52)
 # With this weight on the trees that ignore it, a useless label costs at most 0.29 + (log T)/4 nats.
 _WITHOUT_LABEL = 0.75
 
@@ -40,7 +40,8 @@ def universal(states: Any, depth: int = _DEPTH) -> Mixture:
 def adaptive(states: Any = None, depth: int = _DEPTH, given: str | None = None) -> Mixture:
     """A mixture that follows change, by switching among members that remember and members that forget.
 
-    For symbols they are context trees. For numbers they are autoregressions, some of which expect a season.
+    For symbols they are context trees. For numbers they are autoregressions, some of which expect a season, and most
+    of which set outliers and sudden shifts aside.
 
     Args:
         states: A count, for the symbols 0..S-1, or a list of labels. Leave it out for numbers.
@@ -81,7 +82,9 @@ def _trees(states: Any, depth: int, given: str | None) -> list[Any]:
 def _autoregressions() -> list[Autoregression]:
     members = [Autoregression(order, discount) for discount in (1, 0.99) for order in (0, 1, 3, 7, 13, 25)]
     members += [Autoregression(order, 0.95) for order in (0, 1, 3)]
-    for period in (*_PERIODS, _WEEKS):
-        members += [Autoregression(2, 1, period, "fixed"), Autoregression(1, 0.98, period, "repeated")]
-        members += [Autoregression(0, 0.97, period, "growing")] * (period != _WEEKS)
-    return members
+    members += [Autoregression(2, 1, period, "fixed") for period in (*_PERIODS, *_LONG_PERIODS)]
+    members += [Autoregression(1, 0.98, period, "repeated") for period in (*_PERIODS, 52)]
+    members += [Autoregression(0, 0.97, period, "growing") for period in _PERIODS]
+    # Where shocks are part of the law, those that learn from them do better.
+    trusting = [member for member in members if member.discount == 0.99 or member.season == "fixed"]
+    return [replace(member, robust=True) for member in members] + trusting

@@ -63,5 +63,6 @@ def _name(member: BaseFamily, number: int) -> str:
     return (
         name
         + f", forgets ({member.discount:g})" * (member.discount < 1)
+        + ", robust" * getattr(member, "robust", False)
         + ("" if given is None else f", given {text(given)}")
     )

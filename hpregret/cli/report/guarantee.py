@@ -108,6 +108,12 @@ def _martingale_reading(findings: Findings, certificate: Certificate) -> str:
             f"Whatever the truth, knowing it would have saved at most {amount}. "
             f"There is no better bound, because {certificate.reason}."
         )
+    if certificate.refuted and findings.mixes_autoregressions:
+        return (
+            "To bound what knowing the true chances would have saved, one must assume that the data follow a single "
+            "one of this model's autoregressions throughout. The data refute each that can be tested, at level "
+            f"{certificate.delta:g}."
+        )
     claim = (
         f"then with probability {exact_percent(1 - certificate.delta)}, knowing them would have saved at most "
         f"{_amount(findings, rounded_up(certificate.bound or 0), certificate)}"

@@ -1,11 +1,12 @@
 """One group's numbers, as an autoregression reads them: in their own units, with gaps bridged."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-_FIRST_CHANGES = 3
+FIRST_OUTCOMES = 4
 # In a series' own units. Squares of sums of these are still finite.
 LARGEST = 1e70
 
@@ -19,9 +20,6 @@ class Reading(NamedTuple):
     windows: np.ndarray
     values: np.ndarray
 
-    def rows(self, index: slice | np.ndarray) -> "Reading":
-        return Reading(*(array[index] for array in self))
-
 
 @dataclass
 class Series:
@@ -32,20 +30,20 @@ class Series:
     # The rounds from the first outcome on, and how many of the latest are missing.
     length: int = 0
     missed: int = 0
-    # The first outcomes fix the units: their count, their sum, and the squares of their changes.
+    # The first outcomes fix the units: their count, their sum, and the root of the sum of their squared changes.
     count: int = 0
     total: float = 0.0
-    squares: float = 0.0
+    spread: float = 0.0
     # The outcomes so far, and their places, while they have yet to fix the units and be learned from.
     waiting: list[tuple[int, float]] = field(default_factory=list)
 
     @property
     def has_units(self) -> bool:
-        return self.count > _FIRST_CHANGES and self.squares > 0
+        return self.count >= FIRST_OUTCOMES and self.spread > 0
 
     @property
     def is_constant(self) -> bool:
-        return self.count > _FIRST_CHANGES and not self.squares
+        return self.count >= FIRST_OUTCOMES and not self.spread
 
     @property
     def origin(self) -> float:
@@ -53,7 +51,7 @@ class Series:
 
     @property
     def unit(self) -> float:
-        return float(np.sqrt(self.squares / (self.count - 1)))
+        return self.spread / math.sqrt(self.count - 1)
 
     def in_units(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.total / self.count) / self.unit).clip(-LARGEST, LARGEST)
@@ -62,7 +60,7 @@ class Series:
         """Take one of the rounds that fix the units."""
         if not np.isnan(outcome):
             self.first = self.first if self.count else outcome
-            self.squares += (outcome - self.waiting[-1][1]) ** 2 if self.count else 0
+            self.spread = math.hypot(self.spread, outcome - self.waiting[-1][1]) if self.count else 0.0
             self.count, self.total = self.count + 1, self.total + outcome - self.first
             self.waiting.append((self.length, outcome))
         self.length += bool(self.count)
@@ -86,10 +84,10 @@ class Series:
         return reading
 
     def as_array(self) -> np.ndarray:
-        return np.array([self.first, self.length, self.missed, self.count, self.total, self.squares, *self.window])
+        return np.array([self.first, self.length, self.missed, self.count, self.total, self.spread, *self.window])
 
     @classmethod
     def from_array(cls, array: np.ndarray, waiting: np.ndarray) -> "Series":
-        first, length, missed, count, total, squares = array[:6].tolist()
+        first, length, missed, count, total, spread = array[:6].tolist()
         pairs = [(int(place), value) for place, value in waiting.tolist()]
-        return cls(array[6:], first, int(length), int(missed), int(count), total, squares, pairs)
+        return cls(array[6:], first, int(length), int(missed), int(count), total, spread, pairs)
