@@ -24,7 +24,8 @@ def by_the_book(tree):
         nodes, own = [(tree.given and shift, level, pasts[group][:level]) for level in range(depth + 1)], []
         for n in map(counts.__getitem__, nodes):
             d, a = (tree.deduction, tree.strength) if backs_off else (0, 3 * tree.concentration)
-            parent, m = own[-1] if backs_off and own else 1 / 3, np.minimum(n, 1)
+            parent = own[-1] if backs_off and own else 1 / 3
+            m = np.interp(n, [0, 1, 2], [0, 1, 1 + getattr(tree, "extra", 0)])
             own.append((n - d * m + (a + d * m.sum()) * parent) / (n.sum() + a))
         chances, is_deepest = own[-1], isinstance(tree, hp.Markov) or (backs_off and tree.exclusion)
         for node, here in reversed([*zip(nodes[:-1], own, strict=False)] * (not is_deepest)):
@@ -54,6 +55,8 @@ def run_of(family):
         hp.ContextTree(3, 2, stop=0.5, switching=True),
         hp.BackOffTree(3, 2, discount=0.7),
         hp.BackOffTree(3, 2, 0.1, 0.8, exclusion=True),
+        hp.BackOffTree(3, 2, 0.1, 0.8, exclusion=True, extra=0.4),
+        hp.BackOffTree(3, 2, discount=0.7, extra=1),
     ],
     ids=repr,
 )
@@ -145,3 +148,11 @@ def test_real_sequences(name, data):
         bits(hp.predict(x(file.states), file.outcomes, groups=file.groups)) for x in (hp.adaptive, hp.universal)
     )
     assert ours < min(theirs, 1.005 * prototype)
+
+
+def test_a_long_sequence_is_forecast_alike_in_blocks_of_any_size():
+    y, family = np.random.default_rng(1).choice(3, 9000, p=[0.6, 0.3, 0.1]), hp.adaptive(3)
+    learner = hp.Learner(family)
+    for part in np.split(y, 9):
+        learner.extend(part)
+    np.testing.assert_allclose(hp.predict(family, y).probabilities, learner.run().probabilities, rtol=1e-9)

@@ -15,7 +15,8 @@ class BackOffTree(ChainFamily):
     """A context tree in which a rare context takes its chances from the next shorter one (Teh 2006).
 
     A node gives symbol z the chance (n_z − d·m_z + (a + d·Σm)·p_z) / (n + a), where n counts its outcomes, m_z is
-    min(n_z, 1), and p is its parent's chances. As an assumption or a truth, it means the fixed chains of its depth.
+    min(n_z, 1) by default, and p is its parent's chances. As an assumption or a truth, it means the fixed chains of its
+    depth.
 
     Args:
         states: A count, for the symbols 0..S-1, or a list of labels.
@@ -26,6 +27,7 @@ class BackOffTree(ChainFamily):
             forecasts. Without it, every node counts every symbol, and the forecast switches among the depths.
         discount: What each visit to a context leaves of its counts.
         given: The name of a covariate of labels, known before each outcome, that is part of every context.
+        extra: From 0 to 1: what m_z gains as n_z goes from 1 to 2, so that a symbol that has come again gives up more.
 
     >>> import hpregret as hp
     >>> hp.predict(hp.BackOffTree("abc", depth=3), "abcb" * 10).next.action
@@ -39,6 +41,7 @@ class BackOffTree(ChainFamily):
     exclusion: bool = False
     discount: float = 1.0
     given: str | None = None
+    extra: float = 0.0
 
     def __post_init__(self) -> None:
         self._check_arguments("depth")
@@ -47,15 +50,15 @@ class BackOffTree(ChainFamily):
         if deductions.shape not in ((), (self.depth + 1,)) or (deductions < 0).any() or (deductions >= 1).any():
             raise ValueError(f"deduction takes {takes}, not {self.deduction!r}.")
         deduction = tuple(deductions.tolist()) if deductions.ndim else float(deductions)
-        self._set(
-            strength=checks.positive("strength", self.strength), deduction=deduction, exclusion=bool(self.exclusion)
-        )
+        extra = checks.number("extra", self.extra, "a number from 0 to 1", lambda x: 0 <= x <= 1)
+        strength = checks.positive("strength", self.strength)
+        self._set(strength=strength, deduction=deduction, exclusion=bool(self.exclusion), extra=extra)
 
     @property
     def rule(self) -> Rule:
         deductions = self.deduction if isinstance(self.deduction, tuple) else (self.deduction,) * (self.depth + 1)
         depths = "deepest" if self.exclusion else "switching"
-        return Rule(Counting(self.discount, self.exclusion), self.strength, deductions, depths)  # type: ignore[arg-type]
+        return Rule(Counting(self.discount, self.exclusion), self.strength, deductions, depths, extra=self.extra)  # type: ignore[arg-type]
 
     def draw(self, seed: int, run: int) -> Law:
         return self.unchanging.draw(seed, run)

@@ -16,7 +16,7 @@ _DEPTH = 8
 # One discount serves both trees that forget, so that they share their counts.
 _FORGETTING = 0.977
 # By depth, as they suit English text.
-_DEDUCTIONS = (0.75, 0.6, 0.74, 0.78, 0.84, 0.89, 0.92)
+_DEDUCTIONS = (0.66, 0.54, 0.71, 0.76, 0.83, 0.88, 0.91)
 # Quarters, working days, days of the week, months and hours; and then half hours and weeks.
 _PERIODS, _LONG_PERIODS = (4, 5, 7, 12, 24), (48, 52)
 # With this weight on the trees that ignore it, a useless label costs at most 0.29 + (log T)/4 nats.
@@ -73,7 +73,7 @@ def _trees(states: Any, depth: int, given: str | None) -> list[Any]:
         ContextTree(concentration=1 / 2, stop=0.5, **shared),
         ContextTree(concentration=1 / 32, stop=0.5, **shared),
         ContextTree(concentration=1 / 2, stop=0.5, discount=_FORGETTING, switching=True, **shared),
-        BackOffTree(strength=0.3, deduction=deductions, exclusion=True, **shared),
+        BackOffTree(strength=0.05, deduction=deductions, exclusion=True, extra=0.45, **shared),
         BackOffTree(**shared),
         BackOffTree(strength=16, discount=_FORGETTING, **shared),
     ]

@@ -7,7 +7,8 @@ from jax import Array, lax
 from hpregret import devices
 from hpregret.sequences.arrays import Arrays, Tensor, next_size, padded
 
-_MOST_ROUNDS_ON_HOST = 1024
+# Compiling the loop pays once a sequence has this many rounds, but never for the few of a live stream.
+_MOST_ROUNDS_ON_HOST, _FEWEST_COMPILED = 1024, 128
 
 
 def switch_rate(rounds: Tensor) -> Tensor:
@@ -53,7 +54,7 @@ class Weights:
         peaks, rates = scores.max(axis=0), counts * switch_rate(self.scored + np.cumsum(counts) - counts)
         chances = np.exp(np.subtract(scores, peaks, out=np.zeros_like(scores), where=np.isfinite(peaks))).T
         weights = np.tile(self.now, (len(rates) + 1, 1))
-        if len(rates) <= _MOST_ROUNDS_ON_HOST:
+        if len(rates) < _FEWEST_COMPILED or self.scored + len(rates) <= _MOST_ROUNDS_ON_HOST:
             for t, (own, rate) in enumerate(zip(chances, rates.tolist(), strict=True)):
                 weights[t + 1] = switched(weights[t], own, self.prior, rate)
         else:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -35,6 +36,10 @@ from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.running_sum import FRACTION, running, running_sum
 from hpregret.sequences.spaces import MISSING, Alphabet
 
+_FEW_STATES, _BLOCKS_AT_ONCE = 8, 8
+# One thread serves for good, since each new one would keep a heap of its own.
+_COUNTER = ThreadPoolExecutor(1, "hpregret-counter")
+
 
 @devices.float64_jit
 def _counted(counts: Array, rows: Array, symbols: Array, discount: Array) -> tuple[Array, Array]:
@@ -61,6 +66,16 @@ def _stopped(switches: bool, odds: Array, rows: Array, own: Array, prior: Array,
     return odds, before
 
 
+class _Counted(NamedTuple):
+    """Some rounds, padded, with their nodes, the counts that each found there, and its outcome's chance at each."""
+
+    rounds: Rounds
+    nodes: np.ndarray
+    excerpt: Excerpt
+    contexts: Contexts
+    own: np.ndarray
+
+
 class Block(NamedTuple):
     """Some rounds' forecasts; and as they stood before each, its nodes' rows, the weights and the rounds scored."""
 
@@ -76,7 +91,9 @@ class Forest(Forecaster):
     def __init__(self, space: Alphabet, chain: Chain, rules: Sequence[Rule], weights: Weights | None = None) -> None:
         self.space, self.nodes, self.rules = space, Nodes(chain), Rules(rules, space.size)
         self.weights, self.tables = weights or Weights(np.ones(1), switching=False), self.rules.blank_tables()
-        self.block = self._forest_block = max(block_for(space.size * (chain.order + 1)) // 2, 64)
+        # With few states, the arrays that have a row for each tree are the largest.
+        self._forest_block = max(block_for(max(space.size, _FEW_STATES) * (chain.order + 1)) // 2, 64)
+        self.block = _BLOCKS_AT_ONCE * self._forest_block
         self.last_group, self._last_covariates = 0, dict[str, np.ndarray]()
         self._scratch = np.zeros(0, np.int32)
 
@@ -90,42 +107,57 @@ class Forest(Forecaster):
         return Excerpt(level, size, self._scratch)
 
     def advance(self, rounds: Rounds) -> Table:
-        return Table(
-            self.space, np.concatenate([self._learned(own).chances for own in rounds.in_blocks(self._forest_block)])
-        )
+        if len(rounds) <= self._forest_block:
+            return Table(self.space, self._learned(rounds).chances)
+        # Counts never depend on odds or weights, so a second thread counts the next block while this one is weighed.
+        (first, *later), chances = rounds.in_blocks(self._forest_block), []
+        counted = self._count(*self._placed(first))
+        for block in later:
+            coming = _COUNTER.submit(devices.on_this_device(self._count), *self._placed(block))
+            chances.append(self._weigh(counted).chances)
+            counted = coming.result()
+        return Table(self.space, np.concatenate([*chances, self._weigh(counted).chances]))
 
     def _learned(self, rounds: Rounds) -> Block:
-        count, rules = len(rounds), self.rules
-        size = min(next_size(count, 8, 4) if count > 1 else 1, self._forest_block)
+        return self._weigh(self._count(*self._placed(rounds)))
+
+    def _placed(self, rounds: Rounds) -> tuple[Rounds, np.ndarray, Excerpt]:
+        """With each round's nodes. The tables grow here, and so never while they are being written."""
+        size = min(next_size(len(rounds), 8, 4) if len(rounds) > 1 else 1, self._forest_block)
         nodes = np.stack([padded(x.nodes + x.first, size, x.nodes[0] + x.first) for x in self.nodes.levels(rounds)])
-        symbols, seen = padded(rounds.outcomes, size, MISSING), rounds.observed
-        scored = self.weights.scored + np.cumsum(seen) - seen
-        rates, excerpt = padded(seen * switch_rate(scored), size), self._excerpt(Level(nodes.ravel()), nodes.size)
-        rows: Arrays = {}
+        return rounds, nodes, self._excerpt(Level(nodes.ravel()), nodes.size)
 
-        def keep(name: str, found: tuple[Array, Array]) -> None:
-            excerpt.store(self.tables[name], found[0])
-            rows[name] = np.asarray(found[1]).reshape(*nodes.shape, -1)
-
+    def _count(self, rounds: Rounds, nodes: np.ndarray, excerpt: Excerpt) -> _Counted:
+        symbols, rules, rows = padded(rounds.outcomes, nodes.shape[1], MISSING), self.rules, Arrays()
         for name in (name for name in self.tables if name not in (ODDS, SWITCHING_ODDS)):
-            counting = rules.counting_of(name)
+            counting, table = rules.counting_of(name), self.tables[name]
             counted = np.broadcast_to(np.where(rules.counted(counting, rows, symbols), symbols, MISSING), nodes.shape)
-            keep(name, _counted(excerpt.load(self.tables[name]), excerpt.rows, counted.ravel(), counting.discount))
+            after, before = _counted(excerpt.load(table), excerpt.rows, counted.ravel(), counting.discount)
+            excerpt.store(table, after)
+            rows[name] = np.asarray(before).reshape(*nodes.shape, -1)
         contexts = Contexts(rules, rows)
-        own = contexts.own_chances(symbols)
+        return _Counted(rounds, nodes, excerpt, contexts, contexts.own_chances(symbols))
+
+    def _weigh(self, counted: _Counted) -> Block:
+        (rounds, nodes, excerpt, contexts, own), rules = counted, self.rules
+        count, size, seen = len(rounds), nodes.shape[1], rounds.observed
+        scored = self.weights.scored + np.cumsum(seen) - seen
+        rates = padded(seen * switch_rate(scored), size)[:, None]
         for name, trees, prior in [
             (ODDS, rules.weighted, rules.log_odds[rules.weighted]),
             (SWITCHING_ODDS, rules.switching, rules.first_odds),
         ]:
             if len(trees):
-                table = excerpt.load(self.tables[name])
-                keep(name, _stopped(name == SWITCHING_ODDS, table, excerpt.rows, own[trees], prior, rates[:, None]))
+                table, switches = self.tables[name], name == SWITCHING_ODDS
+                after, before = _stopped(switches, excerpt.load(table), excerpt.rows, own[trees], prior, rates)
+                excerpt.store(table, after)
+                contexts.rows[name] = np.asarray(before).reshape(*nodes.shape, -1)
         shares = depth_weights(contexts.stops())
         scores = np.log(np.einsum("kdn,kdn->kn", shares, own)[:, :count])
         weights = self.weights.follow(np.where(seen, scores, np.nan))
         self.last_group, self._last_covariates = int(rounds.groups[-1]), rounds[-1:].covariates
         chances = contexts.chances(shares, padded(weights.T, size).T)[:count]
-        return Block(chances, nodes[:, :count], rows, (weights, scored))
+        return Block(chances, nodes[:, :count], contexts.rows, (weights, scored))
 
     def _rows_now(self, nodes: np.ndarray, cutoffs: np.ndarray | None = None) -> Arrays:
         self._make_room()

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from hpregret.families.counts.formulas import weighted_at_node
 from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.running_sum import FRACTION
 
 COUNTS, ODDS, SWITCHING_ODDS = "counts", "odds", "switching odds"
+_LARGEST_LOG = 300
 
 
 class Counting(NamedTuple):
@@ -29,7 +29,7 @@ class Counting(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """A node's chances are (n_z − d·m_z + (a + d·Σm)·p_z) / (n + a), with m_z = min(n_z, 1).
+    """A node's chances are (n_z − d·m_z + (a + d·Σm)·p_z) / (n + a), with m_z from `_marks`.
 
     a is the `mass`. With no `deductions` d is 0 and p is uniform, which is a Dirichlet row. Otherwise there is a d for
     each depth, and p is the parent's chances.
@@ -41,6 +41,17 @@ class Rule(NamedTuple):
     depths: Literal["deepest", "weighted", "switching"]
     # The prior's log odds of stopping at a node.
     log_odds: float = 0.0
+    extra: float = 0.0
+
+
+def _marks(counts: np.ndarray, extra: float) -> np.ndarray:
+    """m: 1 for a symbol that has come once, and 1 + `extra` for one that has come again."""
+    if not extra:
+        return np.minimum(counts, 1)
+    # In place, since these are the largest arrays of a block.
+    marks = counts * extra
+    marks += 1 - extra
+    return np.minimum(np.minimum(marks, counts, out=marks), 1 + extra, out=marks)
 
 
 def switching_change(ratio: Tensor, rate: Tensor) -> tuple[Tensor, ...]:
@@ -58,7 +69,7 @@ class Rules:
         )
         self.log_odds = np.array([rule.log_odds for rule in rules])
         # A node's odds reach this range only by rounding, and from outside it they could not be worked with.
-        self.first_odds = np.exp(self.log_odds[self.switching].clip(-300, 300))
+        self.first_odds = np.exp(self.log_odds[self.switching].clip(-_LARGEST_LOG, _LARGEST_LOG))
 
     def blank_tables(self) -> Arrays:
         """The plain counts tell exclusion what is new. Switching odds of 0 stand for the prior's."""
@@ -84,15 +95,16 @@ class Contexts:
     def __init__(self, rules: Rules, rows: Arrays) -> None:
         self.rules, self.rows, ones = rules, rows, np.ones(rules.states)
         self._counts = {own: rows[own.table].astype(float, copy=False) for own in rules.countings}
-        backing_off = dict.fromkeys(rule.counting for rule in rules.rules if rule.deductions is not None)
-        self._marks = {own: np.minimum(self._counts[own], 1) for own in backing_off}
+        backing_off = dict.fromkeys((rule.counting, rule.extra) for rule in rules.rules if rule.deductions is not None)
+        self._marks = {(own, extra): _marks(self._counts[own], extra) for own, extra in backing_off}
         totals = {own: counts @ ones for own, counts in self._counts.items()}
         distinct = {own: marks @ ones for own, marks in self._marks.items()}
         # What a count is worth at a node, and what share of the node's chances is p's.
         self.scale, self.lean = np.empty((2, len(rules.rules), *rows[rules.countings[0].table].shape[:2]))
         for rule, scale, lean in zip(rules.rules, self.scale, self.lean, strict=True):
             np.reciprocal(totals[rule.counting] + rule.mass, out=scale)
-            freed = 0 if rule.deductions is None else np.array(rule.deductions)[:, None] * distinct[rule.counting]
+            marks = distinct.get((rule.counting, rule.extra))
+            freed = 0 if rule.deductions is None else np.array(rule.deductions)[:, None] * marks
             np.multiply(rule.mass + freed, scale, out=lean)
 
     def own_chances(self, symbols: np.ndarray) -> np.ndarray:
@@ -103,7 +115,7 @@ class Contexts:
             if rule.deductions is None:
                 np.multiply(count + rule.mass / self.rules.states, scale, out=chances)
                 continue
-            np.multiply(count - np.array(rule.deductions)[:, None] * np.minimum(count, 1), scale, out=chances)
+            np.multiply(count - np.array(rule.deductions)[:, None] * _marks(count, rule.extra), scale, out=chances)
             for depth in range(len(chances)):
                 chances[depth] += lean[depth] * (chances[depth - 1] if depth else 1 / self.rules.states)
         return own
@@ -111,11 +123,15 @@ class Contexts:
     def stops(self) -> np.ndarray:
         """The posterior probability of stopping at each node, once it is reached."""
         rules, stops = self.rules, np.zeros_like(self.scale)
-        if len(rules.weighted):
-            stops[rules.weighted] = expit(self.rows[ODDS] + rules.log_odds[rules.weighted]).transpose(2, 0, 1)
-        if len(rules.switching):
-            odds = self._switching_odds().transpose(2, 0, 1)
-            stops[rules.switching] = odds / (1 + odds)
+        # Tree by tree and in place: NumPy is slow along so short an axis as that of the trees.
+        for column, tree in enumerate(rules.weighted):
+            odds = np.add(self.rows[ODDS][..., column], rules.log_odds[tree], out=stops[tree])
+            np.exp(np.minimum(odds, _LARGEST_LOG, out=odds), out=odds)
+        for column, tree in enumerate(rules.switching):
+            stops[tree] = self.rows[SWITCHING_ODDS][..., column]
+            np.copyto(stops[tree], rules.first_odds[column], where=stops[tree] <= 0)
+        for odds in stops:
+            odds /= 1 + odds
         stops[:, -1] = 1
         return stops
 
@@ -124,7 +140,8 @@ class Contexts:
 
     def chances(self, depths: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """From `depth_weights`, and the trees' weights in each context. It is linear in the counts and marks."""
-        shares, uniform, terms = depths * weights[:, None], 0, dict[tuple[Counting, bool], np.ndarray]()
+        shares, uniform = depths * weights[:, None], 0
+        of_counts, of_marks = dict.fromkeys(self._counts, 0.0), dict.fromkeys(self._marks, 0.0)
         for rule, share, scale, lean in zip(self.rules.rules, shares, self.scale, self.lean, strict=True):
             if rule.deductions is None:
                 uniform += np.einsum("dn,dn->n", share, lean)
@@ -133,14 +150,13 @@ class Contexts:
                     share[depth - 1] += share[depth] * lean[depth]
                 uniform += share[0] * lean[0]
             share *= scale
-            terms[rule.counting, False] = terms.get((rule.counting, False), 0) + share
+            of_counts[rule.counting] += share
             if rule.deductions is not None:
-                terms[rule.counting, True] = (
-                    terms.get((rule.counting, True), 0) - share * np.array(rule.deductions)[:, None]
-                )
+                of_marks[rule.counting, rule.extra] -= share * np.array(rule.deductions)[:, None]
         chances = np.repeat(np.divide(uniform, self.rules.states)[:, None], self.rules.states, axis=1)
-        for (counting, is_mark), term in terms.items():
-            chances += np.einsum("dn,dns->ns", term, (self._marks if is_mark else self._counts)[counting])
+        terms, tables = [*of_counts.values(), *of_marks.values()], [*self._counts.values(), *self._marks.values()]
+        for term, table in zip(terms, tables, strict=True):
+            chances += np.einsum("dn,dns->ns", term, table)
         return chances
 
     def after(self, symbols: np.ndarray, rates: np.ndarray) -> tuple[Arrays, np.ndarray]:
