@@ -12,6 +12,7 @@ from .bins import cut
 from .cells import Cells
 from .fingerprints import label_code
 from .numerals import read_numbers, with_decimal_points
+from .quantities import are_quantities
 from .sequence_file import Reading
 from .spelling import NUMBER, clean_label, clean_state, clean_text, is_missing, listing, twin_key
 
@@ -19,6 +20,8 @@ _ARROW = re.compile(r"(?<=\w) *(-+>|=>|>+|→|»|›) *(?=[^\W\d]|/)|(?<=\w) +(-
 _ERROR_VALUE = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|UNCALCULATED!)")
 # What people write around and within a number.
 _ORNAMENTS = re.compile(r"[\s,'’−()%$€£¥]")
+# Zeros in front mark a code.
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _CHOOSE_SYMBOLS = (
     "Choose another column with --column (or another --format), cut numbers into bins with --edges,"
     " list the labels with --states, or forecast numbers with --numbers."
@@ -144,10 +147,15 @@ def _are_measurements(labels: list[str], cells: Cells) -> bool:
     found = {label for label in labels if not is_missing(label)}
     numbers = sum(bool(NUMBER.fullmatch(_ORNAMENTS.sub("", label))) for label in found)
     observed = _rounds_with(found, labels, cells)
-    is_varied = (
-        len(found) > MAX_STATES or len(found) >= max(0.75 * observed, 8) or _kind_of_measurement(found, observed)
-    )
-    return bool(is_varied) and numbers >= 0.8 * len(found)
+    if numbers < 0.8 * len(found):
+        return False
+    if len(found) > MAX_STATES or len(found) >= max(0.75 * observed, 8) or _kind_of_measurement(found, observed):
+        return True
+    rounds_with = Counter[int]()
+    for label, count in zip(labels, np.bincount(cells.codes, minlength=len(labels)).tolist(), strict=True):
+        if count and _WHOLE.fullmatch(label):
+            rounds_with[int(label)] += count
+    return are_quantities(rounds_with)
 
 
 def _kind_of_measurement(found: set[str], observed: int) -> str | None:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hpregret.files import parse_edges, parse_states
+from hpregret.files import parse_edges, parse_states, read_sequence
 
 
 def column(*cells):
@@ -96,3 +96,32 @@ def test_bad_states(text):
 def test_bad_edges(text):
     with pytest.raises(ValueError, match="--edges"):
         parse_edges(text)
+
+
+QUANTITIES = {
+    "sales": lambda rng, n: rng.poisson(100, n),
+    "skewed": lambda rng, n: rng.lognormal(4, 0.6, n).astype(int),
+    "in tens": lambda rng, n: 10 * rng.normal(0, 12, n).round().astype(int),
+    "closed on Sundays": lambda rng, n: rng.poisson(80, n) * (np.arange(n) % 7 > 0),
+    "with a typo": lambda rng, n: np.append(rng.poisson(80, n), 10**9),
+    "of many shops": lambda rng, n: rng.normal(200 + 10 * (np.arange(n) % 50), 15).astype(int),
+    "waits": lambda rng, n: rng.geometric(0.04, n),
+}
+CODES = {
+    "even": lambda rng, n: rng.integers(50, size=n),
+    "uneven": lambda rng, n: rng.choice(50, n, p=rng.dirichlet(np.ones(50))),
+    "far apart": lambda rng, n: rng.choice(rng.integers(10**5, size=50), n),
+    "by rank": lambda rng, n: rng.choice(50, n, p=(p := 1 / np.arange(1, 51)) / p.sum()),
+    "hours": lambda rng, n: np.arange(n) % 24,
+    "stars": lambda rng, n: rng.binomial(5, 0.7, n),
+    "with zeros in front": lambda rng, n: [f"{x:04}" for x in rng.poisson(100, n)],
+}
+
+
+@pytest.mark.parametrize("kind", [*QUANTITIES, *CODES])
+@pytest.mark.parametrize("rounds", [300, 20_000])
+def test_long_columns_of_whole_numbers_are_told_from_codes(tmp_path, kind, rounds):
+    for seed in range(5):
+        values = (QUANTITIES | CODES)[kind](np.random.default_rng(seed), rounds)
+        (path := tmp_path / "column.csv").write_text(column(*values))
+        assert (read_sequence(path, may_be_numeric=True).states is None) == (kind in QUANTITIES)
