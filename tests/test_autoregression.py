@@ -216,3 +216,13 @@ def test_any_few_paths_are_a_fair_sample():
     mixture = hp.Mixture([hp.Autoregression(0), hp.Autoregression(0, period=12)], switching=True)
     paths = hp.predict(mixture, Y[:8]).ahead(1, draws=4000).paths[:, 0]
     assert stats.ks_2samp(paths[:1000], paths[-1000:]).pvalue > 0.01
+
+
+def test_a_backtest_looks_ahead_as_a_run_that_stops_at_its_cutoff_does():
+    y = np.c_[SEASON + SHOCKS["an outlier in round 2"], SEASON + np.where(np.arange(240) < 20, 0, 1e4)][:26].ravel()
+    y[[1, 24, 26]], groups = np.nan, np.tile([0, 1], 26)
+    family = hp.Mixture([hp.Autoregression(1, robust=True), hp.Autoregression(0, 0.9)], switching=True)
+    frame = hp.backtest(family, y, 2, groups=groups).to_frame().query("step == 2")
+    expected = [hp.predict(family, y[: t + 1], groups=groups[: t + 1]).ahead(2).mean[1] for t in frame["cutoff"]]
+    assert len(expected) == 41
+    np.testing.assert_allclose(frame["mean"], expected, rtol=1e-7)

@@ -1,11 +1,12 @@
 """The forecaster of one autoregression or of a mixture of them, in NumPy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from hpregret.engines.contract import DRAWS, Forecaster, Posterior
-from hpregret.families.linear.cohort import Cohort, Laws, Member
+from hpregret.families.linear.cohort import Cohort, Member
+from hpregret.families.linear.standing import Laws, Standing
 from hpregret.families.weights import Weights
 from hpregret.forecasts import Blend, Prospect
 from hpregret.forecasts.blend import students
@@ -15,6 +16,9 @@ from hpregret.limits import MAX_RESULT_CELLS, check_size
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
+
+# The statistics after each of these rounds are held at once.
+_WATCHED_ROUNDS = 512
 
 
 class Autoregressing(Forecaster):
@@ -32,27 +36,54 @@ class Autoregressing(Forecaster):
         cells = (int(rounds.groups.max()) + 1) * sum(cohort.cells_a_group for cohort, _ in self.cohorts)
         check_size(cells, MAX_RESULT_CELLS, "A regression for each group", "Use fewer groups at a time.")
 
-    def _leaves(self, rounds: Rounds, of_group: Callable[[Cohort, int, np.ndarray], np.ndarray]) -> np.ndarray:
-        leaves = np.empty((3, len(rounds), self.size))
+    def advance(self, rounds: Rounds) -> Blend:
+        return self._learned(rounds, is_watched=False)[0]
+
+    def _learned(self, rounds: Rounds, is_watched: bool) -> tuple[Blend, np.ndarray, list[list[Standing]]]:
+        """With the weights before each round and, if it is watched, each cohort's standing after it."""
+        self.expect(rounds)
+        leaves, after = np.empty((3, len(rounds), self.size)), [list[Standing]() for _ in range(len(rounds))]
         for rows in positions_by_group(rounds.groups):
             for cohort, members in self.cohorts:
-                leaves[:, rows[:, None], members] = of_group(cohort, int(rounds.groups[rows[0]]), rounds.outcomes[rows])
-        return leaves
-
-    def advance(self, rounds: Rounds) -> Blend:
-        self.expect(rounds)
-        leaves, self.last_group = self._leaves(rounds, Cohort.advance), int(rounds.groups[-1])
+                group, standings = int(rounds.groups[rows[0]]), list[Standing]() if is_watched else None
+                leaves[:, rows[:, None], members] = cohort.advance(group, rounds.outcomes[rows], standings)
+                for row, standing in zip(rows, standings or (), strict=False):
+                    after[row].append(standing)
         scores = _blend(leaves.reshape(3, -1, 1), np.ones(1)).log_density(np.repeat(rounds.outcomes, self.size))
-        return _blend(leaves, self.weights.follow(scores.reshape(len(rounds), -1).T).T)
+        weights, self.last_group = self.weights.follow(scores.reshape(len(rounds), -1).T).T, int(rounds.groups[-1])
+        return _blend(leaves, weights), weights, after
 
     def peek(self, rounds: Rounds) -> Blend:
-        return _blend(self._leaves(rounds, lambda cohort, group, _: cohort.peek(group)), self.weights.now)
+        leaves = np.empty((3, 1, self.size))
+        for cohort, members in self.cohorts:
+            leaves[..., members] = cohort.peek(int(rounds.groups[0]))
+        return _blend(leaves, self.weights.now)
 
     def ahead(self, futures: Futures) -> Prospect:
-        group, rng = int(futures.groups[0]), np.random.default_rng([futures.seeds[0], 1])
-        chosen = evenly_chosen(self.weights.now[None], futures.draws, futures.seeds)[0]
-        counts = np.bincount(chosen, minlength=self.size)
-        each = [x.run_on(group, counts[own], futures.steps, rng) for x, own in self.cohorts if counts[own].any()]
+        return self._from(self._standings(futures), self.weights.now, futures)
+
+    def will_look_ahead(self) -> None:
+        self.block = _WATCHED_ROUNDS
+
+    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Blend, Prospect]:
+        first = self._standings(futures)
+        forecast, weights, after = self._learned(rounds, is_watched=True)
+        before = [first, *after]
+        each = [self._from(before[row], weights[row], futures[n : n + 1]) for n, row in enumerate(rows)]
+        return forecast, Prospect.joined(each)
+
+    def _standings(self, futures: Futures) -> list[Standing]:
+        return [cohort.standing(int(futures.groups[0])) for cohort, _ in self.cohorts]
+
+    def _from(self, standings: list[Standing], weights: np.ndarray, futures: Futures) -> Prospect:
+        """For one cutoff."""
+        rng = np.random.default_rng([futures.seeds[0], 1])
+        counts = np.bincount(evenly_chosen(weights[None], futures.draws, futures.seeds)[0], minlength=self.size)
+        each = [
+            cohort.run_on(standing, counts[members], futures.steps, rng)
+            for (cohort, members), standing in zip(self.cohorts, standings, strict=True)
+            if counts[members].any()
+        ]
         laws = Laws(*(np.concatenate(arrays, axis=-1) for arrays in zip(*each, strict=True)))
         # Shuffled, so that any few of the paths are a fair sample of them.
         picks = rng.permutation(futures.draws)

@@ -11,6 +11,7 @@ from hpregret.families.linear.numeric_series import FIRST_OUTCOMES, Reading, Ser
 from hpregret.families.linear.regressions import Regression, Statistics, predictive
 from hpregret.families.linear.regressors import Regressors
 from hpregret.families.linear.shocks import OPENING, Shocks, began_with_shock
+from hpregret.families.linear.standing import Laws, Standing
 from hpregret.sequences.arrays import Arrays, padded
 
 _ROUNDS_AT_ONCE = 32
@@ -20,15 +21,6 @@ class Member(NamedTuple):
     regressors: Regressors
     discount: float
     is_robust: bool
-
-
-class Laws(NamedTuple):
-    """Some laws run on from a series' end, with a row a step and a column a law."""
-
-    means: np.ndarray
-    deviations: np.ndarray
-    paths: np.ndarray
-    is_explosive: np.ndarray
 
 
 @dataclass
@@ -60,8 +52,8 @@ class Cohort:
         reach = max(OPENING, *(head.regressors.reach for head in self.heads))
         return _Group(Series(np.zeros(reach)), [Statistics.none(head.regressors) for head in self.heads])
 
-    def advance(self, number: int, outcomes: np.ndarray) -> np.ndarray:
-        """For some rounds of one group."""
+    def advance(self, number: int, outcomes: np.ndarray, standings: list[Standing] | None = None) -> np.ndarray:
+        """For some rounds of one group. If there are `standings`, that after each round is added to them."""
         pieces, done = [], 0
         while done < len(outcomes):
             group = self._groups[number] = self._group(number)
@@ -72,11 +64,21 @@ class Cohort:
             else:
                 is_opening = self.is_robust and series.length < OPENING
                 count = OPENING - series.length if is_opening else _ROUNDS_AT_ONCE
-                pieces.append(self._learn(group, outcomes[done : done + count]))
+                pieces.append(self._learn(group, outcomes[done : done + count], standings))
                 if is_opening and series.length == OPENING:
                     self._mend_start(number)
             done += pieces[-1].shape[1]
+            if standings is not None:
+                standings.append(self.standing(number))
         return np.concatenate(pieces, axis=1)
+
+    def standing(self, number: int) -> Standing:
+        group = self._group(number)
+        series, statistics = group.series, [*group.statistics]
+        if not series.has_units:
+            return Standing(series.first if series.is_constant else np.nan, 0, 0, 0, series.window, statistics)
+        origin, window = series.origin + group.shocks.offset, series.in_units(series.window)
+        return Standing(origin, series.unit, series.length, series.missed, window, statistics)
 
     def _while_waiting(self, series: Series) -> np.ndarray:
         """A series that has never changed is sure to stay as it is."""
@@ -90,9 +92,18 @@ class Cohort:
             for start in range(0, len(opening), _ROUNDS_AT_ONCE):
                 self._learn(group, opening[start : start + _ROUNDS_AT_ONCE])
 
-    def _learn(self, group: _Group, outcomes: np.ndarray) -> np.ndarray:
-        outcomes, offsets = group.shocks.clean(outcomes) if self.is_robust else (outcomes, 0.0)
-        return self._forecast(group, group.series.read(outcomes), offsets, keep=True)
+    def _learn(self, group: _Group, outcomes: np.ndarray, standings: list[Standing] | None = None) -> np.ndarray:
+        """`standings` gains those between the rounds."""
+        outcomes, offsets = group.shocks.clean(outcomes) if self.is_robust else (outcomes, np.zeros(len(outcomes)))
+        series, reading = group.series, group.series.read(outcomes)
+        leaves, statistics = self._forecast(group, reading, offsets)
+        group.statistics = [own.row(-1) for own in statistics]
+        if standings is not None:
+            windows, origins = series.in_units(reading.windows), series.origin + offsets
+            for t in range(1, len(outcomes)):
+                where = reading.places[t], reading.missed[t], windows[t]
+                standings.append(Standing(origins[t], series.unit, *where, [own.row(t) for own in statistics]))
+        return leaves
 
     def _mend_start(self, number: int) -> None:
         """Units that a shock has set would widen every later forecast, so the series begins again after it."""
@@ -103,10 +114,11 @@ class Cohort:
             del self._groups[number]
             self.advance(number, padded(later, known + series.missed, np.nan))
 
-    def _forecast(self, group: _Group, reading: Reading, offsets: np.ndarray | float, keep: bool) -> np.ndarray:
+    def _forecast(self, group: _Group, reading: Reading, offsets: np.ndarray) -> tuple[np.ndarray, list[Statistics]]:
+        """With each head's statistics before each round, and after the last."""
         series, (places, missed, _, _) = group.series, reading
         windows, values = series.in_units(reading.windows), series.in_units(reading.values)
-        leaves = np.empty((3, len(places), len(self.members)))
+        leaves, every = np.empty((3, len(places), len(self.members))), []
         # The last round of each run of rounds whose window is out of date.
         ends = np.flatnonzero(missed >= np.append(missed[1:], 0).clip(min=1)).tolist()
         for number, ((regressors, discount, _), followers) in enumerate(zip(self.heads, self.followers, strict=True)):
@@ -121,40 +133,25 @@ class Cohort:
                 posterior, start = Regression.of(own, statistics.row(end)), places[end] - missed[end]
                 found = recursions.through_gap(own, posterior, windows[end], start, missed[end] + 1)
                 leaves[1:, end + 1 - count : end + 1, member] = np.array(found)[:, -count:]
-            if keep:
-                group.statistics[number] = statistics.row(-1)
-        origins = np.reshape(series.origin + offsets, (-1, 1))
-        return np.stack([leaves[0], origins + series.unit * leaves[1], series.unit * leaves[2]])
+            every.append(statistics)
+        origins = series.origin + offsets[:, None]
+        return np.stack([leaves[0], origins + series.unit * leaves[1], series.unit * leaves[2]]), every
 
     def peek(self, number: int) -> np.ndarray:
         group = self._group(number)
         if not group.series.has_units:
             return self._while_waiting(group.series)
-        return self._forecast(group, group.series.read(np.full(1, np.nan), keep=False), group.shocks.offset, keep=False)
+        reading = group.series.read(np.full(1, np.nan), keep=False)
+        return self._forecast(group, reading, np.array([group.shocks.offset]))[0]
 
     def posterior(self, number: int, member: int) -> Regression:
         """In the group's own units."""
         return Regression.of(self.members[member].regressors, self._group(number).statistics[self._head_of[member]])
 
-    def run_on(self, number: int, counts: np.ndarray, steps: int, rng: np.random.Generator) -> Laws:
+    def run_on(self, standing: Standing, counts: np.ndarray, steps: int, rng: np.random.Generator) -> Laws:
         """With so many laws drawn from each member's posterior."""
-        group = self._group(number)
-        series, laws = group.series, []
-        if not series.has_units:
-            sure = np.full((steps, counts.sum()), series.first if series.is_constant else np.nan)
-            return Laws(sure, 0 * sure, sure, np.zeros(counts.sum(), bool))
-        window, place, length = series.in_units(series.window), series.length - series.missed, series.missed + steps
-        for member in np.flatnonzero(counts).tolist():
-            coefficients, sigma = self.posterior(number, member).draw(counts[member], rng)
-            drive, feedback = recursions.drives(self.members[member].regressors, coefficients, window, place, length)
-            half = rng.standard_normal((length, -(-len(sigma) // 2)))
-            noise = sigma * np.hstack([half, -half])[:, : len(sigma)]
-            laws.append((drive, padded(feedback, min(length - 1, len(window))), noise, sigma))
-        drive, feedback, noise, sigma = (np.concatenate(arrays, axis=-1) for arrays in zip(*laws, strict=True))
-        *found, is_explosive = recursions.run_on(drive, feedback, noise)
-        means, variances, paths = (x[series.missed :] for x in found)
-        origin, unit = series.origin + group.shocks.offset, series.unit
-        return Laws(origin + unit * means, unit * sigma * np.sqrt(variances), origin + unit * paths, is_explosive)
+        drawn = [(self.members[n].regressors, self._head_of[n], own) for n, own in enumerate(counts.tolist()) if own]
+        return standing.run_on(drawn, steps, rng)
 
     def state(self) -> Arrays:
         groups = [self._group(number) for number in range(max(self._groups, default=0) + 1)]
