@@ -1,4 +1,4 @@
-"""Read cells as numbers, with a decimal point or a decimal comma."""
+"""Read cells as numbers, with a decimal point or a decimal comma, and any thousands separators."""
 
 import math
 import re
@@ -10,6 +10,10 @@ from .spelling import clean_text, is_missing
 
 _COMMA_NUMBER = re.compile(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+# Thousands separators, each with a decimal mark that goes with them.
+_CONVENTIONS = ((",", "."), (".", ","), (r"\s'’", "."), (r"\s'’", ","))
+# Only a thousands separator comes before another mark, or is a space or an apostrophe.
+_SURELY_THOUSANDS = re.compile(r"\d([.,]\d{3}[.,]|[\s'’]\d{3})")
 
 
 def with_decimal_points(texts: list[str]) -> list[str]:
@@ -24,8 +28,9 @@ def with_decimal_points(texts: list[str]) -> list[str]:
 
 def read_numbers(cells: Cells) -> np.ndarray:
     """One float a cell, NaN where it is missing."""
-    _refuse_thousands(cells)
-    texts = with_decimal_points(cells.texts)
+    if (texts := _without_thousands(cells.texts)) is None:
+        _refuse_thousands(cells)
+        texts = with_decimal_points(cells.texts)
     values = np.array([number_or_nan(text) for text in texts], dtype=np.float64)
     wrong = [int(code) for code in np.flatnonzero(np.isnan(values)) if not is_missing(clean_text(texts[code]))]
     if wrong:
@@ -44,6 +49,18 @@ def number_or_nan(text: str) -> float:
     except ValueError:
         return math.nan
     return value if math.isfinite(value) and "_" not in text else math.nan
+
+
+def _without_thousands(texts: list[str]) -> list[str] | None:
+    """None unless some cell surely has a separator, and the whole column can be read in just one way."""
+    if not any(map(_SURELY_THOUSANDS.search, texts)):
+        return None
+    texts, readings = [clean_text(text).replace("−", "-") for text in texts], set()
+    for separators, mark in _CONVENTIONS:
+        number = re.compile(rf"[+-]?([1-9][0-9]{{0,2}}([{separators}][0-9]{{3}})+|[0-9]+)([{mark}][0-9]+)?")
+        if all(is_missing(text) or number.fullmatch(text) for text in texts):
+            readings.add(tuple(re.sub(f"[{separators}]", "", text).replace(mark, ".") for text in texts))
+    return [*readings.pop()] if len(readings) == 1 else None
 
 
 def _refuse_thousands(cells: Cells) -> None:

@@ -125,3 +125,18 @@ def test_long_columns_of_whole_numbers_are_told_from_codes(tmp_path, kind, round
         values = (QUANTITIES | CODES)[kind](np.random.default_rng(seed), rounds)
         (path := tmp_path / "column.csv").write_text(column(*values))
         assert (read_sequence(path, may_be_numeric=True).states is None) == (kind in QUANTITIES)
+
+
+@pytest.mark.parametrize(("separator", "mark"), [",.", ".,", " .", " ,", "\xa0,", "\u202f,", "'.", "’."])
+def test_thousands_separators_are_read_where_the_column_shows_what_they_are(tmp_path, separator, mark):
+    values = [1234.5, -1234567.125, 900.25, 1200, 0.125, 7]
+    cells = [f"{x:,}".translate({ord(","): separator, ord("."): mark}) for x in values]
+    (path := tmp_path / "column.csv").write_text(column(*(f'"{cell}"' for cell in [*cells, "NA"])), "utf-8")
+    np.testing.assert_array_equal(read_sequence(path, numeric=True).outcomes, [*values, np.nan])
+
+
+@pytest.mark.parametrize("cells", [("1,234.5", "1.234,5"), ("1,234.5", "12,5"), ("1 2345", "7"), ("0,123.5", "7")])
+def test_a_column_of_mixed_or_misplaced_separators_is_refused(tmp_path, cells):
+    (path := tmp_path / "column.csv").write_text(column(*(f'"{cell}"' for cell in cells)))
+    with pytest.raises(ValueError, match="is not a number"):
+        read_sequence(path, numeric=True)
