@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,14 @@ from hpregret.backtests.result import Backtest
 from hpregret.backtests.tables import Tabling
 from hpregret.backtests.times import clock_of, cutoffs_of, order_of_time, scored_since
 from hpregret.engines import Engine, EngineWarning
+from hpregret.families.user import Model
 from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Loss
 from hpregret.online.cutoffs import DRAWS, Schedule
 from hpregret.online.prediction import prepared
 from hpregret.online.stream import LOST_PATHS, Stream, warn_of_health
 from hpregret.sequences.arrays import Arrays, joined
+from hpregret.sequences.inputs import Column, Covariates, Label
 from hpregret.sequences.keys import GOLDEN, scramble
 from hpregret.sequences.spaces import Alphabet
 from hpregret.targets.program import in_one_call
@@ -30,16 +31,16 @@ _COLUMNS = 32
 
 @in_one_call()
 def backtest(
-    family: Any,
-    y: Any,
+    family: Model,
+    y: Column,
     steps: int = 1,
-    since: Any = None,
+    since: Label = None,
     every: int = 1,
     level: float = 0.9,
     loss: Loss | None = None,
     engine: Engine | None = None,
-    groups: Any = None,
-    covariates: Any = None,
+    groups: Column | None = None,
+    covariates: Covariates | None = None,
     seed: int = 0,
     *,
     period: int | None = None,

@@ -15,6 +15,7 @@ from hpregret.display import Displayed
 from hpregret.families import BaseFamily, as_family
 from hpregret.families.base import Fit
 from hpregret.families.chains import context_numbers
+from hpregret.families.user import Model
 from hpregret.online.run import Run
 from hpregret.sequences.alignment import is_default
 from hpregret.sequences.arrays import under
@@ -87,7 +88,12 @@ class Certificate(Displayed):
 
 @in_one_call()
 def certify(
-    run: Run, delta: float = 0.05, assume: Any = None, challenger: Run | None = None, *, until: int | None = None
+    run: Run,
+    delta: float = 0.05,
+    assume: Model | None = None,
+    challenger: Run | None = None,
+    *,
+    until: int | None = None,
 ) -> Certificate:
     """Bound a run's average regret against an oracle that knows the true law, if that law is in an assumed family.
 
@@ -158,7 +164,7 @@ def _best_fit(run: Run, challenger: Run | None, family: BaseFamily, rounds: Roun
     return fit
 
 
-def assumed(run: Run, assume: Any) -> tuple[BaseFamily, Rounds]:
+def assumed(run: Run, assume: Model | None) -> tuple[BaseFamily, Rounds]:
     """The assumed family, and the run's rounds in that family's own codes."""
     if assume is None or assume is run.family:
         if run.family is None:

@@ -11,9 +11,10 @@ from hpregret.backtests import Backtest
 from hpregret.backtests.times import scored_since
 from hpregret.certificates.certificate import same_data
 from hpregret.online.run import Run
+from hpregret.sequences.inputs import Label
 
 
-def compare(runs: Mapping[Any, Run | Backtest] | Sequence[Run | Backtest], since: Any = None) -> pd.DataFrame:
+def compare(runs: Mapping[Any, Run | Backtest] | Sequence[Run | Backtest], since: Label = None) -> pd.DataFrame:
     """Runs or backtests from best to worst by total log score, over the forecasts that all of them scored.
 
     `difference` is from the best, in nats. Its `standard_error` allows for correlation between nearby forecasts (Newey

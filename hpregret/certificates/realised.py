@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hpregret import checks
 from hpregret.certificates.certificate import assumed
+from hpregret.families.user import Model
 from hpregret.forecasts import Blend, Forecast, Table
 from hpregret.forecasts.blend import distances_by_quadrature
 from hpregret.forecasts.vectors import VectorBlend
@@ -26,7 +27,7 @@ _GUIDES = 16
 
 
 @in_one_call()
-def estimate_regret(run: Run, assume: Any = None, draws: int = 1000, seed: int = 0) -> "xr.Dataset":
+def estimate_regret(run: Run, assume: Model | None = None, draws: int = 1000, seed: int = 0) -> "xr.Dataset":
     """Estimate the regret that a run really paid, by drawing the true law from an assumed family's posterior.
 
     Over `draw` and `time` the result holds `regret`, `tv`, `kl` and `log_ratio`, as a study does. The first three are

@@ -163,11 +163,10 @@ class Choices:
         ):
             labels, chain = getattr(self.space, "labels", None), saved.family.chain
             # A learner keeps the default model with which it began.
-            was_universal = (
-                self.given.model is None and chain is not None and saved.family == universal(labels, chain.order)
-            )
+            is_default = self.given.model is None
+            was_universal = is_default and chain and labels and saved.family == universal(labels, chain.order)
             recipe = replace(self.recipe, model="universal") if was_universal else self.recipe
-            if self.given.model is None and self.given.given is None and chain is not None and chain.given:
+            if is_default and self.given.given is None and chain is not None and chain.given:
                 recipe = replace(recipe, given=chain.given)
             asked["model"] = recipe.family(labels or (None if recipe.model == "adaptive" else 1)), saved.family
         for name, (now, before) in asked.items():

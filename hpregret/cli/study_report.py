@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from xarray import Dataset
 
 from hpregret.cli.wording import counted, figure, paragraph, section, table
 from hpregret.display import exact_percent
@@ -15,7 +16,7 @@ _DELTAS = (0.1, 0.01, 0.001, 0.0001)
 _RUNS_IN_TAIL = 10
 
 
-def by_time(study: Any, times: Iterable[int]) -> pd.DataFrame:
+def by_time(study: Dataset, times: Iterable[int]) -> pd.DataFrame:
     """The mean and the 1 − δ quantile of regret, V_T, D and the envelopes, with a row for each time."""
     rows = {}
     for time in times:
@@ -27,7 +28,7 @@ def by_time(study: Any, times: Iterable[int]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index").rename_axis("time")
 
 
-def by_delta(study: Any) -> pd.DataFrame:
+def by_delta(study: Dataset) -> pd.DataFrame:
     regret, rows = study["regret"].values[:, -1], {}
     for delta in (delta for delta in _DELTAS if delta * len(regret) >= _RUNS_IN_TAIL):
         tails = {name: path[-1] for name, path in envelopes_of(study, delta).items() if name.startswith("tail")}
@@ -35,17 +36,17 @@ def by_delta(study: Any) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index").rename_axis("delta")
 
 
-def _milestones(study: Any) -> list[int]:
+def _milestones(study: Dataset) -> list[int]:
     horizon = study.attrs["horizon"]
     return sorted({10**power for power in range(1, len(str(horizon)))} | {horizon})
 
 
-def study_facts(study: Any) -> dict[str, Any]:
+def study_facts(study: Dataset) -> dict[str, Any]:
     tables = {"by_time": by_time(study, _milestones(study)), "envelopes": summarise(study), "by_delta": by_delta(study)}
     return study.attrs | {name: frame.reset_index().to_dict("records") for name, frame in tables.items()}
 
 
-def study_report(study: Any) -> str:
+def study_report(study: Dataset) -> str:
     facts, level = study.attrs, exact_percent(1 - study.attrs["delta"])
     times = by_time(study, _milestones(study))
     tails = [name for name in times if name.startswith("tail")]
@@ -79,7 +80,7 @@ def study_report(study: Any) -> str:
     return "\n\n".join(part for part in parts if part)
 
 
-def _envelopes(study: Any, level: str) -> str:
+def _envelopes(study: Dataset, level: str) -> str:
     summary = summarise(study)
     if summary.empty:
         return "The log loss is unbounded, so no envelope applies."
@@ -96,7 +97,7 @@ def _envelopes(study: Any, level: str) -> str:
     return section(f"The envelopes at T = {study.attrs['horizon']:,}", table(rows, "<><>>><"), paragraph(note))
 
 
-def _deltas(study: Any) -> str:
+def _deltas(study: Dataset) -> str:
     deltas = by_delta(study)
     if deltas.empty:
         return ""

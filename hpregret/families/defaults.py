@@ -9,6 +9,7 @@ from hpregret.families.back_off import BackOffTree
 from hpregret.families.context_tree import ContextTree
 from hpregret.families.mixture import Mixture
 from hpregret.limits import MAX_ORDER
+from hpregret.sequences.inputs import States
 
 UNIVERSAL_STOP = 0.5
 UNIVERSAL_CONCENTRATIONS = (1 / 2, 1 / 8, 1 / 32, 1 / 128)
@@ -23,7 +24,7 @@ _PERIODS, _LONG_PERIODS = (4, 5, 7, 12, 24), (48, 52)
 _WITHOUT_LABEL = 0.75
 
 
-def universal(states: Any, depth: int = _DEPTH) -> Mixture:
+def universal(states: States, depth: int = _DEPTH) -> Mixture:
     """Context trees with four concentrations, for symbols whose law does not change.
 
     Args:
@@ -37,7 +38,7 @@ def universal(states: Any, depth: int = _DEPTH) -> Mixture:
     return Mixture([ContextTree(states, depth, alpha, UNIVERSAL_STOP) for alpha in UNIVERSAL_CONCENTRATIONS])
 
 
-def adaptive(states: Any = None, depth: int = _DEPTH, given: str | None = None) -> Mixture:
+def adaptive(states: States | None = None, depth: int = _DEPTH, given: str | None = None) -> Mixture:
     """A mixture that follows change, by switching among members that remember and members that forget.
 
     For symbols they are context trees. For numbers they are autoregressions, some of which expect a season, and most
@@ -66,8 +67,8 @@ def adaptive(states: Any = None, depth: int = _DEPTH, given: str | None = None) 
     return Mixture([plain, labelled], [_WITHOUT_LABEL, 1 - _WITHOUT_LABEL], switching=True)
 
 
-def _trees(states: Any, depth: int, given: str | None) -> list[Any]:
-    shared = {"states": states, "depth": depth, "given": given}
+def _trees(states: States, depth: int, given: str | None) -> list[Any]:
+    shared: dict[str, Any] = {"states": states, "depth": depth, "given": given}
     deductions = [_DEDUCTIONS[min(level, len(_DEDUCTIONS) - 1)] for level in range(depth + 1)]
     return [
         ContextTree(concentration=1 / 2, stop=0.5, **shared),

@@ -233,7 +233,11 @@ def _within_supports(program: ModelProgram, parameters: Arrays) -> dict[str, jax
     return {name: site["fn"].support(site["value"]).all() for name, site in sites.parameters(trace).items()}
 
 
-def as_family(family: Any, name: str = "family") -> BaseFamily:
+# What users may pass as a family: one of ours, a law, or a NumPyro function.
+Model = BaseFamily | Callable[..., object]
+
+
+def as_family(family: Model, name: str = "family") -> BaseFamily:
     if isinstance(family, type) or not (isinstance(family, BaseFamily) or callable(family)):
         raise ValueError(f"{name} takes a family such as hp.Markov(2), a law or a NumPyro function, not {family!r}.")
     return family if isinstance(family, BaseFamily) else Family(family)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from hpregret.display import Settings
 from hpregret.forecasts import Forecast
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.spaces import Alphabet, Space, Vectors
 
 
@@ -67,7 +67,7 @@ class Loss(Settings, ABC):
         return incurred - self.range
 
     @abstractmethod
-    def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
+    def of_lanes(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
         """In JAX: the loss of acting on probabilities of shape (states, lanes), when these symbols come."""
 
     @abstractmethod

@@ -17,7 +17,7 @@ from hpregret.files.bins import bin_labels
 from hpregret.forecasts import Forecast, Table
 from hpregret.losses.base import Loss
 from hpregret.sequences.alignment import by_label, is_default, positions_of
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.spaces import MISSING, Alphabet, Space
 
 # Expected losses this close, as a share of the range, are tied: rounding must not break a tie.
@@ -82,7 +82,7 @@ class ZeroOne(Loss):
     def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> float:
         return 0.0
 
-    def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
+    def of_lanes(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
         return (_first_best_in_lanes(probabilities) != symbols).astype(jnp.float64)
 
     def least_total(self, counts: sparse.csr_array) -> float:
@@ -214,7 +214,7 @@ class Costs(Loss):
     def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> np.ndarray:
         return self._costs.min(axis=0)[self._columns_of(outcomes)]
 
-    def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
+    def of_lanes(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
         choices = _first_best_in_lanes(jnp.asarray(self._gains[:, self._columns]) @ probabilities)
         return jnp.asarray(self._costs[:, self._columns])[choices, symbols]
 

@@ -11,7 +11,7 @@ from hpregret import checks
 from hpregret.bounds import martingale
 from hpregret.forecasts import Forecast
 from hpregret.losses.base import Loss
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.spaces import Alphabet
 
 
@@ -63,7 +63,7 @@ class Squared(Loss):
     def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> float:
         return 0.0
 
-    def of_lanes(self, probabilities: Any, symbols: Any) -> Any:
+    def of_lanes(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
         values = jnp.asarray(self._values)
         return (values @ probabilities - values[symbols]) ** 2
 

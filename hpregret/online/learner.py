@@ -10,6 +10,7 @@ import numpy as np
 from hpregret.display import Displayed
 from hpregret.engines import Engine
 from hpregret.families import as_family
+from hpregret.families.user import Model
 from hpregret.files.locking import locked
 from hpregret.losses import Loss
 from hpregret.online.ahead import Ahead
@@ -18,6 +19,7 @@ from hpregret.online.run import Run
 from hpregret.online.stream import Stream, bound_family, check_choices, warn_of_health
 from hpregret.online.upcoming import Upcoming
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
+from hpregret.sequences.inputs import Column, Covariates, Label
 from hpregret.sequences.rounds import Rounds, encode_covariates, in_step, one_row
 from hpregret.sequences.spaces import Shape, as_outcomes, is_missing, plain, shape_of
 from hpregret.storage import format_1, learner_file
@@ -42,7 +44,7 @@ class Learner(Displayed):
     array([0.25, 0.75])
     """
 
-    def __init__(self, family: Any, loss: Loss | None = None, engine: Engine | None = None, seed: int = 0) -> None:
+    def __init__(self, family: Model, loss: Loss | None = None, engine: Engine | None = None, seed: int = 0) -> None:
         check_choices(loss, engine, seed)
         self.family, self.loss, self.engine, self.seed = as_family(family), loss, engine, int(seed)
         self.attachments: Arrays = {}
@@ -71,23 +73,25 @@ class Learner(Displayed):
             self._stream = Stream(family, self.loss, self.engine, self.seed, covariates)
         return self._stream
 
-    def forecast(self, group: Any = None, covariates: Any = None) -> Upcoming:
+    def forecast(self, group: Label = None, covariates: Covariates | None = None) -> Upcoming:
         """The forecast for the next round of a group. `covariates` are that round's values."""
         return (self._stream or self._stream_for(one_row(covariates, self.family.labelled))).upcoming(group, covariates)
 
-    def ahead(self, steps: int, group: Any = None, covariates: Any = None, draws: int = DRAWS, seed: int = 0) -> Ahead:
+    def ahead(
+        self, steps: int, group: Label = None, covariates: Covariates | None = None, draws: int = DRAWS, seed: int = 0
+    ) -> Ahead:
         """The next `steps` rounds of a group, as `Run.ahead` gives them. `covariates` have a row for each step."""
         stream = self._stream or self._stream_for(encode_covariates(covariates, None, self.family.labelled))
         return stream.ahead(steps, group, covariates, draws, seed)
 
-    def update(self, outcome: Any, group: Any = None, covariates: Any = None) -> None:
+    def update(self, outcome: Any, group: Label = None, covariates: Covariates | None = None) -> None:
         """Score the forecast against the outcome, and learn from it. None or NaN is a missing outcome."""
         stream = self._stream or self._stream_for(
             one_row(covariates, self.family.labelled), None if is_missing(plain(outcome)) else as_outcomes([outcome])[1]
         )
         _feed(stream, stream.encoder.encode_one, outcome, group, covariates)
 
-    def extend(self, y: Any, groups: Any = None, covariates: Any = None) -> None:
+    def extend(self, y: Column, groups: Column | None = None, covariates: Covariates | None = None) -> None:
         """`update` for many rounds at once, at the speed of `predict`."""
         column, shape = as_outcomes(y)
         if not len(column):
@@ -132,7 +136,7 @@ class Learner(Displayed):
             self._revisions[real] = learner_file.revision(path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], family: Any = None) -> "Learner":
+    def load(cls, path: str | os.PathLike[str], family: Model | None = None) -> "Learner":
         """Resume a saved learner. If its family holds a function of yours, pass that family again."""
         # Taken first, so that a write in between can only make a later save too careful.
         revision = learner_file.revision(path)

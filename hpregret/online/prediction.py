@@ -8,12 +8,14 @@ import pandas as pd
 from hpregret import devices
 from hpregret.engines import Engine
 from hpregret.families import as_family
+from hpregret.families.user import Model
 from hpregret.forecasts import Table
 from hpregret.losses import Loss
 from hpregret.online.run import Run, played
 from hpregret.online.stream import Stream, bound_family, bound_loss, check_choices, warn_of_health
 from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import prefixed
+from hpregret.sequences.inputs import Column, Covariates, States
 from hpregret.sequences.rounds import Encoder, Rounds, column_labels, encode_covariates, in_step
 from hpregret.sequences.spaces import Alphabet, Shape, as_outcomes
 from hpregret.targets.program import in_one_call
@@ -24,12 +26,12 @@ _ROUNDING = 0.05
 
 @in_one_call()
 def predict(
-    family: Any,
-    y: Any,
+    family: Model,
+    y: Column,
     loss: Loss | None = None,
     engine: Engine | None = None,
-    groups: Any = None,
-    covariates: Any = None,
+    groups: Column | None = None,
+    covariates: Covariates | None = None,
     seed: int = 0,
 ) -> Run:
     """Forecast each value of a sequence from the values before it, act on the forecast, and take the loss.
@@ -56,7 +58,13 @@ def predict(
 
 
 def prepared(
-    family: Any, y: Any, loss: Loss | None, engine: Engine | None, groups: Any, covariates: Any, seed: int
+    family: Model,
+    y: Column,
+    loss: Loss | None,
+    engine: Engine | None,
+    groups: Column | None,
+    covariates: Covariates | None,
+    seed: int,
 ) -> tuple[Stream, Rounds]:
     """A stream that is ready for a whole sequence, and that sequence's rounds."""
     check_choices(loss, engine, seed)
@@ -68,7 +76,9 @@ def prepared(
     return stream, _with_outcomes(stream.encoder.encode(column, groups, inputs))
 
 
-def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = None, groups: Any = None) -> Run:
+def score(
+    probabilities: Any, y: Column, states: States | None = None, loss: Loss | None = None, groups: Column | None = None
+) -> Run:
     """A run from forecasts that any tool made, each before its own outcome. It can be certified like any other.
 
     Args:
@@ -100,7 +110,7 @@ def score(probabilities: Any, y: Any, states: Any = None, loss: Loss | None = No
     return Run(rounds, forecasts, loss, record, tuple(encoder.groups), index, devices.device_name())
 
 
-def _outcomes(y: Any) -> tuple[Any, Shape]:
+def _outcomes(y: Column) -> tuple[Any, Shape]:
     column, shape = as_outcomes(y)
     if not len(column):
         raise ValueError("y takes at least one outcome, and is empty.")

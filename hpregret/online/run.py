@@ -21,6 +21,7 @@ from hpregret.online.ahead import Ahead
 from hpregret.online.cutoffs import DRAWS
 from hpregret.online.upcoming import DEFAULT_LEVELS, NO_MEAN, Upcoming, means_of, quantiles_of
 from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.sequences.inputs import Covariates, Label
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Space
 
@@ -146,11 +147,13 @@ class Run(Displayed):
         """The forecast after the last round, in its group."""
         return self.forecast()
 
-    def forecast(self, group: Any = None, covariates: Any = None) -> Upcoming:
+    def forecast(self, group: Label = None, covariates: Covariates | None = None) -> Upcoming:
         """The next forecast in a group, by default the last round's. A group not yet seen starts afresh."""
         return self._model().upcoming(self._group(group), covariates)
 
-    def ahead(self, steps: int, group: Any = None, covariates: Any = None, draws: int = DRAWS, seed: int = 0) -> Ahead:
+    def ahead(
+        self, steps: int, group: Label = None, covariates: Covariates | None = None, draws: int = DRAWS, seed: int = 0
+    ) -> Ahead:
         """The next `steps` rounds of a group, by default the last round's, from this many joint `draws`.
 
         `covariates` have a row for each step. The parameters' uncertainty is part of the forecast.
@@ -166,7 +169,7 @@ class Run(Displayed):
             raise ValueError("A run from hp.score has no model, so it cannot forecast.")
         return self.stream
 
-    def _group(self, group: Any) -> Any:
+    def _group(self, group: Label) -> Any:
         return self.group_labels[self.rounds.groups[-1]] if group is None else group
 
     @cached_property

@@ -23,6 +23,7 @@ from hpregret.online.upcoming import Upcoming
 from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.futures import Futures
+from hpregret.sequences.inputs import Covariates, Label
 from hpregret.sequences.rounds import Encoder, Rounds, refuse_copies_of_the_outcome
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
 from hpregret.targets.program import in_one_call
@@ -150,7 +151,7 @@ class Stream:
             self.family.check(Rounds.from_arrays(joined), room, has_gaps)
         self._checked, self._has_gaps = room or total, has_gaps
 
-    def upcoming(self, group: Any, covariates: Any) -> Upcoming:
+    def upcoming(self, group: Label, covariates: Covariates | None) -> Upcoming:
         rounds = self.encoder.upcoming(group, covariates, len(self))
         if self.horizon is None:
             self.check(rounds, are_known=False)
@@ -158,7 +159,7 @@ class Stream:
         return Upcoming(self.forecaster.peek(rounds), self.loss, thresholds)
 
     @in_one_call()
-    def ahead(self, steps: int, group: Any, covariates: Any, draws: int, seed: int) -> Ahead:
+    def ahead(self, steps: int, group: Label, covariates: Covariates | None, draws: int, seed: int) -> Ahead:
         steps, draws = checks.whole_number("steps", steps, 1, MAX_STEPS), checks.whole_number("draws", draws, 1)
         coming, seed = self.encoder.coming(group, covariates, steps, len(self)), checks.whole_number("seed", seed)
         check_size(steps * draws * coming.outcomes[0].size, MAX_PATH_CELLS, "The paths", "Use fewer steps or draws.")

@@ -12,6 +12,7 @@ from hpregret.files.steps import advance, regular_step
 from hpregret.online import Run
 from hpregret.plots.marks import BAND_LEVELS, bands, shaded_rows
 from hpregret.plots.style import LINES, SHADE, component_number, latest, legend, prepared, time_axis
+from hpregret.sequences.inputs import Covariates, Label
 
 
 def fan(
@@ -20,9 +21,9 @@ def fan(
     *,
     steps: int = 12,
     last: int | None = None,
-    group: Any = None,
-    covariates: Any = None,
-    component: Any = None,
+    group: Label = None,
+    covariates: Covariates | None = None,
+    component: Label = None,
 ) -> Axes:
     """The latest outcomes, and the forecasts of the next steps: intervals for numbers, and probabilities for symbols.
 

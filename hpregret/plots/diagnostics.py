@@ -11,11 +11,12 @@ from hpregret import checks
 from hpregret.families.counts.best_tree import Tree
 from hpregret.online import Run
 from hpregret.plots.style import BLUE, ORANGE, SHADE, SKY, component_number, legend, prepared, text
+from hpregret.sequences.inputs import Label
 
 _MOST_LEAVES = 24
 
 
-def calibration(run: Run, ax: Axes | None = None, *, bins: int = 10, component: Any = None) -> Axes:
+def calibration(run: Run, ax: Axes | None = None, *, bins: int = 10, component: Label = None) -> Axes:
     """For symbols, how often those given each probability came. For numbers, a histogram of `run.pit`.
 
     Args:

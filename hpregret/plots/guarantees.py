@@ -9,12 +9,19 @@ from matplotlib.axes import Axes
 from hpregret import bounds, checks
 from hpregret.certificates import certify, estimate_regret
 from hpregret.families.base import NoClosedFormError
+from hpregret.families.user import Model
 from hpregret.online import Run
 from hpregret.plots.style import BLUE, GREEN, ORANGE, PURPLE, SHADE, legend, prepared
 
 
 def certificate(
-    run: Run, ax: Axes | None = None, *, delta: float = 0.05, assume: Any = None, points: int = 20, draws: int = 200
+    run: Run,
+    ax: Axes | None = None,
+    *,
+    delta: float = 0.05,
+    assume: Model | None = None,
+    points: int = 20,
+    draws: int = 200,
 ) -> Axes:
     """What `certify` would have said after each of some rounds. Its guarantee holds for all of them at once.
 

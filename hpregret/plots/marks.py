@@ -1,11 +1,12 @@
 """Forecasts as marks on axes."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from hpregret.plots.style import LINES, SKY, text
+from hpregret.sequences.inputs import Label
 
 BAND_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _MOST_STATES = 12
@@ -18,7 +19,9 @@ def bands(ax: Axes, time: np.ndarray, quantiles: np.ndarray) -> None:
     ax.plot(time, quantiles[:, 2], label="median", **LINES[0])
 
 
-def shaded_rows(ax: Axes, time: np.ndarray, probabilities: np.ndarray, outcomes: np.ndarray, states: Any) -> None:
+def shaded_rows(
+    ax: Axes, time: np.ndarray, probabilities: np.ndarray, outcomes: np.ndarray, states: Sequence[Label]
+) -> None:
     kept = np.sort(np.argsort(-np.nansum(probabilities, axis=0), kind="stable")[:_MOST_STATES])
     rows, labels = probabilities[:, kept].T, [text(states[state]) for state in kept]
     if len(kept) < len(states):

@@ -20,11 +20,14 @@ from hpregret.plots.style import (
     time_axis,
 )
 from hpregret.sequences.arrays import under
+from hpregret.sequences.inputs import Label
 
 _MOST_POINTS = 2000
 
 
-def forecasts(run: Run, ax: Axes | None = None, *, last: int = 150, group: Any = None, component: Any = None) -> Axes:
+def forecasts(
+    run: Run, ax: Axes | None = None, *, last: int = 150, group: Label = None, component: Label = None
+) -> Axes:
     """The latest forecasts with what then happened: probabilities for symbols, and intervals for numbers.
 
     Args:

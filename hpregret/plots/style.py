@@ -11,6 +11,7 @@ from hpregret import checks
 from hpregret.display import brief, printable
 from hpregret.online import Run
 from hpregret.sequences.alignment import dates_of
+from hpregret.sequences.inputs import Label
 
 # The colour-blind-safe palette of Okabe and Ito.
 BLUE, ORANGE, GREEN, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9"
@@ -60,17 +61,17 @@ def time_axis(run: Run, ax: Axes, rounds: np.ndarray) -> np.ndarray:
     return index.to_numpy()
 
 
-def component_number(run: Run, component: Any) -> int | None:
+def component_number(run: Run, component: Label) -> int | None:
     """The position of a vector outcome's component, given by label or by position."""
     labels = run.components or ()
     if component is None or str(component) in map(str, labels):
         return None if component is None else [*map(str, labels)].index(str(component))
-    if component in range(len(labels)):
+    if isinstance(component, int | np.integer) and 0 <= component < len(labels):
         return int(component)
     raise ValueError(f"component takes one of the outcomes' components, {brief(labels)}, not {component!r}.")
 
 
-def latest(run: Run, group: Any, last: int | None) -> tuple[np.ndarray, str]:
+def latest(run: Run, group: Label, last: int | None) -> tuple[np.ndarray, str]:
     """The last rounds of a group, and the words for them in a title."""
     if group is not None and group not in run.group_labels:
         raise ValueError(f"group takes one of the run's groups, {brief(run.group_labels)}, not {group!r}.")

@@ -11,6 +11,7 @@ import pandas as pd
 from hpregret.files.fingerprints import label_code
 from hpregret.sequences.alignment import aligned, by_label, is_default, refuse_newest_first
 from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.sequences.inputs import Column, Covariates, Label
 from hpregret.sequences.spaces import Alphabet, Space, as_column, factorize, is_missing, plain, shape_of
 
 _COINCIDENCE_NATS = 6.0
@@ -63,7 +64,7 @@ def whole_rows(flags: np.ndarray) -> np.ndarray:
     return np.all(flags, axis=tuple(range(1, flags.ndim)))
 
 
-def in_step(y: Any, groups: Any, covariates: Any, **others: Any) -> tuple[Any, ...]:
+def in_step(y: Column | None, groups: Column | None, covariates: Covariates | None, **others: Any) -> tuple[Any, ...]:
     """Groups, covariates and any others, with their rows in the order of y's labels."""
     inputs = dict(covariates.items()) if isinstance(covariates, Mapping | pd.DataFrame) else {}
     names = {f"covariate {name!r}": name for name in inputs}
@@ -75,14 +76,16 @@ def in_step(y: Any, groups: Any, covariates: Any, **others: Any) -> tuple[Any, .
     return every["groups"], covariates, *(every[name] for name in others)
 
 
-def column_labels(covariates: Any, one_round: bool = False) -> dict[str, tuple[str, ...]]:
+def column_labels(covariates: Covariates | None, one_round: bool = False) -> dict[str, tuple[str, ...]]:
     """For each covariate that is a table, or in one round a row of a table, the labels of its columns."""
     items = covariates.items() if isinstance(covariates, Mapping) else ()
     tables = {str(name): x for name, x in items if isinstance(x, pd.Series if one_round else pd.DataFrame)}
     return {name: tuple(map(str, x.axes[-1])) for name, x in tables.items() if not is_default(x.axes[-1])}
 
 
-def encode_covariates(covariates: Any, length: int | None = None, labelled: Collection[str] = ()) -> Arrays:
+def encode_covariates(
+    covariates: Covariates | None, length: int | None = None, labelled: Collection[str] = ()
+) -> Arrays:
     """Copies of the user's covariates: integers stay integers, so that they can index; the rest is float64.
 
     Those that are `labelled` may hold any labels, and become their codes.
@@ -110,7 +113,7 @@ def encode_covariates(covariates: Any, length: int | None = None, labelled: Coll
     return encoded
 
 
-def one_row(covariates: Any, labelled: Collection[str] = ()) -> Arrays:
+def one_row(covariates: Covariates | None, labelled: Collection[str] = ()) -> Arrays:
     """One round's covariates, with a leading axis of length 1."""
     if isinstance(covariates, Mapping | pd.Series):
         covariates = {name: [x if name in labelled else np.asarray(x)] for name, x in covariates.items()}
@@ -149,16 +152,16 @@ class Encoder:
         """The labels of a vector outcome's components."""
         return (self.columns.get(_OUTCOMES) or tuple(range(self.space.size))) if shape_of(self.space) else None  # type: ignore[union-attr]
 
-    def _by_component(self, y: Any, one_round: bool) -> Any:
+    def _by_component(self, y: Column, one_round: bool) -> Any:
         return self.by_column({_OUTCOMES: y}, one_round)[_OUTCOMES] if shape_of(self.space) else y
 
-    def encode(self, y: Any, groups: Any, covariates: Arrays, first: int = 0) -> Rounds:
+    def encode(self, y: Column, groups: Column | None, covariates: Arrays, first: int = 0) -> Rounds:
         outcomes = self.space.encode(self._by_component(y, one_round=False))
         rounds = Rounds(outcomes, self._group_numbers(groups, len(outcomes)), self._conformed(covariates))
         self.check_covariates(rounds, first, needed=rounds.observed)
         return rounds
 
-    def encode_one(self, outcome: Any, group: Any, covariates: Any, position: int) -> Rounds:
+    def encode_one(self, outcome: Any, group: Label, covariates: Covariates | None, position: int) -> Rounds:
         outcomes = self.space.encode_one(self._by_component(outcome, one_round=True), position)
         rounds = Rounds(outcomes, np.array([self._group_number(group)], np.int32))
         if self.example or covariates is not None:
@@ -168,7 +171,7 @@ class Encoder:
             self.check_covariates(rounds, position, needed=rounds.observed)
         return rounds
 
-    def upcoming(self, group: Any, covariates: Any, position: int) -> Rounds:
+    def upcoming(self, group: Label, covariates: Covariates | None, position: int) -> Rounds:
         """The next round, with its outcome still to come. A new group is not remembered."""
         number = self.groups.get(_group_label(group), len(self.groups))
         rounds = Rounds(self.space.encode_one(None, position), np.array([number], np.int32))
@@ -177,7 +180,7 @@ class Encoder:
             self.check_covariates(rounds, position, needed=np.ones(1, bool))
         return rounds
 
-    def coming(self, group: Any, covariates: Any, steps: int, position: int) -> Rounds:
+    def coming(self, group: Label, covariates: Covariates | None, steps: int, position: int) -> Rounds:
         """`upcoming` for several rounds of a group, whose covariates have a row a round."""
         number = self.groups.get(_group_label(group), len(self.groups))
         rounds = Rounds(
@@ -196,10 +199,10 @@ class Encoder:
         while len(self.groups) > count:
             self.groups.popitem()
 
-    def _group_number(self, group: Any) -> int:
+    def _group_number(self, group: Label) -> int:
         return self.groups.setdefault(_group_label(group), len(self.groups))
 
-    def _group_numbers(self, groups: Any, length: int) -> np.ndarray:
+    def _group_numbers(self, groups: Column | None, length: int) -> np.ndarray:
         if groups is None:
             number = self._group_number(None)
             return np.full(length, number, np.int32) if number else np.zeros(length, np.int32)
@@ -258,7 +261,7 @@ def refuse_copies_of_the_outcome(rounds: Rounds, space: Space) -> None:
                 )
 
 
-def _group_label(group: Any) -> Any:
+def _group_label(group: Label) -> Any:
     group = plain(group)
     if not isinstance(group, Hashable) or (group is not None and is_missing(group)):
         raise ValueError(f"group takes an id such as a string or a number, not {group!r}.")

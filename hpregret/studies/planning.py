@@ -7,6 +7,7 @@ from typing import Any
 
 from hpregret import bounds, checks
 from hpregret.families import as_family
+from hpregret.families.user import Model
 from hpregret.losses import Loss
 from hpregret.online.stream import bound_loss, check_choices
 from hpregret.studies.worst_cases import Leader
@@ -20,7 +21,7 @@ class Horizon(int):
     envelope: str
 
 
-def plan(family: Any, regret: float, delta: float = 0.05, loss: Loss | None = None) -> Horizon:
+def plan(family: Model, regret: float, delta: float = 0.05, loss: Loss | None = None) -> Horizon:
     """The smallest horizon at which some envelope is at most a given regret, whichever law in a family is true.
 
     The result is a whole number, whose `envelope` names the one that it came from: `tail_leader` or `tail_redundancy`.

@@ -9,10 +9,12 @@ import numpy as np
 from hpregret import checks, devices
 from hpregret.display import Displayed
 from hpregret.engines import Engine
-from hpregret.families import Law
+from hpregret.families import BaseFamily, Law
+from hpregret.families.user import Model
 from hpregret.losses import Loss
 from hpregret.online import Run, predict
 from hpregret.progress import progress
+from hpregret.sequences.inputs import Covariates
 from hpregret.studies.dataset import as_dataset
 from hpregret.studies.study import VARIABLES, Study
 from hpregret.targets.program import in_one_call
@@ -23,17 +25,17 @@ if TYPE_CHECKING:
 
 @in_one_call()
 def simulate(
-    family: Any,
+    family: Model,
     horizon: int = 1000,
     runs: int = 4000,
-    truth: Any = None,
+    truth: Model | None = None,
     loss: Loss | None = None,
     engine: Engine | None = None,
     delta: float = 0.05,
     seed: int = 0,
     *,
     times: Any = None,
-    covariates: Any = None,
+    covariates: Covariates | None = None,
 ) -> "xr.Dataset":
     """Run the learner on sequences drawn from a known truth, and set its realised regret beside the envelopes.
 
@@ -87,15 +89,15 @@ class Replay(Displayed):
 
 @in_one_call()
 def replay(
-    family: Any,
+    family: Model,
     run: int,
     horizon: int = 1000,
-    truth: Any = None,
+    truth: Model | None = None,
     loss: Loss | None = None,
     engine: Engine | None = None,
     seed: int = 0,
     *,
-    covariates: Any = None,
+    covariates: Covariates | None = None,
 ) -> Replay:
     """One run, in full, of the study that `simulate` makes from the same arguments.
 
@@ -116,7 +118,7 @@ def replay(
     study = Study(family, horizon, 1, truth, loss, engine, 0.5, seed, None, covariates)
     (law,), (rounds,) = study.sequences(range(checks.whole_number("run", run), run + 1))
 
-    def follow(family: Any, engine: Engine | None, seed: int) -> Run:
+    def follow(family: BaseFamily, engine: Engine | None, seed: int) -> Run:
         inputs = {name: study.covariates[name] for name in family.covariates}
         y = family.space.decode(rounds.outcomes)
         return predict(family, y, loss, engine, covariates=inputs, seed=seed)
