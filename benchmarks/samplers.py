@@ -1,5 +1,6 @@
 """The approximate engines at work, each beside a baseline that uses NumPyro or hpregret in the plain way."""
 
+import gc
 from collections.abc import Iterator
 
 import numpy as np
@@ -93,8 +94,10 @@ def certify_against_the_lone_search() -> Iterator[Row]:
         with small_engines():
             series = [y for _, y in searches.truths_of(family, horizon, covariates, 4)]
             runs = [hp.predict(family, y, engine=searches.SMALL_SMC, covariates=covariates) for y in series]
-        # The first run of each pays for compiling.
+        # The first run of each pays for compiling. Neither should pay for collecting what came before it.
+        gc.collect()
         ours = [seconds(lambda run=run: hp.certify(run)) for run in runs]
+        gc.collect()
         with lone_search():
             theirs = [seconds(lambda run=run: (run.cache.clear(), hp.certify(run))) for run in runs]
         for when, part in (("the first time", slice(1)), ("once compiled", slice(1, None))):

@@ -2,11 +2,12 @@
 
 import math
 import warnings
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 
-from hpregret import checks
+from hpregret import checks, devices
 from hpregret.backtests.columns import columns_of
 from hpregret.backtests.naive import period_of
 from hpregret.backtests.result import Backtest
@@ -16,7 +17,7 @@ from hpregret.engines import Engine, EngineWarning
 from hpregret.families.user import Model
 from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Loss
-from hpregret.online.cutoffs import DRAWS, Schedule
+from hpregret.online.cutoffs import DRAWS, Piece, Schedule
 from hpregret.online.prediction import prepared
 from hpregret.online.stream import LOST_PATHS, Stream, warn_of_health
 from hpregret.sequences.arrays import Arrays, joined
@@ -27,6 +28,7 @@ from hpregret.targets.program import in_one_call
 
 _DRAWS_IN_TAIL, _MOST_DRAWS = 10, 20_000
 _COLUMNS = 32
+_PIECES_WAITING = 3
 
 
 @in_one_call()
@@ -98,14 +100,22 @@ def backtest(
 
 def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
     """The columns that each forecast decides by itself, in order of cutoff and step."""
-    draws, pieces = min(max(DRAWS, math.ceil(2 * _DRAWS_IN_TAIL / (1 - level) - 1e-6)), _MOST_DRAWS), []
-    is_marginal = isinstance(stream.encoder.space, Alphabet)
-    for piece in schedule.pieces(stream.forecaster, draws, stream.seed, is_marginal):
+    draws = min(max(DRAWS, math.ceil(2 * _DRAWS_IN_TAIL / (1 - level) - 1e-6)), _MOST_DRAWS)
+    is_marginal, pieces = isinstance(stream.encoder.space, Alphabet), list[Future[Arrays]]()
+
+    def scored(piece: Piece) -> Arrays:
         targets = schedule.targets[piece.cutoffs, piece.steps]
         cells = (targets * MAX_STEPS + piece.steps + 1).astype(np.uint64)
         uniforms = scramble(cells * GOLDEN + np.uint64(stream.seed % 2**64)) / 2.0**64
         own = columns_of(piece, schedule.rounds.outcomes[targets], uniforms, stream.loss, level)
-        pieces.append(own | {"cutoff": piece.cutoffs, "step": piece.steps})
+        return own | {"cutoff": piece.cutoffs, "step": piece.steps}
+
+    # A second thread scores the last few pieces while the next are forecast.
+    with ThreadPoolExecutor(1) as scorer:
+        for piece in schedule.pieces(stream.forecaster, draws, stream.seed, is_marginal):
+            if len(pieces) >= _PIECES_WAITING:
+                pieces[-_PIECES_WAITING].result()
+            pieces.append(scorer.submit(devices.on_this_device(scored), piece))
     if not pieces:
         raise ValueError(
             "There is no round to forecast. The model needs more rounds to start from, or an earlier since."
@@ -113,7 +123,7 @@ def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
     if schedule.lost:
         message = f"{schedule.lost:,} forecasts are left out, because {LOST_PATHS}. A later since often mends that."
         warnings.warn(message, EngineWarning, stacklevel=4)
-    columns = joined(pieces)
+    columns = joined([piece.result() for piece in pieces])
     order = np.lexsort((columns["step"], columns["cutoff"]))
     return {name: x[order] for name, x in columns.items()}
 

@@ -52,4 +52,5 @@ def _of_whole_numbers(forecast: Blend, y: np.ndarray, low: np.ndarray, _: np.nda
 def crps_of_draws(ordered: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     """The unbiased estimate from each row's sorted draws (Ferro 2014)."""
     count, errors = ordered.shape[1], ordered - outcomes[:, None]
-    return 2 * (np.maximum(errors, 0).mean(axis=1) - np.einsum("rn,n->r", errors, np.linspace(0, 1 / count, count)))
+    ranked = np.einsum("rn,n->r", errors, np.linspace(0, 1 / count, count))
+    return 2 * (np.maximum(errors, 0, out=errors).mean(axis=1) - ranked)

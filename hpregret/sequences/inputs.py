@@ -3,13 +3,12 @@
 from collections.abc import Hashable, Iterable, Mapping
 
 import pandas as pd
-from numpy.typing import ArrayLike
 
 # A state, a group's id, or a time in an index.
 Label = Hashable
 # A count, for the symbols 0..S-1, or the labels.
 States = int | Iterable[Label]
 # A value for each round: a list, a string, an array or a pandas object.
-Column = ArrayLike | Iterable[object]
+Column = Iterable[object]
 # By name, a column for each covariate; or for a single round, its values.
 Covariates = Mapping[str, object] | pd.DataFrame | pd.Series
