@@ -226,3 +226,48 @@ def test_a_backtest_looks_ahead_as_a_run_that_stops_at_its_cutoff_does():
     expected = [hp.predict(family, y[: t + 1], groups=groups[: t + 1]).ahead(2).mean[1] for t in frame["cutoff"]]
     assert len(expected) == 41
     np.testing.assert_allclose(frame["mean"], expected, rtol=1e-7)
+
+
+def spread_out(y, places, length):
+    sparse = np.full(length, np.nan)
+    sparse[places] = y
+    return sparse
+
+
+MONTH_STARTS = np.cumsum(np.resize([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31], 80))
+
+
+@pytest.mark.parametrize("robust", [False, True])
+@pytest.mark.parametrize("places", [2 + 3 * np.arange(80), MONTH_STARTS], ids=["quarters", "months among days"])
+def test_a_paced_autoregression_reads_a_sparse_series_as_a_full_one(places, robust):
+    y = np.where(np.isin(np.arange(80), [30, 50, 51]), np.nan, Y + 1e3 * (np.arange(80) == 1))
+    full = hp.predict(hp.Autoregression(2, period=4, robust=robust), y)
+    sparse = hp.predict(
+        hp.Autoregression(2, period=4, robust=robust, paced=True), spread_out(y, places, places[-1] + 1)
+    )
+    np.testing.assert_allclose(sparse.log_scores[places], full.log_scores, rtol=1e-7)
+    np.testing.assert_allclose(sparse.quantiles()[places], full.quantiles(), rtol=1e-7)
+    stride = np.diff(places[:4]).min()
+    ahead = sparse.ahead(3 * stride, draws=10_000).quantiles()[stride - 1 :: stride]
+    np.testing.assert_allclose(ahead, full.ahead(3, draws=10_000).quantiles(), atol=0.05 * np.ptp(ahead[0]))
+
+
+def test_the_default_learns_from_a_series_whose_every_outcome_follows_a_gap():
+    y = 3 * np.arange(200) + np.random.default_rng(3).normal(size=200)
+    full, sparse = (hp.predict(hp.adaptive(), own) for own in (y, spread_out(y, 7 * np.arange(200), 1400)))
+    assert sparse.log_scores[700::7].mean() == pytest.approx(full.log_scores[100:].mean(), abs=0.1)
+
+
+def test_a_pace_is_kept_alike_live_saved_and_in_a_backtest(tmp_path):
+    rng, family = np.random.default_rng(4), hp.Autoregression(1, paced=True)
+    places = np.cumsum(np.r_[2, 4, 9, 4, rng.integers(1, 12, 16)])
+    y, learner, later = spread_out(Y[:20], places, places[-1] + 3), hp.Learner(family), []
+    for t, outcome in enumerate(y):
+        learner.update(outcome)
+        learner.save(tmp_path / "saved")
+        learner = hp.Learner.load(tmp_path / "saved")
+        if places[8] <= t < len(y) - 7:
+            later.append(learner.run().ahead(7).mean[-1])
+    np.testing.assert_allclose(learner.run().quantiles(), hp.predict(family, y).quantiles(), rtol=1e-7)
+    frame = hp.backtest(family, y, 7, since=int(places[8]) + 1).to_frame().query("step == 7")
+    np.testing.assert_allclose(frame["mean"], later, rtol=1e-7)

@@ -119,7 +119,7 @@ def certify(
     basis = "martingale" if family.chain is None else "hindsight"
     trivial = Certificate(most, None, count, None, basis, delta, family)
     if not count:
-        return dataclasses.replace(trivial, reason="no round is covered")
+        return dataclasses.replace(trivial, reason="no scored round has the unbroken past that the model reads")
 
     fit = _best_fit(run, challenger, family, rounds, covered)
     trivial = dataclasses.replace(

@@ -48,6 +48,8 @@ class Autoregression(BaseFamily):
             outcome one period ago as well; or "repeated" to expect the change of one period ago again.
         robust: Whether to set shocks aside, which are changes over three times the size of the usual large ones. Such
             an outcome counts as missing, and if the next one stays near it, the level is taken to have shifted.
+        paced: Whether to count time in the shortest distance between the first four outcomes, for a series that has
+            one only every few rounds. The order and the period then count such distances too.
 
     >>> import hpregret as hp
     >>> run = hp.predict(hp.Autoregression(1), [10, 20] * 100)
@@ -60,10 +62,11 @@ class Autoregression(BaseFamily):
     period: int | None = None
     season: str | None = None
     robust: bool = False
+    paced: bool = False
 
     def __post_init__(self) -> None:
         self._set(order=checks.whole_number("order", self.order, 0, MAX_ORDER), discount=checks.discount(self.discount))
-        self._set(robust=bool(self.robust))
+        self._set(robust=bool(self.robust), paced=bool(self.paced))
         if self.period is not None:
             self._set(period=checks.whole_number("period", self.period, 2, MAX_PERIOD), season=self.season or "fixed")
         if self.season not in ((None,) if self.period is None else (*SEASONS,)):
@@ -75,7 +78,8 @@ class Autoregression(BaseFamily):
 
     @property
     def _member(self) -> Member:
-        return Member(Regressors(self.order, self.period, self.season or "fixed"), self.discount, self.robust)
+        regressors = Regressors(self.order, self.period, self.season or "fixed")
+        return Member(regressors, self.discount, self.robust, self.paced)
 
     def exact(self, horizon: int | None) -> Forecaster:
         return Autoregressing([self._member], Weights(np.ones(1), switching=False))
@@ -86,7 +90,7 @@ class Autoregression(BaseFamily):
 
     @property
     def unchanging(self) -> "Autoregression":
-        return replace(self, discount=1.0, robust=False)
+        return replace(self, discount=1.0, robust=False, paced=False)
 
     def _rows(self, rounds: Rounds) -> Iterator[tuple[_Rows, int]]:
         """With the position of the group's first scored round. No window here has a gap in it."""

@@ -86,6 +86,6 @@ def _autoregressions() -> list[Autoregression]:
     members += [Autoregression(2, 1, period, "fixed") for period in (*_PERIODS, *_LONG_PERIODS)]
     members += [Autoregression(1, 0.98, period, "repeated") for period in (*_PERIODS, 52)]
     members += [Autoregression(0, 0.97, period, "growing") for period in _PERIODS]
-    # Where shocks are part of the law, those that learn from them do better.
+    # Where shocks are part of the law, those that learn from them do better. They also take on sparse series.
     trusting = [member for member in members if member.discount == 0.99 or member.season == "fixed"]
-    return [replace(member, robust=True) for member in members] + trusting
+    return [replace(member, robust=True) for member in members] + [replace(member, paced=True) for member in trusting]

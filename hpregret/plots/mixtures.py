@@ -64,5 +64,6 @@ def _name(member: BaseFamily, number: int) -> str:
         name
         + f", forgets ({member.discount:g})" * (member.discount < 1)
         + ", robust" * getattr(member, "robust", False)
+        + ", paced" * getattr(member, "paced", False)
         + ("" if given is None else f", given {text(given)}")
     )

@@ -25,7 +25,7 @@ def _provenance(findings: Findings) -> str:
     lines = [*findings.notes]
     if missing := int((~run.rounds.observed).sum()):
         absent = f", of which {gaps:,} had no row" if gaps else ""
-        lines.append(f"Missing: {counted(missing, findings.unit)}{absent}. The two sides of a gap are never joined.")
+        lines.append(f"Missing: {counted(missing, findings.unit)}{absent}. A gap keeps its place, and is not scored.")
     if (
         run.states
         and len(run.states) > _MANY_NUMBERS

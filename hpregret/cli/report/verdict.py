@@ -18,6 +18,7 @@ def verdict(findings: Findings) -> str:
     if not findings.baselines and run.states is None and findings.errors:
         ours, *_ = (rules := dict(findings.errors)).values()
         span = f"Absolute error of the median, over the last {counted(len(ours), unit)}"
+        span += "" if run.rounds.observed.all() else " with an outcome"
         return _beside(rules.pop("these forecasts"), rules, span)
     if not findings.baselines:
         return section("How the forecasts did", paragraph(f"{span}: {figure(run.mean_loss)}.")) if len(ours) else ""

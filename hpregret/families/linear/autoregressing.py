@@ -6,6 +6,7 @@ import numpy as np
 
 from hpregret.engines.contract import DRAWS, Forecaster, Posterior
 from hpregret.families.linear.cohort import Cohort, Member
+from hpregret.families.linear.paced_cohort import PacedCohort
 from hpregret.families.linear.standing import Laws, Standing
 from hpregret.families.weights import Weights
 from hpregret.forecasts import Blend, Prospect
@@ -27,10 +28,13 @@ class Autoregressing(Forecaster):
 
     def __init__(self, members: Sequence[Member], weights: Weights) -> None:
         self.weights, self.size, self.last_group = weights, len(members), 0
-        # The robust members are one cohort, and the rest another. Each comes with its members' numbers.
-        robust = np.array([member.is_robust for member in members])
-        numbers = (np.flatnonzero(robust == kind) for kind in np.unique(robust))
-        self.cohorts = [(Cohort([members[n] for n in own.tolist()]), own) for own in numbers]
+        # Each cohort comes with its members' numbers.
+        self.cohorts: list[tuple[Cohort, np.ndarray]] = []
+        kinds = [(member.is_robust, member.is_paced) for member in members]
+        for kind in sorted(set(kinds)):
+            numbers = [n for n, own in enumerate(kinds) if own == kind]
+            cohort = PacedCohort if members[numbers[0]].is_paced else Cohort
+            self.cohorts.append((cohort([members[n] for n in numbers]), np.array(numbers)))
 
     def expect(self, rounds: Rounds) -> None:
         cells = (int(rounds.groups.max()) + 1) * sum(cohort.cells_a_group for cohort, _ in self.cohorts)

@@ -21,6 +21,7 @@ class Member(NamedTuple):
     regressors: Regressors
     discount: float
     is_robust: bool
+    is_paced: bool
 
 
 @dataclass
@@ -112,7 +113,8 @@ class Cohort:
         later = series.window[: max(known, 0)][::-1] + series.first + group.shocks.offset
         if known >= 2 * FIRST_OUTCOMES and began_with_shock(series.unit, later):
             del self._groups[number]
-            self.advance(number, padded(later, known + series.missed, np.nan))
+            # These rounds are already on the cohort's own clock.
+            Cohort.advance(self, number, padded(later, known + series.missed, np.nan))
 
     def _forecast(self, group: _Group, reading: Reading, offsets: np.ndarray) -> tuple[np.ndarray, list[Statistics]]:
         """With each head's statistics before each round, and after the last."""
@@ -121,7 +123,7 @@ class Cohort:
         leaves, every = np.empty((3, len(places), len(self.members))), []
         # The last round of each run of rounds whose window is out of date.
         ends = np.flatnonzero(missed >= np.append(missed[1:], 0).clip(min=1)).tolist()
-        for number, ((regressors, discount, _), followers) in enumerate(zip(self.heads, self.followers, strict=True)):
+        for number, ((regressors, discount, *_), followers) in enumerate(zip(self.heads, self.followers, strict=True)):
             x, base = regressors.at(places, windows), windows[:, : regressors.reach] @ regressors.base
             learned = ~np.isnan(values) & (missed == 0) & (places >= regressors.waits)
             statistics = group.statistics[number].through(np.column_stack([x, values - base]), learned, discount)

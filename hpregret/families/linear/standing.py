@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpregret.families.linear import recursions
+from hpregret.families.linear.pace import Pace
 from hpregret.families.linear.regressions import Regression, Statistics
 from hpregret.families.linear.regressors import Regressors
 from hpregret.sequences.arrays import padded
@@ -31,6 +32,7 @@ class Standing(NamedTuple):
     window: np.ndarray
     # For each head of the cohort.
     statistics: list[Statistics]
+    pace: Pace = Pace()
 
     def run_on(self, members: Sequence[tuple[Regressors, int, int]], steps: int, rng: np.random.Generator) -> Laws:
         """Each member comes with the number of its head, and how many laws to draw from its posterior."""
