@@ -1,22 +1,24 @@
 """The report of `hpregret simulate`."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from xarray import Dataset
 
 from hpregret.cli.wording import counted, figure, paragraph, section, table
 from hpregret.display import exact_percent
 from hpregret.studies.summary import envelopes_of, summarise
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _DELTAS = (0.1, 0.01, 0.001, 0.0001)
 # A quantile is shown only if this many runs lie beyond it.
 _RUNS_IN_TAIL = 10
 
 
-def by_time(study: Dataset, times: Iterable[int]) -> pd.DataFrame:
+def by_time(study: "xr.Dataset", times: Iterable[int]) -> pd.DataFrame:
     """The mean and the 1 − δ quantile of regret, V_T, D and the envelopes, with a row for each time."""
     rows = {}
     for time in times:
@@ -28,7 +30,7 @@ def by_time(study: Dataset, times: Iterable[int]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index").rename_axis("time")
 
 
-def by_delta(study: Dataset) -> pd.DataFrame:
+def by_delta(study: "xr.Dataset") -> pd.DataFrame:
     regret, rows = study["regret"].values[:, -1], {}
     for delta in (delta for delta in _DELTAS if delta * len(regret) >= _RUNS_IN_TAIL):
         tails = {name: path[-1] for name, path in envelopes_of(study, delta).items() if name.startswith("tail")}
@@ -36,17 +38,17 @@ def by_delta(study: Dataset) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index").rename_axis("delta")
 
 
-def _milestones(study: Dataset) -> list[int]:
+def _milestones(study: "xr.Dataset") -> list[int]:
     horizon = study.attrs["horizon"]
     return sorted({10**power for power in range(1, len(str(horizon)))} | {horizon})
 
 
-def study_facts(study: Dataset) -> dict[str, Any]:
+def study_facts(study: "xr.Dataset") -> dict[str, Any]:
     tables = {"by_time": by_time(study, _milestones(study)), "envelopes": summarise(study), "by_delta": by_delta(study)}
     return study.attrs | {name: frame.reset_index().to_dict("records") for name, frame in tables.items()}
 
 
-def study_report(study: Dataset) -> str:
+def study_report(study: "xr.Dataset") -> str:
     facts, level = study.attrs, exact_percent(1 - study.attrs["delta"])
     times = by_time(study, _milestones(study))
     tails = [name for name in times if name.startswith("tail")]
@@ -80,7 +82,7 @@ def study_report(study: Dataset) -> str:
     return "\n\n".join(part for part in parts if part)
 
 
-def _envelopes(study: Dataset, level: str) -> str:
+def _envelopes(study: "xr.Dataset", level: str) -> str:
     summary = summarise(study)
     if summary.empty:
         return "The log loss is unbounded, so no envelope applies."
@@ -97,7 +99,7 @@ def _envelopes(study: Dataset, level: str) -> str:
     return section(f"The envelopes at T = {study.attrs['horizon']:,}", table(rows, "<><>>><"), paragraph(note))
 
 
-def _deltas(study: Dataset) -> str:
+def _deltas(study: "xr.Dataset") -> str:
     deltas = by_delta(study)
     if deltas.empty:
         return ""

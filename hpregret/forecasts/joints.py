@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.special import gammaln
-from numpyro.distributions import Distribution
 
 from hpregret.forecasts import gaussians, scalars
 from hpregret.forecasts.constraints import obeys_constraints
@@ -23,7 +22,7 @@ class Joint:
     # Whether it has a density for some components alone, and whether it can draw the others given those.
     takes_part = can_complete = False
 
-    def __init__(self, law: Distribution) -> None:
+    def __init__(self, law: dist.Distribution) -> None:
         self.law = law
 
     def is_valid(self) -> Any:
@@ -125,7 +124,7 @@ class _Student(_Gaussian):
 class _Transformed(Joint):
     """A function of each component apart, such as the exponential of a multivariate Normal."""
 
-    def __init__(self, law: Distribution, base: Joint) -> None:
+    def __init__(self, law: dist.Distribution, base: Joint) -> None:
         super().__init__(law)
         self.base, self.transform = base, dist.transforms.ComposeTransform(law.transforms)
         self.takes_part, self.can_complete = base.takes_part, base.can_complete
@@ -151,7 +150,7 @@ class _Transformed(Joint):
 class _Mixed(Joint):
     """Parts of one family, along the axis before the components'."""
 
-    def __init__(self, law: Distribution, part: Joint) -> None:
+    def __init__(self, law: dist.Distribution, part: Joint) -> None:
         super().__init__(law)
         self.part, self.takes_part = part, part.takes_part
         self.log_weights = jax.nn.log_softmax(law.mixing_distribution.logits)

@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import lax
 from jax.scipy.special import betainc
-from numpyro.distributions import Distribution
 
 from hpregret.arithmetic import log_chance
 from hpregret.forecasts import truncation
@@ -33,7 +32,7 @@ def unwrapped(law: dist.Distribution) -> dist.Distribution:
 class Scalar:
     """A distribution taken at its word. The subclasses are those that are rebuilt."""
 
-    def __init__(self, law: Distribution, *parts: "Scalar") -> None:
+    def __init__(self, law: dist.Distribution, *parts: "Scalar") -> None:
         self.law, self.parts = law, parts
 
     def laws(self) -> Iterator[dist.Distribution]:
@@ -190,7 +189,7 @@ class _WithoutZero(Scalar):
 class Mixed(Scalar):
     """Parts with weights along a last axis. One part with that axis of its own may stand for them all."""
 
-    def __init__(self, law: Distribution, log_weights: Any, *parts: Scalar, stacked: bool = False) -> None:
+    def __init__(self, law: dist.Distribution, log_weights: Any, *parts: Scalar, stacked: bool = False) -> None:
         super().__init__(law, *parts)
         self.log_weights, self.stacked = log_weights, stacked
 
@@ -237,7 +236,7 @@ class Mixed(Scalar):
 class _Transformed(Scalar):
     """A monotone function of another distribution. Counts stay counts, so they have no Jacobian."""
 
-    def __init__(self, law: Distribution, base: Scalar) -> None:
+    def __init__(self, law: dist.Distribution, base: Scalar) -> None:
         super().__init__(law, base)
         self.base, self.transform = base, dist.transforms.ComposeTransform(law.transforms)
 
@@ -337,7 +336,7 @@ def read(law: dist.Distribution) -> Scalar:
     return Scalar(law)
 
 
-def _gated(law: Distribution, is_hurdle: bool) -> Scalar:
+def _gated(law: dist.Distribution, is_hurdle: bool) -> Scalar:
     base = read(law.base_dist)
     if hasattr(law, "gate_logits"):
         log_weights = jax.nn.log_sigmoid(law.gate_logits), jax.nn.log_sigmoid(-law.gate_logits)
@@ -347,7 +346,7 @@ def _gated(law: Distribution, is_hurdle: bool) -> Scalar:
     return Mixed(law, jnp.stack(log_weights, axis=-1), _Point(0.0, base.whole), rest)
 
 
-def _mixture(law: Distribution) -> Scalar:
+def _mixture(law: dist.Distribution) -> Scalar:
     log_weights = jax.nn.log_softmax(law.mixing_distribution.logits)
     if isinstance(law, dist.MixtureSameFamily):
         return Mixed(law, log_weights, read(law.component_distribution), stacked=True)

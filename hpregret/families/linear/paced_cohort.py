@@ -37,11 +37,14 @@ class PacedCohort(Cohort):
         own, before = np.full(beats[-1], np.nan), None if standings is None else [self.standing(number)]
         own[beats[:-1][seen]] = outcomes[seen]
         pieces = [super().advance(number, own, before)] if len(own) else []
-        paces = [Pace(pace.stride, count) for count in missed[1:].tolist()]
-        self._paces[number] = paces[-1]
+        if beats[-2] == beats[-1]:
+            # The last rounds lie in a beat that has not ended.
+            pieces.append(self.peek(number))
+        self._paces[number] = Pace(pace.stride, int(missed[-1]))
         if standings is not None and before is not None:
-            standings += [before[beat]._replace(pace=then) for beat, then in zip(beats[1:], paces, strict=True)]
-        return np.concatenate([*pieces, self.peek(number)], axis=1)[:, beats[:-1]]
+            after = zip(beats[1:].tolist(), missed[1:].tolist(), strict=True)
+            standings += [before[beat]._replace(pace=Pace(pace.stride, count)) for beat, count in after]
+        return np.concatenate(pieces, axis=1)[:, beats[:-1]]
 
     def standing(self, number: int) -> Standing:
         return super().standing(number)._replace(pace=self._paces.get(number, Pace()))
