@@ -1,7 +1,6 @@
 """Running a backtest."""
 
 import math
-import warnings
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -25,6 +24,7 @@ from hpregret.sequences.inputs import Column, Covariates, Label
 from hpregret.sequences.keys import GOLDEN, scramble
 from hpregret.sequences.spaces import Alphabet
 from hpregret.targets.program import in_one_call
+from hpregret.warning import warn
 
 _DRAWS_IN_TAIL, _MOST_DRAWS = 10, 20_000
 _COLUMNS = 32
@@ -122,7 +122,7 @@ def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
         )
     if schedule.lost:
         message = f"{schedule.lost:,} forecasts are left out, because {LOST_PATHS}. A later since often mends that."
-        warnings.warn(message, EngineWarning, stacklevel=4)
+        warn(message, EngineWarning)
     columns = joined([piece.result() for piece in pieces])
     order = np.lexsort((columns["step"], columns["cutoff"]))
     return {name: x[order] for name, x in columns.items()}

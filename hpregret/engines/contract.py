@@ -1,5 +1,6 @@
 """The contract between families, engines and the drivers that run them."""
 
+import copy
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
@@ -11,7 +12,7 @@ from hpregret.display import Settings
 from hpregret.engines.health import Health
 from hpregret.forecasts import Prospect
 from hpregret.limits import MAX_PARAMETERS, check_size
-from hpregret.sequences.arrays import Arrays, in_batches
+from hpregret.sequences.arrays import Arrays, in_batches, joined
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 from hpregret.targets.derived import derived_draws
@@ -43,17 +44,37 @@ class Forecaster(ABC):
     is_exact = False
     # Whether `health` may run a second engine as a check. A study lets only its first run do so.
     is_audited = False
+    # Whether `advance` forecasts all the rounds of a cross-section before it learns from any.
+    takes_sections = False
 
     @abstractmethod
     def advance(self, rounds: Rounds) -> Any:
         """Forecast each round from the rounds before it, and learn from them all."""
 
+    def play(self, rounds: Rounds) -> Any:
+        """`advance` for whole cross-sections, in which no forecast sees another group's outcome."""
+        if self.takes_sections or not rounds.has_simultaneous:
+            return self.advance(rounds)
+        forecasts, in_turn = list[Any](), list[Any]()
+        for section in map(Rounds.in_turn, rounds.in_blocks(1)):
+            for row, group in enumerate(section.groups):
+                own = self
+                if len(earlier := section[np.flatnonzero(section.groups[:row] == group)]):
+                    own = copy.deepcopy(self)
+                    own.advance(earlier)
+                forecasts.append(own.peek(section[row : row + 1]))
+            in_turn += map(self.advance, section.in_blocks(self.block))
+        forecast = in_sequence(forecasts)
+        forecast.scores_in_turn = in_sequence(in_turn).log_density(rounds.outcomes)
+        forecast.latents = joined([dict(own.latents) for own in in_turn])
+        return forecast
+
     def expect(self, rounds: Rounds) -> None:  # noqa: B027
         """A whole sequence is about to come, in blocks. Only its groups may be looked at."""
 
     def log_scores(self, rounds: Rounds) -> np.ndarray:
-        """For a new forecaster: learn a whole sequence, and keep only its scores."""
-        self.expect(rounds)
+        """For a new forecaster: learn a whole sequence, one round after another, and keep only its scores."""
+        self.expect(rounds := rounds.in_turn())
         return np.concatenate([self.advance(own).log_density(own.outcomes) for own in rounds.in_blocks(self.block)])
 
     @property
@@ -70,19 +91,19 @@ class Forecaster(ABC):
         """Forecast a single round, and learn nothing."""
 
     def ahead(self, futures: Futures) -> Prospect:
-        """Forecast several steps from one cutoff, with all that has been learned. It is asked after a `peek`."""
+        """Forecast several steps of each of some groups, with all that has been learned, or after a `peek`."""
         raise ValueError(f"{type(self).__name__} has no `ahead`, so it forecasts one step only.")
 
     def will_look_ahead(self) -> None:  # noqa: B027
         """Rounds are about to come through `advance_looking`."""
 
     def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Any, Prospect]:
-        """`advance`, and `ahead` from each cutoff. The cutoffs come just before these rows of the rounds."""
-        forecasts, prospects = [self.advance(rounds[: rows[0]])] if rows[0] else [], []
-        for number, span in enumerate(itertools.pairwise([*rows, len(rounds)])):
-            prospects.append(self.ahead(futures[number : number + 1]))
-            forecasts.append(self.advance(rounds[slice(*span)]))
-        return forecasts[0].joined(forecasts), Prospect.joined(prospects)
+        """`play`, and `ahead` for each cutoff just before its row of the rounds. The first of those rows is 0."""
+        forecasts, prospects = [], []
+        for start, stop in itertools.pairwise([*np.unique(rows), len(rounds)]):
+            prospects.append(self.ahead(futures[rows == start]))
+            forecasts.append(self.play(rounds[start:stop]))
+        return in_sequence(forecasts), Prospect.joined(prospects)
 
     def member_weights(self) -> np.ndarray:
         """For a mixture, the weight of each member, with any mixtures among them opened out."""
@@ -109,6 +130,15 @@ class Forecaster(ABC):
     def points(self, program: Program) -> list[np.ndarray]:
         """Sets of likely parameters, as unconstrained points of this program, if the forecaster has any."""
         return []
+
+
+def in_sequence(forecasts: Sequence[Any]) -> Any:
+    """Forecasts end to end, with their scores in turn."""
+    whole = forecasts[0].joined(forecasts)
+    if any(own.scores_in_turn is not None for own in forecasts):
+        each = [np.full(len(own), np.nan) if own.scores_in_turn is None else own.scores_in_turn for own in forecasts]
+        whole.scores_in_turn = np.concatenate(each)
+    return whole
 
 
 def advance_together(forecasters: Sequence[Forecaster], rounds: Sequence[Rounds]) -> list[Any]:

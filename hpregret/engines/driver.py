@@ -30,6 +30,8 @@ from hpregret.targets.stepped import Stepped
 from hpregret.targets.target import Target, capacity_for
 
 _WATCHED_ROUNDS = 128
+# Where rounds are simultaneous, the part of a summary that holds `Forecast.scores_in_turn`.
+IN_TURN = "scores in turn"
 
 
 class Call(NamedTuple):
@@ -62,6 +64,10 @@ class DeviceForecaster(Forecaster):
             paths = self.paths if self.target.inexactness else program.round_choices
             most = min(most, _WATCHED_ROUNDS, 2**23 // (self.particles * (program.dimension + paths * (states + 1))))
         return min(1 << max(most, 16).bit_length() - 1, self.longest_block, capacity_for(self.target.horizon or 255))
+
+    @property
+    def takes_sections(self) -> bool:  # type: ignore[override]
+        return not self.target.program.choices
 
     def process(self) -> Process:
         return replace(self.target.process(self.paths, self.follows_one_law), is_watched=self.is_watched)
@@ -129,12 +135,22 @@ class DeviceForecaster(Forecaster):
 
     def _forecast(self, summaries: Sequence[Arrays]) -> Any:
         own = [{name: x for name, x in each.items() if not name.startswith("watched/")} for each in summaries]
-        return self.target.program.forecast(self.target.space, joined(own))
+        scores = [each.pop(IN_TURN, None) for each in own]
+        forecast = self.target.program.forecast(self.target.space, joined(own))
+        if scores[0] is not None:
+            forecast.scores_in_turn = np.concatenate(scores)
+        return forecast
 
     def will_look_ahead(self) -> None:
         self.is_watched = True
 
     def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Any, Prospect]:
+        # A kernel tells only of the carry of the group that it read last.
+        lacks_carries = (futures.cutoffs < futures.seen - 1).any() and (
+            isinstance(self.process(), Stepped) or self.target.program.inexactness(not rounds.seen.all())
+        )
+        if lacks_carries or (rounds.has_simultaneous and not self.takes_sections):
+            return super().advance_looking(rounds, futures, rows)
         summaries, prospects = [], []
         for span, (summary,) in self._pieces([self], [rounds]):
             summaries.append(summary)
@@ -145,8 +161,10 @@ class DeviceForecaster(Forecaster):
         return self._forecast(summaries), Prospect.joined(prospects)
 
     def ahead(self, futures: Futures) -> Prospect:
-        with self.target.looking_at(futures.rounds_around(0, self.target.space.usual_values[0])):
-            return rolled(self.target, self.process(), self.origins(self.origins_now(futures), futures), futures, 1)
+        with self.target.looking_at(futures[:1].rounds_around(0, self.target.space.usual_values[0])):
+            now = joined([self.origins_now(futures[number : number + 1]) for number in range(len(futures))])
+            most = 1 if len(futures) == 1 else self.block
+            return rolled(self.target, self.process(), self.origins(now, futures), futures, most)
 
     @abstractmethod
     def origins_now(self, futures: Futures) -> Arrays:
@@ -166,7 +184,7 @@ class DeviceForecaster(Forecaster):
         start = self.target.length
         with self.target.looking_at(rounds):
             summary = self.take(self.run(self.call_for(start, start + 1)), start, start + 1, keep=False)
-        return self.target.program.forecast(self.target.space, summary)
+        return self._forecast([summary])
 
     def filled(self, summary: Arrays, start: int, stop: int) -> Arrays:
         """The rows of a kernel's buffers that were filled, unless the model broke down in one."""

@@ -31,7 +31,8 @@ def rolled(target: Target, process: Process, origins: Origins, futures: Futures,
         own, steps = futures[span], np.arange(futures.steps)
         data, places, made = target.coming(own, window)
         rows = prefixed("data", data) | {"place": places, "step": np.broadcast_to(steps, places.shape)}
-        cutoffs = {"seed": own.seeds.astype(np.int64), "seen": own.seen, "slot": target.threads_of(own)}
+        cutoffs = {"seed": own.seeds.astype(np.int64), "own_seed": own.own_seeds.astype(np.int64)}
+        cutoffs |= {"seen": own.seen, "slot": target.threads_of(own)}
         arrays = jax.tree.map(
             lambda x: padded(x, size), (jax.tree.map(operator.itemgetter(span), origins), rows, cutoffs)
         )

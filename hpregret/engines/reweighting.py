@@ -1,6 +1,7 @@
 """The loop that SMC and NUTS share: reweight the particles, and refresh them when the weights wear out.
 
-A round is forecast with the particles and weights held before it, so a refresh serves later rounds only.
+A round is forecast with the particles and weights held before it, so a refresh serves later rounds only. The
+weights take in a cross-section all at once, when it ends.
 """
 
 from abc import abstractmethod
@@ -13,14 +14,14 @@ import numpy as np
 from jax import Array, lax
 
 from hpregret.engines.contract import Engine, Forecaster, Source
-from hpregret.engines.driver import buffers_for, summarised, written
+from hpregret.engines.driver import IN_TURN, buffers_for, summarised, written
 from hpregret.engines.health import Health
 from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.keys import quick_key
 from hpregret.targets.processes import Carry, Process, Stretch
 from hpregret.targets.program import Program, over_points
 
-# What the weights have yet to take in: nothing and no refresh is due, the latest round, all the data, or nothing.
+# What the weights have yet to take in: nothing and no refresh is due, the latest cross-section, all the data, or none.
 SETTLED, LATEST, EVERYTHING, NOTHING = range(4)
 
 
@@ -30,11 +31,12 @@ class Cloud(NamedTuple):
     particles: Tensor
     carries: Carry
     log_weights: Tensor
-    # Each particle's log-likelihood of whatever is `due`, times the learning rate.
+    # Each particle's log-likelihood of whatever is `due`, or of a cross-section so far, times the learning rate.
     pending: Tensor
     due: Tensor
     step_size: Tensor
     # The sum of the log scores, and the same sum by the refresh's own estimate where it has one.
+    # The first is NaN once rounds are simultaneous, since their scores add up to no evidence.
     log_evidence: Tensor
     # How many nats better the first half of the particles has explained the data than the second.
     lead: Tensor
@@ -55,7 +57,11 @@ class Tempered:
         time = jnp.arange(len(stretch.made))
         weights = cloud.learning_rate * (stretch.learned & (time < cloud.round))
         self.is_all_pending = cloud.due == EVERYTHING
-        is_pending = self.is_all_pending | ((cloud.due == LATEST) & (time == cloud.round - 1))
+        is_latest, opening = cloud.due == LATEST, cloud.round - 1
+        if stretch.with_next is not None:
+            is_latest |= stretch.with_next[jnp.maximum(opening, 0)]
+            opening = jnp.max(jnp.where(~stretch.with_next & (time < opening), time + 1, 0))
+        is_pending = self.is_all_pending | (is_latest & (time >= opening))
         weights *= jnp.stack([~is_pending, is_pending])
         self.process, self.past = process, process.past(stretch, cloud.round, weights)
 
@@ -161,11 +167,14 @@ def advance(
         record |= {"position": cloud.round - 1, "ess_before": effective_size(cloud.log_weights + cloud.pending)}
         records = {name: column.at[cloud.refreshes - earlier].set(record[name]) for name, column in records.items()}
         even = jnp.full_like(cloud.log_weights, -jnp.log(len(cloud.log_weights)))
-        return fresh._replace(log_weights=even, due=SETTLED * cloud.due, refreshes=cloud.refreshes + 1), records
+        fresh = fresh._replace(log_weights=even, pending=jnp.zeros_like(even))
+        return fresh._replace(due=SETTLED * cloud.due, refreshes=cloud.refreshes + 1), records
 
     def turn(loop: tuple[Cloud, Arrays, Arrays]) -> tuple[Cloud, Arrays, Arrays]:
-        cloud, summaries, records = loop
-        cloud, records = lax.cond(can_refresh(cloud), refreshed, lambda *same: same, cloud, records)
+        worn, summaries, records = loop
+        cloud, records = lax.cond(can_refresh(worn), refreshed, lambda *same: same, worn, records)
+        if IN_TURN in summaries:
+            summaries[IN_TURN] = _mended_scores(summaries[IN_TURN], worn, cloud, worn.round - start)
         return *read_on(cloud, summaries), records
 
     summaries = buffers_for(lambda: read_until_due(cloud)[1], block + width)
@@ -195,26 +204,50 @@ def _read_until_due(
     learned = stretch.learned[rows] & (jnp.arange(width) < count)
     log_likelihoods = jnp.where(learned[:, None], log_likelihoods, 0)
     increments = cloud.learning_rate * jnp.where(jnp.isnan(log_likelihoods), -jnp.inf, log_likelihoods)
-    later = lax.scan(lambda total, row: (total + row,) * 2, cloud.log_weights, increments)[1]
+    # Row n of these is for the weights after n of the rounds.
+    later = lax.scan(lambda total, row: (total + row,) * 2, cloud.log_weights + cloud.pending, increments)[1]
     log_weights = jnp.concatenate([cloud.log_weights[None], later])
     peaks = log_weights.max(axis=1)
     weights = jnp.exp(log_weights - peaks[:, None])
     totals = weights.sum(axis=1)
     weights, log_totals = weights / totals[:, None], jnp.where(jnp.isneginf(peaks), peaks, peaks + jnp.log(totals))
 
-    is_worn = learned & ~(1 / jnp.sum(weights[1:] ** 2, axis=1) > engine.least_size)
+    time, held, may_refresh = jnp.arange(width + 1), weights[:-1], learned
+    openings = time
+    if stretch.with_next is not None:
+        ends = ~stretch.with_next[rows] & (time[:-1] < count)
+        openings = lax.cummax(jnp.where(jnp.append(True, ends), time, 0))
+        lessons = jnp.append(0, jnp.cumsum(learned) + cloud.pending.any())
+        held, may_refresh = weights[openings[:-1]], ends & (lessons[1:] > lessons[openings[:-1]])
+    is_worn = may_refresh & ~(1 / jnp.sum(weights[1:] ** 2, axis=1) > engine.least_size)
     last = jnp.where(is_worn.any(), is_worn.argmax(), count)
+    taken, reached = openings[last], last + is_worn.any()
+    is_pending = (taken <= time[:-1]) & (time[:-1] < reached)
     moved = cloud._replace(
         carries=carries,
-        log_weights=log_weights[last] - log_totals[last],
-        pending=increments[jnp.minimum(last, width - 1)],
+        log_weights=log_weights[taken] - log_totals[taken],
+        pending=jnp.where(taken == 0, cloud.pending, 0) + jnp.where(is_pending[:, None], increments, 0).sum(axis=0),
         due=jnp.where(is_worn.any(), LATEST, SETTLED).astype(cloud.due.dtype),
-        log_evidence=cloud.log_evidence + log_totals[jnp.stack([last + is_worn.any(), last])],
-        round=cloud.round + last + is_worn.any(),
+        log_evidence=cloud.log_evidence + log_totals[jnp.stack([reached, taken])],
+        round=cloud.round + reached,
     )
-    watched = {"weights": weights[:-1], "laws": jnp.broadcast_to(cloud.particles, (width, *cloud.particles.shape))}
-    made = jnp.where(stretch.made[rows, None], weights[:-1], jnp.nan)
-    return moved, summarised(process, readout, log_likelihoods, made, watched)
+    watched = {"weights": held, "laws": jnp.broadcast_to(cloud.particles, (width, *cloud.particles.shape))}
+    summary = summarised(process, readout, log_likelihoods, jnp.where(stretch.made[rows, None], held, jnp.nan), watched)
+    if stretch.with_next is None:
+        return moved, summary
+    before = jax.nn.log_softmax(log_weights[:-1].at[0].add(cloud.pending))
+    scores = jax.nn.logsumexp(jnp.where(jnp.isnan(log_likelihoods), -jnp.inf, before + log_likelihoods), axis=1)
+    moved = moved._replace(log_evidence=moved.log_evidence.at[0].set(jnp.nan))
+    return moved, summary | {IN_TURN: jnp.where(learned, scores, jnp.nan)}
+
+
+def _mended_scores(scores: Array, worn: Cloud, fresh: Cloud, stop: Array) -> Array:
+    """Weights wear out within a cross-section, so a refresh's own estimate of its evidence is better, if it has one."""
+    gain, rows = fresh.log_evidence[1] - worn.log_evidence[1], jnp.arange(len(scores))
+    excess = gain - jax.nn.logsumexp(worn.log_weights + worn.pending)
+    is_estimated = (gain != 0) & (worn.due == LATEST) & (worn.learning_rate == 1)
+    latest = jnp.max(jnp.where((rows < stop) & ~jnp.isnan(scores), rows, -1))
+    return jnp.where(is_estimated & (rows == latest), scores + excess, scores)
 
 
 def caught_up(program: Program, process: Process, cloud: Cloud, stretch: Stretch) -> Cloud:

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from hpregret import checks
 from hpregret.engines.contract import DRAWS, Engine, Forecaster, Posterior, Source, check_dimension
-from hpregret.engines.driver import Call, DeviceForecaster, buffers_for, summarised, written
+from hpregret.engines.driver import IN_TURN, Call, DeviceForecaster, buffers_for, summarised, written
 from hpregret.engines.gaussian_rules import Gaussian, nearest, scaled_svb_step, standard_nodes, sva_step, svb_step
 from hpregret.engines.health import Health
 from hpregret.engines.particles import Particles
@@ -76,6 +76,8 @@ class StreamingVB(Engine):
 class State(NamedTuple):
     belief: Gaussian
     prior: Gaussian
+    # The belief as it stood before the latest cross-section, if that has yet to end. Forecasts come from this.
+    held: Gaussian
     nodes: Tensor
     gradient_sum: Tensor
     squared_gradients: Tensor
@@ -110,13 +112,13 @@ class Belief(DeviceForecaster):
         # The rounds that were last audited, and the shortfall on them.
         self._audit = np.array([0.5, 0])
         counts = np.array(False), np.array(0), np.array(0), np.array(0.0)
-        self.now = State(Gaussian(*blank), Gaussian(*blank), self._nodes, blank, blank, *counts)
+        self.now = State(Gaussian(*blank), Gaussian(*blank), Gaussian(*blank), self._nodes, blank, blank, *counts)
 
     def begin(self, draws: np.ndarray) -> None:
         low, middle, high = np.sort(draws, axis=0)[(len(draws) * np.array([0.16, 0.5, 0.84])).astype(int)]
         scales = np.maximum((high - low) / 2, 1e-12)
         guess = Gaussian(middle, np.diag(scales) if self.full else scales)
-        self.now = self.now._replace(belief=guess, prior=guess)
+        self.now = self.now._replace(belief=guess, prior=guess, held=guess)
 
     def flips(self, start: int, count: int) -> np.ndarray:
         """Each round's signs for the nodes' coordinates. They keep the moments, and stop errors from adding up."""
@@ -196,6 +198,7 @@ class Belief(DeviceForecaster):
 
     def state(self) -> Arrays:
         arrays = self.now._asdict()
+        del arrays["held"]
         for name in ("prior", "belief"):
             arrays |= prefixed(name, arrays.pop(name)._asdict())
         return arrays | {"audit": self._audit} | prefixed("target", self.target.state())
@@ -205,7 +208,7 @@ class Belief(DeviceForecaster):
         fields = (
             {"log_evidence": np.array(np.nan)} | state | {x: Gaussian(**under(x, state)) for x in ("prior", "belief")}
         )
-        self.now, self.draws_wanted = State._make(map(fields.get, State._fields)), 0
+        self.now, self.draws_wanted = State._make(map((fields | {"held": fields["belief"]}).get, State._fields)), 0
         self._audit = state.get("audit", self._audit)
         self.target.restore(under("target", state))
 
@@ -257,9 +260,13 @@ def _advance(
         )
         weights = jnp.full(log_likelihoods.shape, jnp.where(stretch.made[row], 1 / len(nodes), jnp.nan))
         is_sound = jnp.isfinite(score + moved.belief.mean.sum() + moved.belief.factor.sum())
-        watched = {name: x[None] for name, x in state.belief._asdict().items()}
+        watched, held, in_turn = {name: x[None] for name, x in state.belief._asdict().items()}, moved.belief, {}
+        if stretch.with_next is not None:
+            log_likelihoods, readout = expected_loss(state.held)[1]
+            held = optax.tree.where(stretch.with_next[row] & jnp.logical_not(is_prior), state.held, held)
+            in_turn = {IN_TURN: jnp.where(learns, score, jnp.nan)[None]}
         summary = summarised(process, readout, jnp.where(learns, log_likelihoods, 0), weights, watched)
-        return moved, summary, is_sound | ~learns
+        return moved._replace(held=held), summary | in_turn, is_sound | ~learns
 
     def step(loop: tuple[State, Arrays, Array, Array]) -> tuple[State, Arrays, Array, Array]:
         state, summaries, t, _ = loop
@@ -270,7 +277,8 @@ def _advance(
     fits, state = 2 * ~state.started, state._replace(started=jnp.array(True))
     if not is_full:
         belief = lax.fori_loop(0, fits, lambda _, belief: nearest(to_prior, belief, state.nodes), state.belief)
-        state = state._replace(belief=belief, prior=optax.tree.where(fits > 0, belief, state.prior))
+        prior, held = optax.tree.where(fits > 0, (belief, belief), (state.prior, state.held))
+        state = state._replace(belief=belief, prior=prior, held=held)
     summaries, first = buffers_for(lambda: turn(start, state)[1], len(flips)), start - fits * is_full
     return lax.while_loop(lambda loop: (loop[2] < stop) & loop[3], step, (state, summaries, first, jnp.array(True)))
 

@@ -50,6 +50,8 @@ class _ChainWalker(Walker):
 
 
 class FixedChain(_Fixed):
+    takes_sections = True
+
     def __init__(self, space: Alphabet, chain: Chain, parameters: Arrays) -> None:
         self.space, self.chain, self.parameters, self.tails = space, chain, parameters, chain.tails()
         self.table = np.concatenate([parameters["openings"], parameters["rows"]])

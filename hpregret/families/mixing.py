@@ -19,7 +19,7 @@ from hpregret.targets.program import Program
 
 
 class MixtureForecaster(Forecaster):
-    is_audited = True
+    is_audited = takes_sections = True
 
     def __init__(self, space: Space, members: list[Forecaster], weights: Weights) -> None:
         self.space, self.members, self.weights = space, members, weights
@@ -31,7 +31,7 @@ class MixtureForecaster(Forecaster):
             member.expect(rounds)
 
     def advance(self, rounds: Rounds) -> Forecast:
-        return self._weighed([member.advance(rounds) for member in self.members], rounds)[0]
+        return self._weighed([member.play(rounds) for member in self.members], rounds)[0]
 
     @classmethod
     def advance_all(cls, batch: Sequence[Self], rounds: Sequence[Rounds]) -> list[Forecast]:
@@ -41,8 +41,14 @@ class MixtureForecaster(Forecaster):
         return [each._weighed(own, seen)[0] for each, seen, *own in zip(batch, rounds, *by_member, strict=True)]
 
     def _weighed(self, forecasts: Sequence[Forecast], rounds: Rounds) -> tuple[Forecast, np.ndarray]:
-        weights = self.weights.follow(np.stack([forecast.log_density(rounds.outcomes) for forecast in forecasts])).T
-        return self._own(forecasts[0].mix(forecasts, weights)), weights
+        scores = np.stack([forecast.log_density(rounds.outcomes) for forecast in forecasts])
+        for own, forecast in zip(scores, forecasts, strict=True):
+            if forecast.scores_in_turn is not None:
+                np.copyto(own, forecast.scores_in_turn, where=~np.isnan(own) & ~np.isnan(forecast.scores_in_turn))
+        weights, in_turn = self.weights.follow_sections(scores, rounds)
+        mixed = self._own(forecasts[0].mix(forecasts, weights.T))
+        mixed.scores_in_turn = in_turn
+        return mixed, weights.T
 
     def _own(self, forecast: Forecast) -> Forecast:
         forecast.space = self.space
@@ -53,7 +59,8 @@ class MixtureForecaster(Forecaster):
         return self._own(forecasts[0].mix(forecasts, self.weights.now[None]))
 
     def ahead(self, futures: Futures) -> Prospect:
-        return self._mixed([member.ahead(futures) for member in self.members], self.weights.now[None], futures)
+        weights = np.tile(self.weights.now, (len(futures), 1))
+        return self._mixed([member.ahead(futures) for member in self.members], weights, futures)
 
     def will_look_ahead(self) -> None:
         for member in self.members:

@@ -3,9 +3,11 @@
 import jax
 import numpy as np
 from jax import Array, lax
+from scipy.special import logsumexp
 
 from hpregret import devices
 from hpregret.sequences.arrays import Arrays, Tensor, next_size, padded
+from hpregret.sequences.rounds import Rounds
 
 # Compiling the loop pays once a sequence has this many rounds, but never for the few of a live stream.
 _MOST_ROUNDS_ON_HOST, _FEWEST_COMPILED = 1024, 128
@@ -49,6 +51,13 @@ class Weights:
         peak = logs[:, -1].max()
         self.logs, self.scored = logs[:, -1] - (peak if np.isfinite(peak) else 0), self.scored + int(counts.sum())
         return self._normalised(logs[:, :-1])
+
+    def follow_sections(self, scores: np.ndarray, rounds: Rounds) -> tuple[np.ndarray, np.ndarray | None]:
+        """`follow` for scores in turn: the weights before each round's cross-section, and the mixture's such scores."""
+        weights = self.follow(scores)
+        if rounds.with_next is None:
+            return weights, None
+        return weights[:, rounds.sections()[0]], logsumexp(scores, axis=0, b=weights)
 
     def _follow_switching(self, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
         peaks, rates = scores.max(axis=0), counts * switch_rate(self.scored + np.cumsum(counts) - counts)

@@ -16,6 +16,9 @@ class Forecast(ABC):
     space: Any
     # The filtered mean of each latent that has a value a round. Unlike the rest, it has seen its round's outcome.
     latents: Mapping[str, np.ndarray] = MappingProxyType({})
+    # Among simultaneous rounds: each outcome's log score, had those before it been learned. Bayes' rule needs these.
+    # NaN is a score that is no different.
+    scores_in_turn: np.ndarray | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...

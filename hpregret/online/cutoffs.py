@@ -27,6 +27,15 @@ class Piece(NamedTuple):
     draws: np.ndarray | None = None
 
 
+def rounds_seen(rounds: Rounds) -> np.ndarray:
+    """How many rounds a forecast has learned from, with each round as its cutoff.
+
+    That includes the cutoff's whole cross-section, unless its own group has another round there.
+    """
+    (openings, ends), following = rounds.sections(), following_rounds(rounds.groups)
+    return np.where((following != NONE) & (following < ends), openings, ends)
+
+
 @dataclass
 class Schedule:
     """`cutoffs` are in order, and each has a later round in its group."""
@@ -47,35 +56,57 @@ class Schedule:
         """Every forecast that a new forecaster can make. Cutoffs and steps are numbered from 0."""
         if not len(self.cutoffs):
             return
-        rounds, seen, previous = self.rounds, self.cutoffs + 1, previous_rounds(self.rounds.groups)
-        # The very next round's forecast is the ordinary one.
-        is_next = self.targets[:, 0] == seen
-        if looks_ahead := self.steps > 1 or not is_next.all():
+        rounds, previous, (openings, ends) = self.rounds, previous_rounds(self.rounds.groups), self.rounds.sections()
+        seen = rounds_seen(rounds)[self.cutoffs]
+        # A round that comes at once has its ordinary forecast. Within a cross-section there is no other.
+        is_next = openings[self.targets[:, 0]] == seen
+        looked_from = np.flatnonzero((seen > self.cutoffs) & (~is_next | (self.steps > 1)))
+        cutoff_of = np.full(len(rounds), NONE)
+        cutoff_of[self.targets[is_next, 0]] = np.flatnonzero(is_next)
+
+        def ordinary(forecast: Forecast, start: int) -> Iterator[Piece]:
+            own = cutoff_of[start : start + len(forecast)]
+            if len(rows := np.flatnonzero((own != NONE) & forecast.made)):
+                yield Piece(own[rows], 0 * rows, forecast.rows(rows))
+            advance(len(forecast))
+
+        def played(start: int, stop: int) -> Iterator[Piece]:
+            for block in rounds[start:stop].in_blocks(forecaster.block):
+                yield from ordinary(forecaster.play(block), start)
+                start += len(block)
+
+        def futures(own: np.ndarray) -> Futures:
+            # Past a group's end its last covariates stand in, and the forecasts are dropped.
+            targets, cutoffs = np.maximum.accumulate(self.targets[own], axis=1), self.cutoffs[own]
+            covariates, settings = (
+                {name: x[targets] for name, x in rounds.covariates.items()},
+                (draws, seed, is_marginal),
+            )
+            return Futures(
+                rounds, previous, seen[own], cutoffs, rounds.groups[cutoffs], covariates, self.steps, *settings
+            )
+
+        if len(looked_from):
             forecaster.will_look_ahead()
         forecaster.expect(rounds)
-        most, done, first = max(_CELLS_AT_ONCE // (self.steps * draws * rounds.outcomes[0].size), 1), 0, 0
-        with progress("Looking ahead", len(seen)) as advance:
-            while first < len(seen):
-                for block in rounds[done : seen[first]].in_blocks(forecaster.block):
-                    forecaster.advance(block)
-                own = np.arange(first, min(np.searchsorted(seen, seen[first] + forecaster.block), first + most))
-                block, rows = rounds[seen[first] : seen[own[-1]] + 1], seen[own] - seen[first]
-                if looks_ahead:
-                    # Past a group's end its last covariates stand in, and the forecasts are dropped.
-                    targets, cutoffs = np.maximum.accumulate(self.targets[own], axis=1), self.cutoffs[own]
-                    covariates = {name: x[targets] for name, x in rounds.covariates.items()}
-                    settings = self.steps, draws, seed, is_marginal
-                    futures = Futures(
-                        rounds, previous, seen[own], cutoffs, rounds.groups[cutoffs], covariates, *settings
-                    )
-                    forecast, prospect = forecaster.advance_looking(block, futures, rows)
-                    yield from self._later(prospect, own, is_next[own])
+        most, done = max(_CELLS_AT_ONCE // (self.steps * draws * rounds.outcomes[0].size), 1), 0
+        last = ends[self.targets[:, 0].max()]
+        with progress("Looking ahead", last) as advance:
+            while len(looked_from):
+                own, start = looked_from[:most], seen[looked_from[0]]
+                yield from played(done, start)
+                # A block holds whole cross-sections, and all the cutoffs that come just before them.
+                limit = min(start + forecaster.block, seen[looked_from[most]] if len(looked_from) > most else last)
+                if len(within := own[ends[seen[own]] <= limit]):
+                    own, done = within, ends[seen[within[-1]]]
+                    forecast, prospect = forecaster.advance_looking(rounds[start:done], futures(own), seen[own] - start)
+                    yield from ordinary(forecast, start)
                 else:
-                    forecast = forecaster.advance(block)
-                if (kept := is_next[own] & forecast.made[rows]).any():
-                    yield Piece(own[kept], 0 * own[kept], forecast.rows(rows[kept]))
-                done, first = seen[own[-1]] + 1, own[-1] + 1
-                advance(len(own))
+                    own, done = own[seen[own] == start], start
+                    prospect = forecaster.ahead(futures(own))
+                yield from self._later(prospect, own, is_next[own])
+                looked_from = looked_from[len(own) :]
+            yield from played(done, ends[self.targets[is_next, 0]].max(initial=done))
 
     def _later(self, prospect: Prospect, own: np.ndarray, is_next: np.ndarray) -> Iterator[Piece]:
         is_wanted = self.targets[own] != NONE

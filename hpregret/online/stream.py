@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -28,6 +27,7 @@ from hpregret.sequences.rounds import Encoder, Rounds, refuse_copies_of_the_outc
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
 from hpregret.targets.program import in_one_call
 from hpregret.targets.target import capacity_for, live_capacity
+from hpregret.warning import warn
 
 LOST_PATHS = "too many of their paths overflow, or give the model's distribution values outside its constraints"
 
@@ -54,7 +54,7 @@ def bound_family(family: BaseFamily, covariates: Arrays, length: int | None, sha
 def warn_of_health(forecaster: Forecaster) -> Health:
     health = forecaster.health()
     for warning in health.warnings:
-        warnings.warn(warning, EngineWarning, stacklevel=3)
+        warn(warning, EngineWarning)
     return health
 
 
@@ -88,7 +88,7 @@ class Stream:
         if self._forecaster is None:
             forecaster = self.afresh()
             for block in self._rounds().in_blocks(forecaster.block) if len(self) else ():
-                forecaster.advance(block)
+                forecaster.play(block)
             self._forecaster = forecaster
         return self._forecaster
 
@@ -107,7 +107,7 @@ class Stream:
             else:
                 self.rounds = Tape(rounds.arrays())
             if len(rounds) <= forecaster.block:
-                self._keep(forecaster.advance(rounds), rounds)
+                self._keep(forecaster.play(rounds), rounds)
             else:
                 self._feed_in_blocks(forecaster, rounds)
         except BaseException:
@@ -120,7 +120,7 @@ class Stream:
         keep, keeping = devices.on_this_device(self._keep), None
         with progress("Predicting", len(rounds)) as advance, ThreadPoolExecutor(1) as keeper:
             for block in rounds.in_blocks(forecaster.block):
-                forecast = forecaster.advance(block)
+                forecast = forecaster.play(block)
                 if keeping is not None:
                     keeping.result()
                 keeping = keeper.submit(keep, forecast, block)

@@ -1,6 +1,5 @@
 """The forecast for a round that has not happened yet."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from hpregret.forecasts import Forecast, Table
 from hpregret.losses import Loss
 from hpregret.online import conformal
 from hpregret.sequences.spaces import plain
+from hpregret.warning import warn
 
 DEFAULT_LEVELS = (0.05, 0.5, 0.95)
 NO_MEAN = (
@@ -25,7 +25,7 @@ NO_MEAN = (
 def means_of(forecast: Forecast) -> np.ndarray:
     means = forecast.mean()
     if not np.isfinite(means[forecast.made]).all():
-        warnings.warn(NO_MEAN, RuntimeWarning, stacklevel=3)
+        warn(NO_MEAN, RuntimeWarning)
     return means
 
 

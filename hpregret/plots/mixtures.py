@@ -27,7 +27,7 @@ def members(run: Run, ax: Axes | None = None) -> Axes:
         raise ValueError("This run's model is not a mixture, so it has no members.")
     forecaster, weights, size = run.stream.afresh(), [], -(-len(run) // _MOST_POINTS)
     forecaster.expect(run.rounds)
-    for stretch in run.rounds.in_blocks(size):
+    for stretch in run.rounds.in_turn().in_blocks(size):
         for block in stretch.in_blocks(forecaster.block):
             forecaster.advance(block)
         weights.append(forecaster.member_weights())

@@ -72,7 +72,7 @@ def in_batches(
 
 
 class Tape:
-    """Named arrays with a row a round, appended to together."""
+    """Named arrays with a row a round, appended to together. A column that some rows lack is 0 in those."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray] | None = None, room: int = 0) -> None:
         self._arrays = dict(arrays or {})
@@ -85,13 +85,17 @@ class Tape:
             stop = start + len(values)
             array = self._arrays.get(name)
             if array is None:
-                array = self._arrays[name] = np.empty((max(stop, self._room), *values.shape[1:]), values.dtype)
+                array = self._arrays[name] = np.zeros((max(stop, self._room), *values.shape[1:]), values.dtype)
             elif stop > len(array):
                 array = self._arrays[name] = grown(array, stop)
             if array.shape[1:] != values.shape[1:]:
                 array, values = _as_wide([array, values])
                 self._arrays[name] = array
             array[start:stop] = values
+        if len(rows) < len(self._arrays):
+            for name in self._arrays.keys() - rows.keys():
+                array = self._arrays[name] = grown(self._arrays[name], stop)
+                array[start:stop] = 0
         self.length = stop
 
     def rows(self, start: int = 0, stop: int | None = None) -> Arrays:

@@ -39,9 +39,14 @@ class Futures:
 
     @property
     def seeds(self) -> np.ndarray:
-        """A cutoff's draws do not depend on which others are beside it."""
+        """For the draws of what groups share. A cutoff's do not depend on which others are beside it."""
         stream = np.random.SeedSequence(self.seed).generate_state(1, np.uint64)
         return scramble(stream + self.seen.astype(np.uint64) * GOLDEN) >> 1
+
+    @property
+    def own_seeds(self) -> np.ndarray:
+        """For the draws that are a group's own, such as its noise."""
+        return self.seeds ^ (scramble(self.groups.astype(np.uint64) * GOLDEN) >> 1)
 
     def recent(self, count: int) -> np.ndarray:
         """The positions of each group's latest rounds, newest first, and NONE before its start."""

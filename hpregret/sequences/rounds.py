@@ -1,8 +1,8 @@
 """`Rounds`, the form in which every forecaster sees data, and the encoder that makes them."""
 
 import itertools
-from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from hpregret.files.fingerprints import label_code
 from hpregret.sequences.alignment import aligned, by_label, is_default, refuse_newest_first
-from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.inputs import Column, Covariates, Label
 from hpregret.sequences.spaces import Alphabet, Space, as_column, factorize, is_missing, plain, shape_of
 
@@ -21,11 +21,18 @@ _OUTCOMES = "the outcomes"
 
 @dataclass(slots=True)
 class Rounds:
-    """Consecutive rounds: coded outcomes, group numbers, and covariates with a row a round."""
+    """Consecutive rounds: coded outcomes, group numbers, and covariates with a row a round.
+
+    The rounds of several groups at one time form a *cross-section*, and are all forecast before any is learned. Any
+    other round is a cross-section by itself.
+    """
 
     outcomes: np.ndarray
     groups: np.ndarray
     covariates: Arrays = field(default_factory=dict)
+    # Which rounds are in one cross-section with the next, and which stand for a time that had no row. None is none.
+    with_next: np.ndarray | None = None
+    is_gap: np.ndarray | None = None
 
     @classmethod
     def single(cls, outcomes: np.ndarray, covariates: Arrays | None = None) -> "Rounds":
@@ -34,10 +41,25 @@ class Rounds:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Rounds":
-        return cls(arrays["outcomes"], arrays["groups"], under("covariates", arrays))
+        marks = arrays.get("with_next"), arrays.get("is_gap")
+        return cls(arrays["outcomes"], arrays["groups"], under("covariates", arrays), *marks)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Rounds"]) -> "Rounds":
+        if len(pieces) == 1:
+            return pieces[0]
+        tape = Tape(room=sum(map(len, pieces)))
+        for piece in pieces:
+            tape.append(piece.arrays())
+        return cls.from_arrays(tape.rows())
 
     def arrays(self) -> Arrays:
-        return {"outcomes": self.outcomes, "groups": self.groups} | prefixed("covariates", self.covariates)
+        arrays = {"outcomes": self.outcomes, "groups": self.groups} | prefixed("covariates", self.covariates)
+        if self.with_next is not None:
+            arrays["with_next"] = self.with_next
+        if self.is_gap is not None:
+            arrays["is_gap"] = self.is_gap
+        return arrays
 
     @property
     def observed(self) -> np.ndarray:
@@ -48,15 +70,38 @@ class Rounds:
     def seen(self) -> np.ndarray:
         return self.outcomes >= 0 if self.outcomes.dtype.kind == "i" else ~np.isnan(self.outcomes)
 
+    @property
+    def has_simultaneous(self) -> bool:
+        return self.with_next is not None and bool(self.with_next.any())
+
+    def in_turn(self) -> "Rounds":
+        """As if each came after the one before, which makes their log scores add up to their joint one."""
+        return replace(self, with_next=None)
+
+    def sections(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each round's cross-section begins, and where the next one does."""
+        if self.with_next is None:
+            return np.arange(len(self)), np.arange(1, len(self) + 1)
+        edges = np.concatenate([[0], np.flatnonzero(~self.with_next[:-1]) + 1, [len(self)]])
+        return np.repeat(edges[:-1], np.diff(edges)), np.repeat(edges[1:], np.diff(edges))
+
     def __len__(self) -> int:
         return len(self.outcomes)
 
     def in_blocks(self, size: int) -> Iterator["Rounds"]:
-        return (self[start : start + size] for start in range(0, len(self), size))
+        """No cross-section is split, so one that is longer than `size` is a block by itself."""
+        start, sections = 0, self.sections() if self.has_simultaneous else None
+        while start < len(self):
+            stop = start + size
+            if sections is not None and stop < len(self):
+                stop = max(sections[0][stop], sections[1][start])
+            yield self[start:stop]
+            start = stop
 
     def __getitem__(self, index: slice | np.ndarray) -> "Rounds":
         covariates = {name: values[index] for name, values in self.covariates.items()}
-        return Rounds(self.outcomes[index], self.groups[index], covariates)
+        marks = (None if own is None else own[index] for own in (self.with_next, self.is_gap))
+        return Rounds(self.outcomes[index], self.groups[index], covariates, *marks)
 
 
 def whole_rows(flags: np.ndarray) -> np.ndarray:

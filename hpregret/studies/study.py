@@ -1,7 +1,6 @@
 """One study's checked settings, and the work for any range of its runs."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -21,6 +20,7 @@ from hpregret.sequences.arrays import in_batches
 from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates, in_step
 from hpregret.sequences.spaces import Alphabet, shape_of
 from hpregret.studies.lanes import lane_count, step_blocks
+from hpregret.warning import warn
 
 VARIABLES = tuple(MEANINGS)
 _MOST_ROUNDS = 2**31 - 1
@@ -159,9 +159,7 @@ class Study:
             learner.is_audited &= run == 0
             if not self._has_warned and (problems := learner.health().warnings):
                 self._has_warned = True
-                warnings.warn(
-                    f"In run {run}, and perhaps later ones: {' '.join(problems)}", EngineWarning, stacklevel=2
-                )
+                warn(f"In run {run}, and perhaps later ones: {' '.join(problems)}", EngineWarning)
         return totals
 
     def _by_round(self, runs: list[tuple[Hashable, Forecast, Forecast, Rounds]]) -> np.ndarray:

@@ -205,8 +205,9 @@ def _windows(program: ModelProgram, data: Arrays, line: Rounds, first: np.ndarra
 
 
 def _has_covariates(rounds: Rounds, program: ModelProgram) -> np.ndarray:
-    own = (x for name, x in rounds.covariates.items() if f"inputs/{name}" in program.example)
-    return np.all([np.ones(len(rounds)), *(whole_rows(np.isfinite(x)) for x in own)], axis=0)
+    own = [whole_rows(np.isfinite(x)) for name, x in rounds.covariates.items() if f"inputs/{name}" in program.example]
+    # Whole numbers have no NaN to tell of a gap.
+    return np.all([np.ones(len(rounds)) if rounds.is_gap is None or not own else ~rounds.is_gap, *own], axis=0)
 
 
 def _refuse_parts(program: ModelProgram, rounds: Rounds, first: int) -> None:

@@ -35,6 +35,8 @@ class Stretch(NamedTuple):
     # Where rows repeat: the distinct ones in order of first appearance, and which of them each round is.
     distinct: Arrays | None = None
     kinds: Tensor | None = None
+    # Which rounds are in one cross-section with the next, if any are.
+    with_next: Tensor | None = None
 
     def rows(self, first: Array, width: int) -> Array:
         return jnp.minimum(first - self.offset + jnp.arange(width), len(self.made) - 1)

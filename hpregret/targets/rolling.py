@@ -56,7 +56,8 @@ def roll(
 ) -> tuple[Arrays, Array]:
     """For the first `count` cutoffs: a summary of each step's forecast, and the paths, which are NaN once broken.
 
-    `cutoffs` has each one's "seed". With a `past`, the carries are worked out from it by "seen" and "slot".
+    `cutoffs` has each one's "seed", which picks the laws, and "own_seed", for their noise. With a `past`, the carries
+    are worked out from it by "seen" and "slot".
     """
 
     @jax.jit
@@ -66,7 +67,7 @@ def roll(
         parameters = laws if isinstance(laws, dict) else jax.vmap(lambda point: program.prior(point).parameters)(laws)
         carries = origin.carries if past is None else _reread(rolling, parameters, past, cutoff, len(origin.weights))
         starts = _starts(program, rolling, parameters, origin.weights, carries, quick_key(cutoff["seed"]))
-        return _paths(program, rolling, *starts, own, cutoff["seed"] + 1)
+        return _paths(program, rolling, *starts, own, cutoff["own_seed"] + 1)
 
     def step(number: Array, found: tuple[Arrays, Array]) -> tuple[Arrays, Array]:
         return jax.tree.map(lambda all_, one: all_.at[number].set(one), found, from_cutoff(number))

@@ -75,8 +75,9 @@ class Target:
 
     def append(self, rounds: Rounds, keep: bool = True) -> None:
         rows, start = self.layout.rows(rounds, self.length, keep), self.length
-        made = rows.made & (start + np.arange(len(rounds)) >= self.program.training)
-        self.tape.append(prefixed("data", rows.data) | {"made": made, "learned": rows.learned & keep})
+        marks = {"made": rows.made & self._after_training(rounds), "learned": rows.learned & keep}
+        marks |= {} if rounds.with_next is None else {"with_next": rounds.with_next}
+        self.tape.append(prefixed("data", rows.data) | marks)
         try:
             self._check_indexes(rounds.covariates, start)
         except ModelError:
@@ -85,6 +86,14 @@ class Target:
         if keep and start < self.program.training:
             self._training.append(training_rows(self.program, rounds[: self.program.training - start], start))
             self._train()
+
+    def _after_training(self, rounds: Rounds) -> np.ndarray:
+        """The prior has seen the training rounds, so it serves no round in a cross-section with one."""
+        first = self.program.training
+        if first and rounds.with_next is not None:
+            with_next = np.append(self.tape.rows().get("with_next", np.zeros(self.length, bool)), rounds.with_next)
+            first += int(np.append(with_next[first - 1 :], False).argmin())
+        return self.length + np.arange(len(rounds)) >= first
 
     def _train(self) -> None:
         program = self.program
@@ -226,7 +235,9 @@ class Target:
         made, learned = (padded(rows[name], size) for name in ("made", "learned"))
         # Nothing is learned until the prior is known.
         learned = learned & (self.length >= self.program.training)
-        return Stretch(self._with_extent(repeat_last(under("data", rows), size)), made, learned, np.array(start))
+        data = self._with_extent(repeat_last(under("data", rows), size))
+        with_next = padded(rows["with_next"], size) if "with_next" in rows else None
+        return Stretch(data, made, learned, np.array(start), with_next=with_next)
 
     def _with_extent(self, data: Arrays) -> Arrays:
         if not self.layout.splits_series or (table := self._table())[0] == 1:

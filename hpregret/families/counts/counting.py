@@ -58,6 +58,8 @@ class ChainForecaster(Forest):
     def advance(self, rounds: Rounds) -> Table:
         group = self.last_group = int(rounds.groups[-1])
         looked_up, self._looked_up = self._looked_up, {}
+        if rounds.has_simultaneous:
+            return super().advance(rounds)
         if len(rounds) > 1:
             # Few sizes are compiled, but where padding would cost much they lie closer together.
             size = next_size(len(rounds), 256, 8 if len(rounds) * self.space.size <= 2**16 else 2)

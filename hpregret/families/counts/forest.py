@@ -8,11 +8,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array, lax
 
 from hpregret import devices
 from hpregret.arithmetic import vector_log
-from hpregret.engines.contract import DRAWS, Forecaster, Posterior
+from hpregret.engines.contract import DRAWS, Forecaster, Posterior, in_sequence
 from hpregret.families.counts.excerpts import Excerpt, block_for
 from hpregret.families.counts.formulas import weighted_at_node
 from hpregret.families.counts.tree_rules import (
@@ -66,6 +67,15 @@ def _stopped(switches: bool, odds: Array, rows: Array, own: Array, prior: Array,
     return odds, before
 
 
+def _as_sections_began(rows: Arrays, nodes: np.ndarray, rounds: Rounds) -> Arrays:
+    """A node's row before a cross-section is the one that the first of its rounds to visit the node found."""
+    count, places = len(rounds), np.arange(nodes.size).reshape(nodes.shape)
+    visits, distinct = pd.factorize((nodes[:, :count].astype(np.int64) * count + rounds.sections()[0]).ravel())
+    firsts = np.full(len(distinct), nodes.size)
+    np.minimum.at(firsts, visits, places[:, :count].ravel())
+    return {name: x.reshape(nodes.size, -1).take(firsts[visits].reshape(-1, count), axis=0) for name, x in rows.items()}
+
+
 class _Counted(NamedTuple):
     """Some rounds, padded, with their nodes, the counts that each found there, and its outcome's chance at each."""
 
@@ -79,14 +89,14 @@ class _Counted(NamedTuple):
 class Block(NamedTuple):
     """Some rounds' forecasts; and as they stood before each, its nodes' rows, the weights and the rounds scored."""
 
-    chances: np.ndarray
+    forecast: Table
     nodes: np.ndarray
     rows: Arrays
     standing: tuple[np.ndarray, np.ndarray]
 
 
 class Forest(Forecaster):
-    is_exact = True
+    is_exact = takes_sections = True
 
     def __init__(self, space: Alphabet, chain: Chain, rules: Sequence[Rule], weights: Weights | None = None) -> None:
         self.space, self.nodes, self.rules = space, Nodes(chain), Rules(rules, space.size)
@@ -108,15 +118,33 @@ class Forest(Forecaster):
 
     def advance(self, rounds: Rounds) -> Table:
         if len(rounds) <= self._forest_block:
-            return Table(self.space, self._learned(rounds).chances)
+            return self._learned(rounds).forecast
+        if rounds.has_simultaneous:
+            return in_sequence([self._of_sections(block) for block in rounds.in_blocks(self._forest_block)])
         # Counts never depend on odds or weights, so a second thread counts the next block while this one is weighed.
-        (first, *later), chances = rounds.in_blocks(self._forest_block), []
+        (first, *later), forecasts = rounds.in_blocks(self._forest_block), []
         counted = self._count(*self._placed(first))
         for block in later:
             coming = _COUNTER.submit(devices.on_this_device(self._count), *self._placed(block))
-            chances.append(self._weigh(counted).chances)
+            forecasts.append(self._weigh(counted).forecast)
             counted = coming.result()
-        return Table(self.space, np.concatenate([*chances, self._weigh(counted).chances]))
+        return in_sequence([*forecasts, self._weigh(counted).forecast])
+
+    def _of_sections(self, rounds: Rounds) -> Table:
+        if len(rounds) <= self._forest_block:
+            return self._learned(rounds).forecast
+        # One cross-section that is too long for a block is forecast from the tables as they stand.
+        placed = [self._placed(block) for block in rounds.in_turn().in_blocks(self._forest_block)]
+        chances = [self._chances(self._rows_now(x[:, : len(own)]), self.weights.now[:, None]) for own, x, _ in placed]
+        forecast, in_turn = Table(self.space, np.concatenate(chances)), (self._count(*own) for own in placed)
+        forecast.scores_in_turn = np.concatenate(
+            [self._weigh(x).forecast.log_density(x.rounds.outcomes) for x in in_turn]
+        )
+        return forecast
+
+    def _chances(self, rows: Arrays, weights: np.ndarray) -> np.ndarray:
+        contexts = Contexts(self.rules, rows)
+        return contexts.chances(depth_weights(contexts.stops()), weights)
 
     def _learned(self, rounds: Rounds) -> Block:
         return self._weigh(self._count(*self._placed(rounds)))
@@ -154,10 +182,15 @@ class Forest(Forecaster):
                 contexts.rows[name] = np.asarray(before).reshape(*nodes.shape, -1)
         shares = depth_weights(contexts.stops())
         scores = np.log(np.einsum("kdn,kdn->kn", shares, own)[:, :count])
-        weights = self.weights.follow(np.where(seen, scores, np.nan))
+        weights, in_turn = self.weights.follow_sections(np.where(seen, scores, np.nan), rounds)
         self.last_group, self._last_covariates = int(rounds.groups[-1]), rounds[-1:].covariates
-        chances = contexts.chances(shares, padded(weights.T, size).T)[:count]
-        return Block(chances, nodes[:, :count], contexts.rows, (weights, scored))
+        if rounds.has_simultaneous:
+            chances = self._chances(_as_sections_began(contexts.rows, nodes, rounds), weights)
+        else:
+            chances = contexts.chances(shares, padded(weights.T, size).T)[:count]
+        forecast = Table(self.space, chances)
+        forecast.scores_in_turn = in_turn
+        return Block(forecast, nodes[:, :count], contexts.rows, (weights, scored))
 
     def _rows_now(self, nodes: np.ndarray, cutoffs: np.ndarray | None = None) -> Arrays:
         self._make_room()
@@ -166,17 +199,18 @@ class Forest(Forecaster):
             own[nodes == NONE] = 0
         return rows
 
-    def _next_contexts(self, group: int, covariates: Arrays) -> Contexts:
+    def _next_rows(self, group: int, covariates: Arrays) -> Arrays:
         digits = self.nodes.tails.of(group)[None, ::-1]
         roots = np.full(1, NONE) if self.nodes.chain.given and not covariates else self.nodes.roots(covariates, (1,))
-        return Contexts(self.rules, self._rows_now(self.nodes.along(roots, digits * np.cumprod(digits > 0))))
+        return self._rows_now(self.nodes.along(roots, digits * np.cumprod(digits > 0)))
 
     def peek(self, rounds: Rounds) -> Table:
-        contexts = self._next_contexts(int(rounds.groups[0]), rounds.covariates)
-        return Table(self.space, contexts.chances(depth_weights(contexts.stops()), self.weights.now[:, None]))
+        rows = self._next_rows(int(rounds.groups[0]), rounds.covariates)
+        return Table(self.space, self._chances(rows, self.weights.now[:, None]))
 
     def ahead(self, futures: Futures) -> Prospect:
-        return self._walk(futures, self._rows_now, (self.weights.now[:, None], np.array([self.weights.scored])))
+        standing = np.tile(self.weights.now[:, None], len(futures)), np.full(len(futures), self.weights.scored)
+        return self._walk(futures, self._rows_now, standing)
 
     def will_look_ahead(self) -> None:
         self.block = self._forest_block
@@ -197,7 +231,7 @@ class Forest(Forecaster):
             return found
 
         standing = block.standing[0][:, rows], block.standing[1][rows]
-        return Table(self.space, block.chances), self._walk(futures, rows_at, standing)
+        return block.forecast, self._walk(futures, rows_at, standing)
 
     def _walk(self, futures: Futures, rows_at: RowsAt, standing: tuple[np.ndarray, np.ndarray]) -> Prospect:
         def start(cutoffs: np.ndarray, room: int) -> TreeWalker:
@@ -211,7 +245,7 @@ class Forest(Forecaster):
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         """The tree and depth that the next round uses, and its row. A back-off row gets a Dirichlet's spread."""
-        contexts = self._next_contexts(self.last_group, self._last_covariates)
+        contexts = Contexts(self.rules, self._next_rows(self.last_group, self._last_covariates))
         shares = depth_weights(contexts.stops())[..., 0] * self.weights.now[:, None]
         members, depths = np.unravel_index(rng.choice(shares.size, DRAWS, p=shares.ravel()), shares.shape)
         own = np.concatenate([contexts.own_chances(np.array([z])) for z in range(self.space.size)], axis=2)

@@ -44,13 +44,13 @@ def walk(space: Alphabet, futures: Futures, start: Callable[[np.ndarray, int], W
     )
     lots, taken = -(-wanted // width), _steps_taken(space, width, steps)
     cutoffs = np.repeat(np.arange(len(futures)), lots)
-    seeds = scramble(futures.seeds[:, None] + np.arange(lots, dtype=np.uint64)).ravel()
+    seeds = scramble(futures.own_seeds[:, None] + np.arange(lots, dtype=np.uint64)).ravel()
     size, found = max(_CELLS_AT_ONCE // (taken * cells), 1), []
     for own in (slice(first, first + size) for first in range(0, len(cutoffs), size)):
         found.append(_walk(start(cutoffs[own], taken * len(cutoffs[own])), seeds[own], futures, width))
     chances, paths = (np.concatenate(each).reshape(len(futures), lots, steps, -1) for each in zip(*found, strict=True))
     pooled = paths.transpose(0, 2, 1, 3).reshape(len(futures), steps, -1)
-    order = np.random.default_rng(futures.seeds[0]).permutation(pooled.shape[2])[: futures.draws]
+    order = np.random.default_rng(futures.own_seeds[0]).permutation(pooled.shape[2])[: futures.draws]
     return Prospect.of(Table(space, chances.mean(axis=1).reshape(-1, space.size)), pooled[..., order])
 
 

@@ -20,11 +20,12 @@ from hpregret.sequences.rounds import Rounds
 
 # The statistics after each of these rounds are held at once.
 _WATCHED_ROUNDS = 512
+_LONGEST_BLOCK = 2**17
 
 
 class Autoregressing(Forecaster):
     block = 2**14
-    is_exact = True
+    is_exact = takes_sections = True
 
     def __init__(self, members: Sequence[Member], weights: Weights) -> None:
         self.weights, self.size, self.last_group = weights, len(members), 0
@@ -37,8 +38,12 @@ class Autoregressing(Forecaster):
             self.cohorts.append((cohort([members[n] for n in numbers]), np.array(numbers)))
 
     def expect(self, rounds: Rounds) -> None:
-        cells = (int(rounds.groups.max()) + 1) * sum(cohort.cells_a_group for cohort, _ in self.cohorts)
+        groups = int(rounds.groups.max()) + 1
+        cells = groups * sum(cohort.cells_a_group for cohort, _ in self.cohorts)
         check_size(cells, MAX_RESULT_CELLS, "A regression for each group", "Use fewer groups at a time.")
+        if self.block != _WATCHED_ROUNDS:
+            # In order of time the groups take turns, and each has a cost for every block that it is in.
+            self.block = min(max(self.block, 64 * groups), _LONGEST_BLOCK)
 
     def advance(self, rounds: Rounds) -> Blend:
         return self._learned(rounds, is_watched=False)[0]
@@ -54,8 +59,10 @@ class Autoregressing(Forecaster):
                 for row, standing in zip(rows, standings or (), strict=False):
                     after[row].append(standing)
         scores = _blend(leaves.reshape(3, -1, 1), np.ones(1)).log_density(np.repeat(rounds.outcomes, self.size))
-        weights, self.last_group = self.weights.follow(scores.reshape(len(rounds), -1).T).T, int(rounds.groups[-1])
-        return _blend(leaves, weights), weights, after
+        weights, in_turn = self.weights.follow_sections(scores.reshape(len(rounds), -1).T, rounds)
+        forecast, self.last_group = _blend(leaves, weights.T), int(rounds.groups[-1])
+        forecast.scores_in_turn = in_turn
+        return forecast, weights.T, after
 
     def peek(self, rounds: Rounds) -> Blend:
         leaves = np.empty((3, 1, self.size))
@@ -64,24 +71,26 @@ class Autoregressing(Forecaster):
         return _blend(leaves, self.weights.now)
 
     def ahead(self, futures: Futures) -> Prospect:
-        return self._from(self._standings(futures), self.weights.now, futures)
+        now, each = self.weights.now, enumerate(futures.groups.tolist())
+        return Prospect.joined([self._from(self._standings(group), now, futures[n : n + 1]) for n, group in each])
 
     def will_look_ahead(self) -> None:
         self.block = _WATCHED_ROUNDS
 
     def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Blend, Prospect]:
-        first = self._standings(futures)
+        cutoffs = futures.cutoffs - futures.seen[0]
+        standings = [self._standings(group) for group in futures.groups[cutoffs < 0].tolist()]
         forecast, weights, after = self._learned(rounds, is_watched=True)
-        before = [first, *after]
-        each = [self._from(before[row], weights[row], futures[n : n + 1]) for n, row in enumerate(rows)]
+        standings += [after[cutoff] for cutoff in cutoffs[cutoffs >= 0]]
+        each = [self._from(standings[n], weights[row], futures[n : n + 1]) for n, row in enumerate(rows)]
         return forecast, Prospect.joined(each)
 
-    def _standings(self, futures: Futures) -> list[Standing]:
-        return [cohort.standing(int(futures.groups[0])) for cohort, _ in self.cohorts]
+    def _standings(self, group: int) -> list[Standing]:
+        return [cohort.standing(group) for cohort, _ in self.cohorts]
 
     def _from(self, standings: list[Standing], weights: np.ndarray, futures: Futures) -> Prospect:
         """For one cutoff."""
-        rng = np.random.default_rng([futures.seeds[0], 1])
+        rng = np.random.default_rng([futures.own_seeds[0], 1])
         counts = np.bincount(evenly_chosen(weights[None], futures.draws, futures.seeds)[0], minlength=self.size)
         each = [
             cohort.run_on(standing, counts[members], futures.steps, rng)
