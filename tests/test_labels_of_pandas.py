@@ -68,23 +68,19 @@ def test_indexes_that_do_not_pair_the_rows_are_refused(y, x, groups):
         pd.MultiIndex.from_arrays([["a"] * 40, DAYS]),
     ],
 )
-def test_dates_that_run_newest_first_are_refused_and_the_others_are_saved(index, tmp_path):
+def test_dates_that_run_newest_first_are_sorted_and_any_index_is_saved(index, tmp_path):
     y = Y.set_axis(index)
-    for use in (hp.predict, extended, lambda _, y: hp.score([0.5] * 40, y)):
-        with pytest.raises(ValueError, match="newest first"):
-            use(hp.Markov(2), y[::-1])
+    expected = hp.predict(hp.Markov(2), y.to_numpy()).probabilities
+    for use in (hp.predict, extended):
+        np.testing.assert_array_equal(use(hp.Markov(2), y[::-1]).probabilities, expected[::-1])
+    assert hp.certify(hp.score(expected[::-1], y[::-1]), assume=hp.Markov(2)).bound == pytest.approx(
+        hp.certify(hp.predict(hp.Markov(2), y)).bound
+    )
     hp.predict(hp.Markov(2), y).to_xarray().to_netcdf(tmp_path / "run.nc", engine="h5netcdf")
     time = xr.load_dataset(tmp_path / "run.nc", engine="h5netcdf")["time"]
     if getattr(index, "tz", None):
         assert time.to_index().tz_localize("UTC").tz_convert(time.attrs["original_time_zone"]).equals(index)
     assert time.size == 40
-
-
-def test_groups_may_come_newest_first_if_each_runs_forward():
-    order = np.arange(40).reshape(20, 2)[::-1].ravel()
-    assert len(hp.predict(hp.Markov(2), Y.iloc[order], groups=order // 2)) == 40
-    with pytest.raises(ValueError, match="newest first"):
-        hp.predict(hp.Markov(2), Y.iloc[order[::-1]][::-1].iloc[::2], groups=np.arange(20) // 10)
 
 
 def test_a_cost_table_goes_by_its_labels(tmp_path):

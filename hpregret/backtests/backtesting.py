@@ -10,20 +10,23 @@ from hpregret import checks, devices
 from hpregret.backtests.columns import columns_of
 from hpregret.backtests.naive import period_of
 from hpregret.backtests.result import Backtest
+from hpregret.backtests.scoring import cutoffs_of, scored_since
 from hpregret.backtests.tables import Tabling
-from hpregret.backtests.times import clock_of, cutoffs_of, order_of_time, scored_since
 from hpregret.engines import Engine, EngineWarning
 from hpregret.families.user import Model
 from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Loss
 from hpregret.online.cutoffs import DRAWS, Piece, Schedule
 from hpregret.online.prediction import prepared
-from hpregret.online.stream import LOST_PATHS, Stream, warn_of_health
+from hpregret.online.stream import LOST_PATHS, Stream, gaps_explained, warn_of_health
 from hpregret.sequences.arrays import Arrays, joined
-from hpregret.sequences.inputs import Column, Covariates, Label
+from hpregret.sequences.data import data_of
+from hpregret.sequences.inputs import Column, Covariates, Label, Times
 from hpregret.sequences.keys import GOLDEN, scramble
+from hpregret.sequences.leaks import refuse_lags_within
 from hpregret.sequences.spaces import Alphabet
 from hpregret.targets.program import in_one_call
+from hpregret.times import Timeline
 from hpregret.warning import warn
 
 _DRAWS_IN_TAIL, _MOST_DRAWS = 10, 20_000
@@ -47,6 +50,9 @@ def backtest(
     *,
     period: int | None = None,
     counts: bool = False,
+    column: Label | list[Label] = None,
+    time: Times | None = None,
+    consecutive: bool = False,
 ) -> Backtest:
     """Forecast several steps ahead from each cutoff of a sequence, and score the forecasts, all in one pass.
 
@@ -54,18 +60,22 @@ def backtest(
 
     Args:
         family: A family such as `adaptive()`, a law, or a NumPyro function.
-        y: As in `predict`. With groups and an index of times, the rounds are taken in order of time.
+        y: As in `predict`.
         steps: How many rounds ahead to forecast, within the cutoff's group.
-        since: The first outcome that is scored: a label of the index, a date, or a position, which may be negative.
+        since: The first outcome that is scored: a time, a year, a label of the index, or a position. A negative number
+            counts back from each group's end.
         every: The distance between cutoffs.
         level: The share of outcomes that intervals and sets should hold.
         loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
         engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
         groups: An id for each round's sequence.
-        covariates: As in `predict`. Those of the rounds forecast are taken as known.
+        covariates: As in `predict`. Those of the rounds forecast are taken as known, so a recent outcome is refused.
         seed: Decides every random draw.
         period: The season of the seasonal naive rule. By default it is found from the dates, or else from the data.
         counts: Whether to round forecasts of real numbers to counts, for as long as all outcomes have been counts.
+        column: As in `predict`.
+        time: As in `predict`.
+        consecutive: As in `predict`.
 
     >>> import hpregret as hp
     >>> test = hp.backtest(hp.Markov(2), [0, 1] * 20, steps=3, since=30)
@@ -75,27 +85,33 @@ def backtest(
     steps, every = checks.whole_number("steps", steps, 1, MAX_STEPS), checks.whole_number("every", every, 1)
     level = checks.fraction("level", level)
     period = None if period is None else checks.whole_number("period", period, 1)
-    stream, rounds = prepared(family, y, loss, engine, groups, covariates, seed)
-    index = y.index if isinstance(y, pd.Series | pd.DataFrame) else pd.RangeIndex(len(rounds))
-    order, space = order_of_time(index, rounds.groups), stream.encoder.space
-    rounds, index = rounds[order], index if (order[1:] > order[:-1]).all() else index[order]
-    is_scored = scored_since(since, index, rounds.groups)
-    cutoffs = cutoffs_of(rounds.groups, is_scored, every)
+    data = data_of(y, groups, covariates, column, time, consecutive)
+    stream, rounds, line = prepared(family, data, loss, engine, seed)
+    space, reading = stream.encoder.space, data.reading
+    index = data.index if line is None else _times_as_given(line, data.index)
+    cutoffs = cutoffs_of(rounds.groups, scored_since(since, rounds, index, line, reading), every)
     schedule = Schedule(rounds, cutoffs, min(steps, int(np.bincount(rounds.groups).max())))
     cells = len(cutoffs) * schedule.steps * (_COLUMNS * rounds.outcomes[0].size + getattr(space, "size", 0))
     check_size(cells, MAX_RESULT_CELLS, "This backtest's table", "Raise every or since, or lower steps.")
-    stream.check(rounds, are_known=True)
-
-    columns = _forecasts(stream, schedule, level)
+    refuse_lags_within(schedule.steps, rounds, space)
+    with gaps_explained(rounds):
+        stream.check(rounds, are_known=True)
+        columns = _forecasts(stream, schedule, level)
     numbers, step = columns.pop("cutoff"), columns.pop("step")
-    targets, period = schedule.targets[numbers, step], period or period_of(rounds, clock_of(index, rounds.groups))
+    targets, period = schedule.targets[numbers, step], period or period_of(rounds, None if line is None else line.step)
     tabling = Tabling(rounds, space, cutoffs[numbers], targets, step + 1, level, period)
     table, bounds = (
         tabling.of_symbols(columns, stream.loss) if isinstance(space, Alphabet) else tabling.of_numbers(columns, counts)
     )
     table = _labelled(table, tabling, stream, index)
     health = warn_of_health(stream.forecaster)
-    return Backtest(stream.family, stream.loss, level, period, health, space, rounds, index, table, bounds)
+    return Backtest(
+        stream.family, stream.loss, level, period, health, space, rounds, index, table, bounds, line, reading
+    )
+
+
+def _times_as_given(line: Timeline, labels: pd.Index) -> pd.Index:
+    return line.index.to_period(labels.freq) if isinstance(labels, pd.PeriodIndex) else line.index
 
 
 def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
@@ -132,8 +148,6 @@ def _labelled(table: pd.DataFrame, tabling: Tabling, stream: Stream, index: pd.I
     rows, labels, times = table.index.to_numpy(), stream.encoder.groups, index.to_flat_index()
     cutoffs, targets = tabling.cutoffs[rows], tabling.targets[rows]
     groups = tabling.rounds.groups[cutoffs]
-    if isinstance(index, pd.MultiIndex) and (clock := clock_of(index, tabling.rounds.groups)) is not None:
-        times = clock
     first: Arrays = {
         "cutoff": times[cutoffs],
         "time": times[targets],

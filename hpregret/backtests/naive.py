@@ -5,28 +5,21 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from hpregret.files.steps import regular_step
 from hpregret.grouping import NONE, previous_rounds
 from hpregret.limits import MAX_PERIOD
 from hpregret.sequences.rounds import Rounds
+from hpregret.times import Step
 
-# Rounds of these sizes, and how many make a year, a week or a day.
-_PERIODS = {(1, "month"): 12, (3, "month"): 4, (7 * 86400, "second"): 52, (86400, "second"): 7}
 _ROUNDS_TRIED = 20_000
 # A lag is a season if it fits this much better than most do. Of those that nearly tie, the shortest is taken.
 _CLEARLY, _NEARLY = 0.8, 1.15
 
 
-def period_of(rounds: Rounds, clock: pd.Index | None) -> int:
-    """From the dates' step; or else the lag at which the changes repeat best; or 1 where there is no season."""
+def period_of(rounds: Rounds, step: Step | None) -> int:
+    """From the times' step; or else the lag at which the changes repeat best; or 1 where there is no season."""
+    if step is not None and step.period is not None:
+        return step.period
     previous = previous_rounds(rounds.groups)
-    if isinstance(clock, pd.DatetimeIndex):
-        times, follows = clock.tz_localize(None).to_numpy(), previous != NONE
-        if step := regular_step(times[previous[follows]], times[follows]):
-            is_in_day = step.unit == "second" and 86400 % step.size == 0 and step.size < 86400
-            usual = sum(step.week) if step.week else int(86400 // step.size) if is_in_day else 0
-            if usual := usual or _PERIODS.get(step[:2], 0):  # type: ignore[arg-type]
-                return usual
     values = np.where(rounds.seen, rounds.outcomes, np.nan).reshape(len(rounds), -1)[:, 0]
     are_labels = rounds.outcomes.dtype.kind == "i"
     values = values if are_labels else values - np.where(previous == NONE, np.nan, values[previous])

@@ -11,9 +11,12 @@ from hpregret.backtests.tables import Bounds
 from hpregret.display import Displayed
 from hpregret.engines import Health
 from hpregret.families import BaseFamily
+from hpregret.files.sequence_file import Reading
 from hpregret.losses import Loss
+from hpregret.sequences.inputs import Label
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Space
+from hpregret.times import Timeline, show_time
 
 _ERRORS = ("mae", "naive_mae", "seasonal_naive_mae", "crps", "loss", "naive_loss", "seasonal_naive_loss")
 
@@ -21,6 +24,7 @@ _ERRORS = ("mae", "naive_mae", "seasonal_naive_mae", "crps", "loss", "naive_loss
 @dataclass(repr=False, eq=False)
 class Backtest(Displayed):
     """What `backtest` returns. `period` is the season of the seasonal naive rule, and 1 if none was found.
+    `since` is where scoring began.
 
     >>> import hpregret as hp
     >>> test = hp.backtest(hp.Markov(2), [0, 1, 1] * 10, steps=2, since=20)
@@ -40,6 +44,13 @@ class Backtest(Displayed):
     # Indexed by the positions of each forecast's cutoff and target.
     table: pd.DataFrame
     bounds: Bounds
+    timeline: Timeline | None
+    reading: Reading
+
+    @property
+    def since(self) -> Label:
+        """The time, or else the label, of the first round that was forecast."""
+        return self.index[self.table.index.get_level_values(1).min()]
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each forecast, by cutoff and then by step. For vectors there is one for each component too."""
@@ -75,5 +86,6 @@ class Backtest(Displayed):
     def _facts(self) -> Mapping[str, Any]:
         summary = self.summary()
         facts = {"family": self.family, "engine": self.health.engine, "forecasts": f"{len(self.table):,}"}
+        facts["scored since"] = show_time(self.since)
         shown = [name for name in (*_ERRORS, "coverage", "calibrated_coverage") if name in summary]
         return facts | {f"{name}, by step": summary[name].tolist() for name in shown}

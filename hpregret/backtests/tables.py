@@ -10,6 +10,7 @@ from hpregret.forecasts import Table
 from hpregret.losses import Loss
 from hpregret.online import conformal, counts
 from hpregret.online.baselines import loss_when_sure
+from hpregret.online.cutoffs import rounds_seen
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Space
@@ -30,13 +31,13 @@ class Tabling:
     level: float
     period: int
 
-    def _thresholds(self, misfits: np.ndarray, bounds: Bounds, component: int) -> np.ndarray:
-        found = np.empty(len(misfits))
+    def _thresholds(self, misfits: np.ndarray, bounds: Bounds, component: int) -> conformal.Current:
+        found, learned = np.empty(len(misfits)), rounds_seen(self.rounds)[self.cutoffs] - 1
         for step, rows in pd.Series(self.steps).groupby(self.steps).indices.items():
-            given = self.cutoffs[rows], self.targets[rows], misfits[rows], self.level, isinstance(self.space, Alphabet)
+            given = learned[rows], self.targets[rows], misfits[rows], self.level, isinstance(self.space, Alphabet)
             own = conformal.thresholds_of(*given)
-            found[rows], bounds[component, step] = own.at(self.cutoffs[rows]), own.bound
-        return found
+            found[rows], bounds[component, step] = own.at(learned[rows]), own.bound
+        return conformal.Current(found, bool(self.rounds.groups.any()))
 
     def _guesses(self, values: np.ndarray) -> dict[str, np.ndarray]:
         periods = {"naive": 1, "seasonal_naive": self.period}
@@ -48,11 +49,13 @@ class Tabling:
         misfits = conformal.label_misfits(chances)
         own = Table(self.space, misfits).chance_of(outcomes)
         thresholds = self._thresholds(own, bounds, 0)
-        sets = conformal.label_sets(self.space, chances, misfits <= thresholds[:, None])
+        sets = conformal.label_sets(self.space, chances, conformal.labels_in(misfits, thresholds))
+        is_covered = conformal.labels_in(own[:, None], thresholds)[:, 0]
+        self._allow_for(bounds, 0, own, is_covered != (own <= thresholds.values))
         table = {"outcome": self.space.decode(outcomes), "log_score": columns["log_score"]}
         table |= {f"p({label})": column for label, column in zip(self.space.labels, chances.T, strict=True)}
         table |= {"action": columns.get("action"), "loss": columns["loss"], "set": np.fromiter(sets, object, len(sets))}
-        table |= {"_coverage": own <= self.level, "_calibrated_coverage": own <= thresholds}
+        table |= {"_coverage": own <= self.level, "_calibrated_coverage": is_covered}
         table |= {"_set_size": np.array([*map(len, sets)]), "_is_scored": outcomes >= 0}
         for rule, guess in self._guesses(np.where(self.rounds.seen, self.rounds.outcomes, np.nan)).items():
             table[f"_{rule}_loss"], known = np.full(len(own), np.nan), ~np.isnan(guess + own)
@@ -76,7 +79,7 @@ class Tabling:
                 own |= counts.as_counts(own, are_counts)
             is_covered = (wide[:, 0] <= y) & (y <= wide[:, 1])
             self._allow_for(
-                bounds, component, y, np.where(np.isnan(misfits), 1.0, is_covered != (misfits <= thresholds))
+                bounds, component, y, np.where(np.isnan(misfits), 1.0, is_covered != (misfits <= thresholds.values))
             )
             table = {"outcome": y} | {name: own[name] for name in ("log_score", "mean", "median", "low", "high")}
             table |= {"calibrated_low": wide[:, 0], "calibrated_high": wide[:, 1]}
@@ -92,6 +95,6 @@ class Tabling:
         return pd.concat(tables).sort_index(kind="stable"), bounds
 
     def _allow_for(self, bounds: Bounds, component: int, y: np.ndarray, strays: np.ndarray) -> None:
-        """Each outcome that the thresholds did not see, or that rounding put on the other side, may add one miss."""
+        """Each outcome that the thresholds did not see, or that fell on the other side of its set, may add one miss."""
         for step, own in pd.Series(strays[~np.isnan(y)]).groupby(self.steps[~np.isnan(y)]):
             bounds[component, step] = np.nan_to_num(bounds[component, step], nan=0, posinf=np.inf) + own.mean()

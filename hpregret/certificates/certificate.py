@@ -102,7 +102,7 @@ def certify(
         delta: δ, the chance that the guarantee may fail.
         assume: Any family on the same outcomes. By default it is the run's own.
         challenger: Another run on the same data, chosen before seeing how it did, that joins the test of `assume`.
-        until: Use this many rounds only. The guarantee holds for all values of it at once.
+        until: Use only this many rows, in order of time. The guarantee holds for all values of it at once.
 
     >>> import hpregret as hp
     >>> hp.certify(hp.predict(hp.Markov(2), [0, 1] * 50)).hindsight * 99
@@ -111,10 +111,11 @@ def certify(
     checks.instance("run", run, Run, "the result of hp.predict")
     delta = checks.fraction("delta", delta)
     _check_challenger(run, challenger)
+    run, challenger = run.in_time_order, None if challenger is None else challenger.in_time_order
     family, rounds = assumed(run, assume)
     covered = family.covered(rounds) & run.scored
     if until is not None:
-        covered[checks.whole_number("until", until, 1) :] = False
+        covered[rounds.given[checks.whole_number("until", until, 1) :]] = False
     count, most = int(covered.sum()), run.loss.range
     basis = "martingale" if family.chain is None else "hindsight"
     trivial = Certificate(most, None, count, None, basis, delta, family)
@@ -193,6 +194,7 @@ def _check_challenger(run: Run, challenger: Run | None) -> None:
 
 def same_data(one: Run | Backtest, other: Run | Backtest) -> bool:
     """Whether two runs' log scores are of the same outcomes, and both probabilities or both densities."""
+    one, other = (own.in_time_order if isinstance(own, Run) else own for own in (one, other))
     if len(one.rounds) != len(other.rounds) or one.space.measure != other.space.measure:
         return False
     if not (one.index.equals(other.index) or is_default(one.index) or is_default(other.index)):

@@ -53,7 +53,7 @@ def drift_scores(chain: Chain, rounds: Rounds) -> np.ndarray:
 def adaptive_scores(rounds: Rounds, whole: bool) -> np.ndarray:
     """It reads only the first rounds and groups, so that a certificate of a very long run stays quick."""
     is_read = (np.arange(len(rounds)) < _MOST_ROUNDS) & (rounds.groups < _MOST_GROUPS)
-    return _spread(_adaptive_scores(rounds[is_read], whole), is_read)
+    return _spread(_adaptive_scores(rounds.in_turn()[is_read], whole), is_read)
 
 
 def _adaptive_scores(rounds: Rounds, whole: bool) -> np.ndarray:

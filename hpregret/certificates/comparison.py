@@ -8,8 +8,9 @@ import pandas as pd
 
 from hpregret import checks
 from hpregret.backtests import Backtest
-from hpregret.backtests.times import scored_since
+from hpregret.backtests.scoring import scored_since
 from hpregret.certificates.certificate import same_data
+from hpregret.online.cutoffs import rounds_seen
 from hpregret.online.run import Run
 from hpregret.sequences.inputs import Label
 
@@ -18,7 +19,7 @@ def compare(runs: Mapping[Any, Run | Backtest] | Sequence[Run | Backtest], since
     """Runs or backtests from best to worst by total log score, over the forecasts that all of them scored.
 
     `difference` is from the best, in nats. Its `standard_error` allows for correlation between nearby forecasts (Newey
-    and West 1987), and in full for those that overlap in time.
+    and West 1987), and in full for those that overlap or share a time.
 
     Args:
         runs: A dict or list of runs on the same data, or of backtests.
@@ -42,12 +43,19 @@ def compare(runs: Mapping[Any, Run | Backtest] | Sequence[Run | Backtest], since
         )
         if not same_data(first, run):
             raise ValueError(f"runs takes runs on the same data, index and kind of outcome, and {name!r} is not.")
-    labelled = max(named.values(), key=lambda run: not isinstance(run.index, pd.RangeIndex))
+    named = {name: run.in_time_order if isinstance(run, Run) else run for name, run in named.items()}
+    labelled = max(named.values(), key=lambda run: (run.timeline is not None, not isinstance(run.index, pd.RangeIndex)))
+    rounds = labelled.rounds
     scores = pd.concat([_scores(run) for run in named.values()], axis=1, join="inner").dropna().sort_index()
-    scores = scores[scored_since(since, labelled.index, first.rounds.groups)[scores.index.get_level_values(1)]]
+    is_scored = scored_since(since, rounds, labelled.index, labelled.timeline, labelled.reading)
+    scores = scores[is_scored[scores.index.get_level_values(1)]]
     if scores.empty:
         raise ValueError("runs has no round that every run scored.")
     cutoffs, targets = (scores.index.get_level_values(level).to_numpy() for level in (0, 1))
+    # Forecasts that were made at one time count as one.
+    cutoffs = (rounds_seen(rounds)[cutoffs] if isinstance(first, Backtest) else rounds.sections()[0][targets]) - 1
+    order = np.argsort(cutoffs, kind="stable")
+    scores, cutoffs, targets = scores.iloc[order], cutoffs[order], targets[order]
     starts = np.flatnonzero(np.diff(cutoffs, prepend=cutoffs[0] - 1))
     # How many later cutoffs come before the last of a cutoff's forecasts is resolved.
     overlap = (

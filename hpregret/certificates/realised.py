@@ -48,7 +48,7 @@ def estimate_regret(run: Run, assume: Model | None = None, draws: int = 1000, se
 
     checks.instance("run", run, Run, "the result of hp.predict")
     draws, rng = checks.whole_number("draws", draws, 1), np.random.default_rng(checks.whole_number("seed", seed))
-    family, rounds = assumed(run, assume)
+    family, rounds = assumed(run := run.in_time_order, assume)
     covered = np.flatnonzero(family.covered(rounds) & run.scored)
     if not len(covered):
         raise ValueError("No round of this run is covered by the assumed family, so there is no regret to estimate.")

@@ -1,6 +1,7 @@
 """`hpregret backtest`: from a file to a summary by step."""
 
-import contextlib
+import re
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +16,10 @@ from hpregret.cli.outlook import as_cell, is_autoregressive
 from hpregret.cli.wording import counted, figure, measure_of, model_name, paragraph, percent, section, table
 from hpregret.display import exact_percent
 from hpregret.files.sequence_file import SequenceFile
+from hpregret.files.spelling import NUMBER
 from hpregret.online.exports import dataset
+from hpregret.sequences.data import LaidOut
+from hpregret.times import Timeline, show_time
 
 
 def backtest_file(given: SimpleNamespace) -> None:
@@ -29,7 +33,7 @@ def backtest_file(given: SimpleNamespace) -> None:
         family,
         choices.outcomes(sequence),
         given.steps,
-        _since(given.since),
+        _since(given.since, sequence),
         given.every,
         given.level,
         loss,
@@ -39,6 +43,7 @@ def backtest_file(given: SimpleNamespace) -> None:
         given.seed,
         period=given.period,
         counts=is_autoregressive(family),
+        time=LaidOut(_timeline(sequence), sequence.reading),
     )
     text = outputs.json_text(_facts(test, sequence)) if given.json else _report(test, sequence)
     if given.out:
@@ -52,11 +57,18 @@ def backtest_file(given: SimpleNamespace) -> None:
     print(text)
 
 
-def _since(text: str | None) -> Any:
-    for kind in (int, float) if text is not None else ():
-        with contextlib.suppress(ValueError):
-            return kind(str(text))
-    return text
+def _timeline(sequence: SequenceFile) -> Timeline | None:
+    """With its gaps marked, since a position counts the file's rows."""
+    line = sequence.timeline
+    return line and replace(line, is_gap=sequence.is_gap[line.rows])
+
+
+def _since(text: str | None, sequence: SequenceFile) -> Any:
+    """Among dates, text such as 2022.10 stays text."""
+    if text is None or re.fullmatch(r"\s*(0|-?[1-9]\d*)\s*", text):
+        return text and int(text)
+    are_dates = sequence.times is not None and sequence.times.dtype.kind == "M"
+    return text if are_dates or not NUMBER.fullmatch(text) else float(text)
 
 
 def _dataset(frame: pd.DataFrame) -> Any:
@@ -69,7 +81,13 @@ def _facts(test: Backtest, sequence: SequenceFile) -> dict[str, Any]:
     facts = {"summary": test.summary().reset_index().to_dict("records")}
     if sequence.groups is not None:
         facts["by_group"] = test.summary(by="group").reset_index().to_dict("records")
-    about = {"level": test.level, "period": test.period, "model": repr(test.family), "loss": repr(test.loss)}
+    about = {
+        "since": show_time(test.since),
+        "level": test.level,
+        "period": test.period,
+        "model": repr(test.family),
+        "loss": repr(test.loss),
+    }
     return facts | about | {"health": test.health.summary(), "notes": [sequence.description]}
 
 
@@ -104,7 +122,8 @@ def _report(test: Backtest, sequence: SequenceFile) -> str:
         f"Calibrated {held} grow after a miss and shrink otherwise. On any data, their share is within the guaranteed "
         f"distance of {level}, which shrinks as the forecasts grow in number."
     )
-    about = [sequence.description, f"Model: {model_name(test.family)}. Engine: {test.health.engine}."]
+    began = f"Scoring began at {'position ' * (test.timeline is None)}{show_time(test.since)}."
+    about = [sequence.description, began, f"Model: {model_name(test.family)}. Engine: {test.health.engine}."]
     return "\n\n".join(
         [
             section(title, table(rows, ">" * len(rows[0])), paragraph(meanings)),

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret.files.sequence_file import SequenceFile, group_codes
-from hpregret.files.steps import advance, show_time
+from hpregret.times import show_time
 
 
 def last_rows(frame: pd.DataFrame) -> np.ndarray:
@@ -14,18 +14,24 @@ def last_rows(frame: pd.DataFrame) -> np.ndarray:
     return pd.Series(np.arange(len(frame))).groupby(group_codes(frame)).max().to_numpy()
 
 
-def is_waiting(sequence: SequenceFile, steps: int) -> np.ndarray:
-    """A group's last rows ask for forecasts if they have no outcome. An unknown base or word is just missing."""
-    frame = sequence.frame
+def is_waiting(sequence: SequenceFile) -> np.ndarray:
+    """A group's last rows are still to come if they have no outcome. An unknown base or word is just missing."""
+    frame, groups = sequence.frame, group_codes(sequence.frame)
     if sequence.reading.format not in ("table", "lines"):
         return np.zeros(len(frame), bool)
-    backwards = frame["outcome"].notna()[::-1].groupby(group_codes(frame)[::-1])
-    return ((backwards.cumsum() == 0) & (backwards.cumcount() < steps)).to_numpy()[::-1]
+    is_after_all = (frame["outcome"].notna()[::-1].groupby(groups[::-1]).cumsum() == 0).to_numpy()[::-1]
+    # The gaps before the first such row are missing rounds, so a row can name a later date.
+    return pd.Series(is_after_all & ~frame["made"].to_numpy()).groupby(groups).cummax().to_numpy()
 
 
-def split_off_waiting(sequence: SequenceFile, steps: int) -> tuple[SequenceFile, pd.DataFrame]:
+def is_asked_for(sequence: SequenceFile, steps: int) -> np.ndarray:
+    waiting = is_waiting(sequence)
+    return waiting & (pd.Series(waiting).groupby(group_codes(sequence.frame)).cumsum().to_numpy() <= steps)
+
+
+def split_off_waiting(sequence: SequenceFile) -> tuple[SequenceFile, pd.DataFrame]:
     """The rounds that have been played, and the file's rows that are still to be."""
-    waiting = is_waiting(sequence, steps)
+    waiting = is_waiting(sequence)
     played = replace(sequence, frame=sequence.frame[~waiting].reset_index(drop=True))
     return played, sequence.frame[waiting & ~sequence.frame["made"].to_numpy()]
 
@@ -35,7 +41,7 @@ def coming_times(sequence: SequenceFile, steps: int) -> list[list[str | None]]:
     frame, last = sequence.frame, last_rows(sequence.frame)
     if "time" not in frame:
         return [[None] * steps] * len(last)
-    rows, every = np.flatnonzero(is_waiting(sequence, steps)), frame["time"].dropna().unique()
+    rows, every = np.flatnonzero(is_asked_for(sequence, steps)), frame["time"].dropna().unique()
     groups, given = group_codes(frame)[rows], frame["time"].to_numpy()
     times = np.repeat(given[last, None], steps, axis=1)
     times[groups, pd.Series(groups).groupby(groups).cumcount()] = given[rows]
@@ -43,7 +49,7 @@ def coming_times(sequence: SequenceFile, steps: int) -> list[list[str | None]]:
     known = ~pd.isna(times) & ((beyond <= 0) | (sequence.step is not None))
     if sequence.step is not None:
         follows = known & (beyond > 0)
-        times[follows] = advance(times[follows], beyond[follows], sequence.step, np.asarray(every))
+        times[follows] = sequence.step.after(times[follows], beyond[follows])
     if times.dtype.kind != "M":
         texts = [show_time(time) for time in times.ravel().tolist()]
     else:

@@ -13,10 +13,10 @@ from hpregret.families import BaseFamily, universal
 from hpregret.files.bins import bin_labels
 from hpregret.files.costs import cost_labels
 from hpregret.files.labels import with_labels
+from hpregret.files.layout import lay_out
 from hpregret.files.reading import read_rows, with_outcomes
 from hpregret.files.sequence_file import Reading, SequenceFile
 from hpregret.files.spelling import listing
-from hpregret.files.timeline import lay_out
 from hpregret.ledger import Ledger
 from hpregret.losses import Costs, Loss
 from hpregret.online import Learner
@@ -26,7 +26,16 @@ from hpregret.sequences.spaces import Alphabet, Space
 from hpregret.storage.descriptions import describe
 
 _MODEL_OPTIONS = ("order", "concentration", "hidden", "memory", "discount", "given")
-_READING_OPTIONS = ("format", "column", "group", "time", "consecutive", "separator", "wide", "end")
+_TABLE_OPTIONS = ("column", "group", "time", "time_format", "no_time", "consecutive")
+_READING_OPTIONS = ("format", "separator", "wide", "end")
+
+
+def table_options(given: SimpleNamespace) -> dict[str, Any]:
+    """Those of a `Reading` that every command has."""
+    return {name: getattr(given, name) for name in _TABLE_OPTIONS} | {
+        "missing": () if given.missing is None else files.parse_marks(given.missing),
+        "states": None if given.states is None else files.parse_states(given.states),
+    }
 
 
 def recipe_from(given: SimpleNamespace) -> ModelRecipe:
@@ -73,7 +82,7 @@ class Choices:
         labelled = set() if self.recipe.given is None else {self.recipe.given}
         given = Reading(
             **{name: getattr(self.given, name) for name in _READING_OPTIONS},
-            states=None if self.given.states is None else files.parse_states(self.given.states),
+            **table_options(self.given),
             edges=None if self.is_numeric else self.edges,
             numeric=self.is_numeric,
             may_be_numeric=self.known is None and self.recipe.model == "adaptive" and self.given.end is None,
@@ -143,11 +152,13 @@ class Choices:
         """The saved learner, unless new states or costs call for one that starts again."""
         saved = self.saved
         if saved is None:
-            learner = Learner(family, loss, self.engine, self.given.seed)
+            learner = Learner(family, loss, self.engine, self.given.seed, consecutive=self.given.consecutive)
         else:
             self._check_agreement(saved, loss)
             is_same = family is saved.family and (self.cost_file is None or describe(loss) == describe(saved.loss))
-            learner = saved if is_same else Learner(family, loss, saved.engine, saved.seed)
+            learner = (
+                saved if is_same else Learner(family, loss, saved.engine, saved.seed, consecutive=saved.consecutive)
+            )
             learner.attachments = saved.attachments
         learner.attachments["edges"] = np.array(self.edges or ())
         return learner

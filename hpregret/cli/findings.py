@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from hpregret.backtests.naive import guesses, period_of
-from hpregret.backtests.times import clock_of
 from hpregret.certificates import Certificate, certify
 from hpregret.cli.outlook import NextRound, Outlook, is_autoregressive
 from hpregret.display import printable
@@ -27,13 +26,18 @@ _LATEST_ERRORS = 1000
 class Findings:
     """`assumed` is the family to certify against. If it is one of chains, so is each lower order."""
 
-    run: Run
+    # With its rows as the file has them.
+    by_row: Run
     rounds: SequenceFile
     outlook: Outlook | None
     assumed: Any
     delta: float
     notes: list[str]
     _certificates: dict[int | None, Certificate] = field(default_factory=dict)
+
+    @property
+    def run(self) -> Run:
+        return self.by_row.in_time_order
 
     @property
     def orders(self) -> list[int | None]:
@@ -77,11 +81,11 @@ class Findings:
         return baseline_losses(self.run)
 
     @cached_property
-    def errors(self) -> dict[str, np.ndarray]:
-        """For numbers: the absolute errors of the latest medians, and then of the naive rules."""
+    def errors(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """For numbers: some of the latest rounds, and there the absolute errors of the medians and the naive rules."""
         run, previous = self.run, previous_rounds(self.run.rounds.groups)
         rows = np.flatnonzero(run.forecasts.made & run.rounds.observed & (previous != NONE))[-_LATEST_ERRORS:]
-        period = period_of(run.rounds, clock_of(run.index, run.rounds.groups))
+        period = period_of(run.rounds, self.rounds.step)
         rules = {"repeat the last value": 1} | (
             {f"repeat that of {period} {self.step}s before": period} if period > 1 else {}
         )
@@ -89,12 +93,12 @@ class Findings:
             x: guesses(run.rounds, run.rounds.outcomes, previous[rows], 0 * rows + 1, own) for x, own in rules.items()
         }
         if not (known := ~np.isnan(guessed["repeat the last value"])).any():
-            return {}
+            return rows, {}
         try:
             guessed = {"these forecasts": run.forecasts.rows(rows).quantiles(np.array([0.5]))[:, 0]} | guessed
         except ValueError:
-            return {}
-        return {rule: abs(own - run.rounds.outcomes[rows])[known] for rule, own in guessed.items()}
+            return rows, {}
+        return rows[known], {rule: abs(own - run.rounds.outcomes[rows])[known] for rule, own in guessed.items()}
 
     @property
     def step(self) -> str:

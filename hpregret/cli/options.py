@@ -9,8 +9,19 @@ File = Annotated[str, Argument(metavar="FILE", help="The data, or - for standard
 Format = Annotated[str | None, Option(metavar="NAME", help="table, fasta, lines, words or characters.")]
 Column = Annotated[str | None, Option(metavar="NAME", help="The column of outcomes.")]
 Group = Annotated[str | None, Option(metavar="NAME", help="A column of ids, one for each separate sequence.")]
-Time = Annotated[str | None, Option(metavar="NAME", help="Sort by this column; a step with no row is a gap.")]
-Consecutive = Annotated[bool, Option("--consecutive", help="With --time, take rows as consecutive (trading days).")]
+Time = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help="The column of times, or a date's columns as YEAR,MONTH. Default: the one column of dates."
+    ),
+]
+TimeFormat = Annotated[
+    str | None,
+    Option(metavar="CODES", help="How times are written: strftime's codes and %q, or number, or spreadsheet."),
+]
+NoTime = Annotated[bool, Option("--no-time", help="Take the rows in the file's order, whatever dates it has.")]
+Consecutive = Annotated[bool, Option("--consecutive", help="Make no gaps where the times skip, as on trading days.")]
+Missing = Annotated[str | None, Option(metavar="MARK,MARK", help="Further marks of a missing value, such as -999.")]
 States = Annotated[str | None, Option(metavar="A,B,C", help="The labels, in order. Default: those found, sorted.")]
 StatesOrCount = Annotated[str | None, Option(metavar="N|A,B,C", help="A number of states, or labels. Default: 2.")]
 Edges = Annotated[str | None, Option(metavar="0,5", help="Cut numbers into ranges, each closed on the right.")]

@@ -10,17 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hpregret.cli.calendar import coming_times, is_waiting, last_rows
+from hpregret.cli.calendar import coming_times, is_asked_for, last_rows
 from hpregret.families import Autoregression, BaseFamily, Mixture
 from hpregret.files.sequence_file import SequenceFile, group_codes
+from hpregret.files.spelling import clean_state
 from hpregret.forecasts import Forecast, Table
+from hpregret.limits import MAX_PATH_CELLS
 from hpregret.online import Run, counts
 from hpregret.online.upcoming import DEFAULT_LEVELS, means_of
-from hpregret.sequences.spaces import plain
+from hpregret.sequences.leaks import LagError
+from hpregret.sequences.spaces import Alphabet, plain
 
 # Calibrating later steps looks ahead from every past round, which beyond this many would take minutes.
 MOST_CALIBRATED_ROUNDS = 5000
 _MOST_CALIBRATED_STATES = 16
+_ENDING_DRAWS = 20_000
 
 
 def is_autoregressive(family: BaseFamily | None) -> bool:
@@ -57,7 +61,7 @@ class Outlook:
     ) -> None:
         self.run, self.sequence, self.steps, self.level, self.seed = run, sequence, steps, level, seed
         self._ids, self._covariates = group_ids or {}, sequence.covariates
-        last, waiting = last_rows(sequence.frame), np.flatnonzero(is_waiting(sequence, steps))
+        last, waiting = last_rows(sequence.frame), np.flatnonzero(is_asked_for(sequence, steps))
         self._latest = int(last.argmax())
         # After its end, the next round of a group can only be the start of another sequence.
         self.has_ended = sequence.reading.end is not None and sequence.groups is not None
@@ -87,7 +91,9 @@ class Outlook:
         return self._made[number]
 
     def after_last_row(self) -> NextRound:
-        return NextRound(**self._following(self._latest)[0]) if self.has_ended else self.of(self._latest)
+        if not self.has_ended:
+            return self.of(self._latest)
+        return NextRound(**self._facts(self._staying_ended(np.full((1, 1), self._end)))[0])
 
     def arguments_of(self, number: int) -> dict[str, Any]:
         """What `Run.ahead` takes for a group. A model with covariates goes only as far as the rows that give them."""
@@ -115,15 +121,29 @@ class Outlook:
                 found[0]["calibrated"] = self._calibrated(
                     (first.label_set if run.states else first.interval)(self.level)
                 )
-        if found and steps > 1:
+        if found and steps > 1 and self.sequence.reading.end is not None:
+            draws = min(_ENDING_DRAWS, MAX_PATH_CELLS // steps)
+            found += self._facts(self._staying_ended(run.ahead(steps, group, covariates, draws, self.seed).draws))[1:]
+        elif found and steps > 1:
             ahead = run.ahead(steps, group, covariates, seed=self.seed)
             found += self._facts(ahead.forecasts[1])
             if len(run) <= MOST_CALIBRATED_ROUNDS and len(run.states or ()) <= _MOST_CALIBRATED_STATES:
-                for facts, own in zip(
-                    found, (ahead.label_sets if run.states else ahead.intervals)(self.level), strict=True
-                ):
-                    facts["calibrated"] = self._calibrated(own)
+                # Later steps have no honest past to be calibrated on if a covariate is a recent outcome.
+                with contextlib.suppress(LagError):
+                    each = (ahead.label_sets if run.states else ahead.intervals)(self.level)
+                    for facts, own in zip(found, each, strict=True):
+                        facts["calibrated"] = self._calibrated(own)
         return found + [{}] * (self.steps - len(found))
+
+    def _staying_ended(self, paths: np.ndarray) -> Table:
+        """Each step's chances among some paths, which have a row a step."""
+        space, paths = self.run.space, np.where(np.logical_or.accumulate(paths == self._end), self._end, paths)
+        assert isinstance(space, Alphabet)
+        return Table(space, np.stack([np.bincount(own.astype(int), minlength=space.size) / len(own) for own in paths]))
+
+    @property
+    def _end(self) -> int:
+        return [*map(str, self.run.states or ())].index(clean_state(str(self.sequence.reading.end)))
 
     def _calibrated(self, held: Any) -> dict[str, Any]:
         if self.run.states:

@@ -12,7 +12,7 @@ import numpy as np
 from hpregret import checks, files, recipes
 from hpregret.cli import outputs
 from hpregret.cli.calendar import split_off_waiting
-from hpregret.cli.choices import Choices, recipe_from
+from hpregret.cli.choices import Choices, recipe_from, table_options
 from hpregret.cli.findings import Findings
 from hpregret.cli.outlook import Outlook, is_autoregressive
 from hpregret.cli.report import report
@@ -21,7 +21,8 @@ from hpregret.files.locking import locked
 from hpregret.files.reading import read_rows
 from hpregret.ledger import Ledger, bring_up_to_date, take_in
 from hpregret.limits import MAX_ORDER, MAX_STEPS
-from hpregret.online import counts, predict, score
+from hpregret.online import Run, counts, predict, score
+from hpregret.sequences.data import LaidOut
 
 
 def predict_file(given: SimpleNamespace) -> None:
@@ -40,9 +41,10 @@ def predict_file(given: SimpleNamespace) -> None:
 
 def _predict_once(given: SimpleNamespace, choices: Choices) -> str:
     sequence = choices.read_whole()
-    rounds, _ = split_off_waiting(sequence, given.steps)
+    rounds, _ = split_off_waiting(sequence)
     family, loss = choices.family(sequence.states), choices.loss(sequence.states)
-    run = predict(family, choices.outcomes(rounds), loss, choices.engine, rounds.groups, rounds.covariates, given.seed)
+    data, time = (rounds.groups, rounds.covariates, given.seed), LaidOut(rounds.timeline, rounds.reading)
+    run = predict(family, choices.outcomes(rounds), loss, choices.engine, *data, time=time)
     outlook = Outlook(run, sequence, given.steps, given.level, given.seed)
     return _deliver(given, Findings(run, rounds, outlook, family, given.delta, [sequence.description]))
 
@@ -51,7 +53,7 @@ def _carry_on(given: SimpleNamespace, choices: Choices) -> str:
     ledger = Ledger.of(choices.saved)
     sequence, note = take_in(ledger, read_rows(given.file, choices.reading(ledger)), given.overlap)
     sequence = choices.with_every_state(sequence)
-    rounds, waiting = split_off_waiting(sequence, given.steps)
+    rounds, waiting = split_off_waiting(sequence)
     states = sequence.states
     learner = choices.learner(choices.family(states), choices.loss(states))
     if choices.saved and learner is not choices.saved:
@@ -74,22 +76,27 @@ def score_file(given: SimpleNamespace) -> None:
     checks.fraction("--delta", given.delta)
     checks.whole_number("--order", given.order, 0, MAX_ORDER)
     outputs.check_outputs([given.file, recipes.cost_file(given.loss)], out=given.out, plot=given.plot)
-    columns = {name: getattr(given, name) for name in ("column", "group", "time", "consecutive", "probability")}
-    states = None if given.states is None else files.parse_states(given.states)
-    sequence, probabilities = files.read_forecasts(given.file, states=states, **columns)
+    sequence, probabilities = files.read_forecasts(given.file, probability=given.probability, **table_options(given))
     loss = recipes.loss_named(given.loss, sequence.states)
-    run = score(probabilities, sequence.outcomes, sequence.states, loss, sequence.groups)
+    run = score(
+        probabilities,
+        sequence.outcomes,
+        sequence.states,
+        loss,
+        sequence.groups,
+        time=LaidOut(sequence.timeline, sequence.reading),
+    )
     assumed = Markov(sequence.states, given.order)
     print(_deliver(given, Findings(run, sequence, None, assumed, given.delta, [sequence.description])))
 
 
 def _deliver(given: SimpleNamespace, findings: Findings) -> str:
     """Write the files that were asked for, and return what is to be printed."""
-    run, next_file = findings.run, getattr(given, "next", None)
+    run, next_file = findings.by_row, getattr(given, "next", None)
     text = outputs.json_text(findings.as_json()) if given.json else report(findings, given.orders, next_file)
     if given.out:
         outputs.write_results(
-            given.out, lambda: _as_counts(run.to_frame(), findings), lambda: _as_counts(run.to_xarray(), findings)
+            given.out, lambda: _as_counts(run.to_frame(), run), lambda: _as_counts(run.to_xarray(), run)
         )
     if next_file and findings.outlook:
         files.write_csv(findings.outlook.to_frame(), next_file)
@@ -98,10 +105,10 @@ def _deliver(given: SimpleNamespace, findings: Findings) -> str:
     return text
 
 
-def _as_counts(results: Any, findings: Findings) -> Any:
+def _as_counts(results: Any, run: Run) -> Any:
     """A run's table or dataset, with the forecasts that had seen only counts given as counts."""
-    if is_autoregressive(findings.run.family):
-        are_counts = np.append(True, counts.counts_so_far(findings.run.rounds.outcomes)[:-1])
+    if is_autoregressive(run.family):
+        are_counts = run.by_row(np.append(True, counts.counts_so_far(run.rounds.outcomes))[run.rounds.sections()[0]])
         for name, values in counts.as_counts(results, are_counts).items():
             results[name] = results[name].where(~are_counts, values)
     return results

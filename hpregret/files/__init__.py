@@ -2,7 +2,7 @@
 
 from .costs import read_costs
 from .forecasts import read_forecasts
-from .options import parse_edges, parse_states
+from .options import parse_edges, parse_marks, parse_states
 from .reading import read_sequence
 from .sequence_file import SequenceFile
 from .writing import check_output, whole_file, write_csv
@@ -11,6 +11,7 @@ __all__ = [
     "SequenceFile",
     "check_output",
     "parse_edges",
+    "parse_marks",
     "parse_states",
     "read_costs",
     "read_forecasts",

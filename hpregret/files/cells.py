@@ -1,10 +1,12 @@
 """A column of raw text that knows where in the file each cell came from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+
+from .spelling import clean_label, twin_key
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,14 @@ class Cells:
     def of(cls, cells: Sequence[str] | np.ndarray, place: Callable[[int], str], semicolons: bool = False) -> "Cells":
         codes, texts = pd.factorize(np.asarray(cells, dtype=object))
         return cls(list(texts), codes, place, semicolons)
+
+    def without(self, marks: Sequence[str]) -> "Cells":
+        """With the cells that hold one of these marks for a missing value made empty."""
+        keys = {twin_key(clean_label(mark)) for mark in marks}
+        keys |= {key.replace(".", ",") for key in keys if self.semicolons and key != "."}
+        return (
+            replace(self, texts=["" if twin_key(clean_label(x)) in keys else x for x in self.texts]) if keys else self
+        )
 
     def first_place(self, code: int) -> str:
         return self.place(int(np.argmax(self.codes == code)))

@@ -1,6 +1,5 @@
 """Read a column of times, keeping every reading that its spelling allows."""
 
-import datetime
 import re
 import warnings
 from collections.abc import Sequence
@@ -9,14 +8,22 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from hpregret.times.steps import keeps_local_time
+
+from . import weeks
 from .cells import Cells
-from .direction import NUMBERED_TIMES
 from .numerals import number_or_nan, read_numbers, with_decimal_points
 from .sequence_file import Reading
 from .spelling import NUMBER, clean_label, clean_text, is_missing, name_key
+from .time_formats import read_by_format
+
+# Columns with these names hold times, even if they are plain numbers.
+NUMBERED_TIMES = ("year", "date", "timestamp", "yyyymm", "yyyymmdd")
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d?(?![\d.])|\.\d\d?\.\d|-?Q[1-4]$|[- ]?W\d|\d{4}T\d)")
+_YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d?(?![\d.])|\.\d\d?\.\d|[- ]?W\d|\d{4}[T ]\d)")
+# 2023M01, 2021 Q1 and Q1 2021.
+_PART_OF_YEAR = re.compile(r"(?:(\d{4})[-/ ]?)?(Q[1-4]|M(?:0?[1-9]|1[0-2]))(?(1)|[-/ ](\d{4}))", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?:,?[ T](.+))?")
 _MONTH_AND_YEAR = re.compile(r"(\d\d?)/(\d{4})")
 _NAMED_MONTH = re.compile(rf"(?=.*\b{_MONTH}\b)(?=.*(\d{{4}}|\d\W+{_MONTH}\W+\d\d|\d, ?\d\d))", re.IGNORECASE)
@@ -28,11 +35,11 @@ _ZONE = re.compile(
     r"(:\d\d(?:\.\d+)?|\d ?[AaPp][Mm]) ?(Z|[A-Z]{1,4}[TC])? ?([+-]\d\d?(?::?\d\d)?)?"
     r"(?: \(.+\)|(?<=\d{4}) [A-Z]{3,5})?( \d{4})?$"
 )
-_COMPACT = re.compile(r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")
+_COMPACT = re.compile(r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
-def looks_like_dates(name: str, cells: Cells) -> bool:
-    sample, key = [text for text in map(clean_text, cells.texts[:20]) if not is_missing(text)], name_key(name)
+def looks_like_dates(name: str, texts: Sequence[str]) -> bool:
+    sample, key = [text for text in map(clean_text, texts[:20]) if not is_missing(text)], name_key(name)
     forms = [_SHORT_MONTH, *[NUMBER] * (key in NUMBERED_TIMES), *[_WEEK] * ("week" in key or "month" in key)]
     has_one_form = bool(sample) and any(all(map(form.fullmatch, sample)) for form in forms)
     return has_one_form or 2 * sum(map(_is_date, sample)) > len(sample)
@@ -40,6 +47,9 @@ def looks_like_dates(name: str, cells: Cells) -> bool:
 
 def read_times(name: str, cells: Cells, reading: Reading) -> dict[tuple[str, ...], np.ndarray]:
     """The best readings, by the habits that each assumes. A cell that is no time is NaT or NaN."""
+    if reading.time_format is not None:
+        texts = [" ".join(clean_text(text).split()) for text in cells.texts]
+        return dict([read_by_format(texts, cells, reading.time_format, reading.habits)])
     texts = [" ".join(clean_label(text).split()) for text in cells.texts]
     habits, texts = ((), texts) if "numbers" in reading.habits else _spell_out(texts, name_key(name), reading.habits)
     present = [text for text in texts if not is_missing(text)]
@@ -68,15 +78,21 @@ def read_times(name: str, cells: Cells, reading: Reading) -> dict[tuple[str, ...
 def _spell_out(texts: list[str], key: str, habits: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
     """Rewrite a column of 202352, 2023-W52, 202312 or Dec-23 as dates."""
     present = [text for text in texts if not is_missing(text)]
-    if all(map(_WEEK.fullmatch, present)) and "months" not in habits:
-        # With no W, only the header or a number over 12 tells weeks from months.
-        high = (text.isdecimal() and text[4:] > "12" and "month" not in key for text in present)
-        if "weeks" in habits or "week" in key or "W" in "".join(present) or any(high):
-            is_dates = any(text.count("-") == 2 and "W" not in text for text in present)
-            return ((), texts) if is_dates else (("weeks",), [_day_of_week(text) for text in texts])
+    numbered, is_dates = [*map(_WEEK.fullmatch, present)], any(x.count("-") == 2 and "W" not in x for x in present)
+    if present and all(numbered) and not is_dates:
+        years, numbers = np.array([(int(parts[1]), int(parts[3])) for parts in numbered if parts]).T
+        says_months = "months" in habits or "month" in key or "yymm" in key
+        says_weeks = "months" not in habits and (weeks.HABITS & {*habits} or "week" in key or "W" in "".join(present))
+        if says_weeks or (not says_months and numbers.max() > 13 and _fill_their_years(years, numbers, 52)):
+            return _days_of_weeks(texts, habits)
+        if all(map(str.isdecimal, present)):
+            if not says_months and not (
+                1 <= numbers.min() <= numbers.max() <= 12 and _fill_their_years(years, numbers, 12)
+            ):
+                return (), texts
+            return ("months",), [f"{text[:4]}-{text[4:]}-01" for text in texts]
     if all(map(_COMPACT.fullmatch, present)):
-        shown = ("months",) if len("".join(present)) == 6 * len(present) else ()
-        return shown, [f"{text[:4]}-{text[4:6]}-{text[6:] or '01'}" for text in texts]
+        return (), [f"{text[:4]}-{text[4:6]}-{text[6:]}" for text in texts]
     if all(map(_SHORT_MONTH.fullmatch, present)):
         # Jan-22 might be a day. It is a month if the months change faster than the numbers.
         months, numbers = (
@@ -87,16 +103,26 @@ def _spell_out(texts: list[str], key: str, habits: Sequence[str]) -> tuple[tuple
     return (), texts
 
 
-def _day_of_week(text: str) -> str:
-    parts = _WEEK.fullmatch(text)
-    try:
-        return str(datetime.date.fromisocalendar(int(parts[1]), int(parts[3]), int(parts[4] or 1))) if parts else ""
-    except ValueError:
-        return ""
+def _fill_their_years(years: np.ndarray, numbers: np.ndarray, length: int) -> bool:
+    """Whether a year of this many would leave no longer wait at most turns of the year than within it."""
+    years, numbers = np.unique([years, numbers], axis=1)
+    waits, turns = np.diff(years * length + numbers), np.diff(years) > 0
+    if not turns.any():
+        return True
+    return bool(np.mean(waits[turns] <= np.median(waits[~turns] if (~turns).any() else length)) >= 0.5)
+
+
+def _days_of_weeks(texts: list[str], habits: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+    parts = [_WEEK.fullmatch(text) for text in texts]
+    years, numbers, days = np.array([[*map(int, (x[1], x[3], x[4] or 1))] if x else [1970, -1, 1] for x in parts]).T
+    calendar, starts = weeks.week_starts(years, numbers, habits)
+    return (calendar,), [str(day) for day in starts.astype("datetime64[D]") + (days - 1)]
 
 
 def _is_date(text: str) -> bool:
-    return any(form.match(text) for form in (_YEAR_FIRST, _YEAR_LAST, _MONTH_AND_YEAR, _NAMED_MONTH))
+    return any(form.match(text) for form in (_YEAR_FIRST, _YEAR_LAST, _MONTH_AND_YEAR, _NAMED_MONTH)) or bool(
+        _PART_OF_YEAR.fullmatch(text)
+    )
 
 
 def _year_first(text: str, order: tuple[str, ...]) -> str:
@@ -107,6 +133,9 @@ def _year_first(text: str, order: tuple[str, ...]) -> str:
         return f"{year}-{month:0>2}-{day:0>2} {parts[5] or ''}".strip() if int(month) <= 12 else ""
     if parts := _MONTH_AND_YEAR.fullmatch(text):
         return f"{parts[2]}-{parts[1]:0>2}"
+    if parts := _PART_OF_YEAR.fullmatch(text):
+        number = int(parts[2][1:])
+        return f"{parts[1] or parts[3]}-{3 * number - 2 if parts[2][0] in 'Qq' else number:02}"
     return text if _is_date(text) else ""
 
 
@@ -126,19 +155,19 @@ def _parse(texts: list[str], cells: Cells, reading: Reading) -> tuple[tuple[str,
     if local == texts:
         return (), times
     zones = [parts.group(2, 3) if (parts := _ZONE.search(text)) else (None, None) for text in texts]
-    # Daily rows stay a day apart when the clocks change; finer ones need their offsets.
-    days = times.astype("datetime64[D]")
-    is_daily = pd.Series(times - days).nunique() == 1 and (pd.Series(days).nunique() > 1 or len(set(zones)) == 1)
-    if "local" in reading.habits or (is_daily and "UTC" not in reading.habits):
+    utc = times - np.array([_minutes_ahead(offset or "+0") for _, offset in zones], "timedelta64[m]")
+    # Only several days show that nights are skipped. One row is taken for a day's.
+    days = pd.Series(times.astype("datetime64[D]")).nunique()
+    is_local = keeps_local_time(times, utc) and (days > 2 or pd.Series(times).nunique() == days >= len(set(zones)))
+    if "local" in reading.habits or (is_local and "UTC" not in reading.habits):
         return ("local",), times
     named = [code for code, (name, offset) in enumerate(zones) if name not in (None, "Z", "UTC", "GMT") and not offset]
-    if named and reading.time and (len(set(zones)) > 1 or "UTC" in reading.habits):
+    if named and (len(set(zones)) > 1 or "UTC" in reading.habits):
         raise ValueError(
             f"The time zone {zones[named[0]][0]} at {cells.first_place(named[0])} is a name, and names mean"
             " different hours in different countries. Write the times with offsets, such as 01:30-04:00."
         )
-    offsets = np.array([_minutes_ahead(offset or "+0") for _, offset in zones], "timedelta64[m]")
-    return (() if named else ("UTC",)), times - offsets
+    return (() if named else ("UTC",)), utc
 
 
 def _minutes_ahead(offset: str) -> int:

@@ -9,13 +9,13 @@ import numpy as np
 
 from .cells import Cells
 from .grid import read_grid
+from .layout import lay_out
 from .numerals import read_numbers
 from .reading import with_outcomes
 from .sequence_file import Reading, SequenceFile
 from .spelling import clean_state, listing
 from .table import Sheet, find_table
 from .table_sequence import claimed_columns, find_outcome_column, table_rows
-from .timeline import lay_out
 
 _PROBABILITY_HEADER = re.compile(r"[pP]\((.+)\)", re.DOTALL)
 
@@ -26,7 +26,8 @@ def read_forecasts(
     """The sequence, and its (rounds, states) probabilities: NaN in a round with no forecast.
 
     `probability` names a column with the chance of the later of two states. The options are `column`, `group`,
-    `time`, `consecutive` and `states`, as in `read_sequence`: `read_forecasts("rain.csv", column="rained")`.
+    `states`, `missing` and those of time, as in `read_sequence`:
+    `read_forecasts("rain.csv", column="rained")`.
     """
     reading = Reading(**options)
     wanted = [reading.column or "outcome", *claimed_columns(reading), *filter(None, [probability])]
@@ -39,7 +40,7 @@ def read_forecasts(
         (clean_state(match[1]), cells) for name, cells in candidates if (match := _PROBABILITY_HEADER.fullmatch(name))
     ]
     candidates = marked or candidates
-    forecasts = Sheet(table.name, [name for name, _ in candidates], [cells for _, cells in candidates])
+    forecasts = Sheet(table.name, [name for name, _ in candidates], [x.without(reading.missing) for _, x in candidates])
     if marked and reading.states is None and probability is None:
         reading = replace(reading, states=list(dict.fromkeys(forecasts.header)))
     sequence = lay_out(with_outcomes(table_rows(table, reading)))
@@ -57,7 +58,7 @@ def read_forecasts(
             )
         # A header such as p(rain) says whose chance it is.
         owner = next((name for name, cells in marked if cells is columns[0] and name in labels), labels[1])
-        chance = read_numbers(columns[0])
+        chance = read_numbers(columns[0].without(reading.missing))
         probabilities = np.column_stack([chance if label == owner else 1 - chance for label in labels])
         sequence = replace(sequence, how=f"{sequence.how}, with {probability!r} as the chance of {owner!r}")
     probabilities = _checked(probabilities, columns[0], labels)[sequence.frame["row"]]

@@ -18,6 +18,7 @@ from .spelling import name_key
 
 # On a tie the earlier wins, since a comma is the likeliest to be part of a value.
 _SEPARATORS = "\t;,|"
+_MARKED = re.compile(r"\s*[+-]?\d+\.\d{3}\s*")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Grid:
     lines: Sequence[int] | np.ndarray
     semicolons: bool = False
     line_word: str = "line"
+    # A workbook's columns with numbers such as 2.231 kept as text, where the mark may be anyone's.
+    typed_numbers: frozenset[int] = frozenset()
 
     def place(self, row: int) -> str:
         return f"{self.line_word} {self.lines[row]} of {self.name}"
@@ -118,10 +121,14 @@ def _read_workbook(path: str, wanted: Sequence[str]) -> Grid:
         values, formulas = (load_workbook(content, read_only=True, data_only=only) for only in (True, False))
         sheet = max(values.worksheets, key=fitness)
         formulas[sheet.title].reset_dimensions()
-        rows = [tuple(map(_cell_text, *row)) for row in zip(sheet.rows, formulas[sheet.title].rows, strict=True)]
+        rows, typed = [], set[int]()
+        for row in zip(sheet.rows, formulas[sheet.title].rows, strict=True):
+            rows.append(tuple(map(_cell_text, *row)))
+            typed.update(n for n, cell in enumerate(row[0]) if cell.data_type == "s" and _MARKED.fullmatch(rows[-1][n]))
     name = f"{path} (sheet {sheet.title!r})" if len(values.worksheets) > 1 else path
     width = max(map(len, rows), default=0)
-    return Grid(name, [row + ("",) * (width - len(row)) for row in rows], range(1, len(rows) + 1), line_word="row")
+    rows = [row + ("",) * (width - len(row)) for row in rows]
+    return Grid(name, rows, range(1, len(rows) + 1), line_word="row", typed_numbers=frozenset(typed))
 
 
 def _cell_text(cell: Any, formula: Any) -> str:

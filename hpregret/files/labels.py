@@ -20,6 +20,7 @@ _ARROW = re.compile(r"(?<=\w) *(-+>|=>|>+|→|»|›) *(?=[^\W\d]|/)|(?<=\w) +(-
 _ERROR_VALUE = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|UNCALCULATED!)")
 # What people write around and within a number.
 _ORNAMENTS = re.compile(r"[\s,'’−()%$€£¥]")
+_POINTED_THOUSANDS = re.compile(r"\.(?=\d{3}[.,])")
 # Zeros in front mark a code.
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _CHOOSE_SYMBOLS = (
@@ -145,7 +146,7 @@ def _rounds_with(found: set[str], labels: list[str], cells: Cells) -> int:
 def _are_measurements(labels: list[str], cells: Cells) -> bool:
     """Cells that are not plain numbers are then taken for mistakes, and named."""
     found = {label for label in labels if not is_missing(label)}
-    numbers = sum(bool(NUMBER.fullmatch(_ORNAMENTS.sub("", label))) for label in found)
+    numbers = sum(bool(NUMBER.fullmatch(_ORNAMENTS.sub("", _POINTED_THOUSANDS.sub("", label)))) for label in found)
     observed = _rounds_with(found, labels, cells)
     if numbers < 0.8 * len(found):
         return False

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 
 import numpy as np
 
@@ -38,7 +39,8 @@ def read_numbers(cells: Cells) -> np.ndarray:
         code = min(wrong, key=lambda code: bool(_COMMA_NUMBER.fullmatch(texts[code].strip())))
         raise ValueError(
             f"{texts[code][:40]!r} at {cells.first_place(code)} is not a number. Write numbers like 1234.5,"
-            " with no unit, decimal comma or thousands separator, and leave a missing value empty."
+            f" with no unit, decimal comma or thousands separator. If it marks a missing value, give"
+            f" --missing {shlex.quote(texts[code].strip()[:40])}."
         )
     return values[cells.codes]
 

@@ -12,6 +12,10 @@ def parse_states(text: str) -> tuple[str, ...]:
     return check_states(_split(text, "--states"))
 
 
+def parse_marks(text: str) -> tuple[str, ...]:
+    return tuple(_split(text, "--missing"))
+
+
 def parse_edges(text: str) -> tuple[float, ...]:
     parts = [clean_text(part).replace("−", "-") for part in _split(text, "--edges")]
     for part in parts:

@@ -27,7 +27,7 @@ def wide_ends(span: str) -> list[tuple[str, str]]:
     return [(span[:at], span[at + 1 :]) for at, letter in enumerate(span) if letter == ":"]
 
 
-def wide_cells(table: Sheet, span: str) -> tuple[Cells, np.ndarray, Cells | None]:
+def wide_cells(table: Sheet, span: str, are_times: bool) -> tuple[Cells, np.ndarray, Cells | None]:
     """The cells of a span of columns, row by row; the row of each; and its column's header, if those are dates."""
     ends = next((ends for ends in wide_ends(span) if all(map(table.matches, ends))), None)
     if ends is None:
@@ -43,7 +43,7 @@ def wide_cells(table: Sheet, span: str) -> tuple[Cells, np.ndarray, Cells | None
         texts, lambda at: f"{columns[0].place(rows[at])}, column {names[across[at]]!r}", columns[0].semicolons
     )
     headers = Cells(names, across, lambda _: f"the header of {table.name}")
-    return cells, rows, headers if looks_like_dates("year" if len(names[0]) == 4 else "", headers) else None
+    return cells, rows, headers if are_times or looks_like_dates("year" if len(names[0]) == 4 else "", names) else None
 
 
 def trimmed(frame: pd.DataFrame) -> pd.DataFrame:

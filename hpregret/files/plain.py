@@ -43,7 +43,7 @@ def plain_rows(text: str, name: str, reading: Reading) -> SequenceFile:
         refuse_double_spacing(np.array([not line.strip() for line in cells.texts])[cells.codes], name)
         how = "lines: one symbol a line, with no header"
     frame = frame_of(
-        outcome=read_outcomes(cells, reading, verbatim=verbatim),
+        outcome=read_outcomes(cells.without(reading.missing), reading, verbatim=verbatim),
         group=groups,
         fingerprint=hash_cells(cells, verbatim=verbatim),
         row=np.arange(len(cells.codes)),

@@ -6,20 +6,21 @@ from typing import Any
 
 from .formats import FORMATS, format_from_extension, format_from_text
 from .grid import read_grid, split_text
+from .layout import lay_out
 from .paths import wide_ends
 from .plain import plain_rows
 from .sequence_file import Reading, SequenceFile
 from .source import read_text, source_name
 from .table import find_table
 from .table_sequence import claimed_columns, table_rows
-from .timeline import lay_out
 
 
 def read_sequence(path: str | os.PathLike[str], **options: Any) -> SequenceFile:
     """Read `path`, or standard input for `-`, as `hpregret predict` would. `docs/reading-files.md` has the rules.
 
-    The options are `format`, `column`, `group`, `time`, `consecutive`, `separator`, `wide`, `end`, `states` and
-    `edges`, as on the command line; `numeric`, to keep numbers as numbers; and `covariates`, a list of columns.
+    The options are `format`, `column`, `group`, `time`, `time_format`, `no_time`, `consecutive`, `missing`,
+    `separator`, `wide`, `end`, `states` and `edges`, as on the command line; `numeric`, to keep numbers as numbers; and
+    `covariates`, a list of columns.
     The result has `outcomes`, `states`, `groups`, `times` and `covariates`, in the order of play:
 
         file = read_sequence("visits.csv", column="path", separator=">")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .steps import Step
+from hpregret.times import COMMAND_LINE, Step, Timeline, Timing, Words
+from hpregret.times.timeline import ranks_of
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,10 @@ class Reading:
     column: str | None = None
     group: str | None = None
     time: str | None = None
+    time_format: str | None = None
+    no_time: bool = False
     consecutive: bool = False
+    missing: Sequence[str] = ()
     separator: str | None = None
     wide: str | None = None
     end: str | None = None
@@ -34,6 +38,13 @@ class Reading:
     known_labels: Sequence[str] = ()
     # The latest time so far, and the one that should follow it.
     expected_times: Sequence[np.datetime64] = ()
+    # The format in which the times were read, which the headers of several columns may have given.
+    read_as: str | None = None
+    words: Words = COMMAND_LINE
+
+    def timing(self, place: Callable[[int], str], are_numbers: bool = False) -> Timing:
+        is_named, is_plain = self.time is not None, self.time_format is not None
+        return Timing(self.words, place, self.consecutive, is_named, is_plain, are_numbers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +64,6 @@ class SequenceFile:
     header: Sequence[str] = ()
     time_name: str = "time"
     step: Step | None = None
-    # Times that are out of order identify rows, but do not label rounds.
-    in_order: bool = True
     # Line numbers tell groups apart within this file, but do not name them.
     groups_are_lines: bool = False
 
@@ -76,15 +85,25 @@ class SequenceFile:
 
     @property
     def times(self) -> np.ndarray | None:
-        return self._column("time") if self.in_order else None
+        times = self._column("time")
+        return None if times is None or pd.isna(times).any() else times
+
+    @property
+    def timeline(self) -> Timeline | None:
+        """Of the rounds, each of which counts as a row."""
+        return None if self.times is None else Timeline.of(self.times, group_ranks(self.frame), self.step)
 
     @property
     def covariates(self) -> dict[str, np.ndarray]:
         return {name: self.frame[f"covariate/{name}"].to_numpy() for name in self.reading.covariates}
 
     @property
+    def is_gap(self) -> np.ndarray:
+        return (self.frame["made"] & self.frame["outcome"].isna()).to_numpy()
+
+    @property
     def gaps(self) -> int:
-        return int((self.frame["made"] & self.frame["outcome"].isna()).sum())
+        return int(self.is_gap.sum())
 
     @property
     def description(self) -> str:
@@ -94,6 +113,13 @@ class SequenceFile:
 def frame_of(**columns: object) -> pd.DataFrame:
     frame = pd.DataFrame({name: values for name, values in columns.items() if values is not None})
     return frame.assign(made=False)
+
+
+def group_ranks(frame: pd.DataFrame) -> np.ndarray:
+    if "group" not in frame:
+        return np.zeros(len(frame), np.int64)
+    codes, labels = pd.factorize(frame["group"])
+    return ranks_of(labels)[codes]
 
 
 def group_codes(frame: pd.DataFrame) -> np.ndarray:

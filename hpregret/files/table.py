@@ -205,5 +205,5 @@ def _split_columns(grid: Grid, header: list[str], body: list[int]) -> Sheet:
         texts = [row[position] if position < len(row) else "" for row in rows]
         if name or any(text.strip() for text in texts):
             names.append(name)
-            columns.append(Cells.of(texts, place, grid.semicolons))
+            columns.append(Cells.of(texts, place, grid.semicolons or position in grid.typed_numbers))
     return Sheet(grid.name, names, columns)

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from hpregret.files.steps import regular_step, show_time
 from hpregret.grouping import neighbours
 from hpregret.ledger.pairs import UNMATCHED, Answer, match_in_turn, observed, shared_groups, values_of
 from hpregret.ledger.undated import has_ids, match_undated
+from hpregret.times import regular_step, show_time
 
 # A wait of this many usual ones cuts a group's rows into separate stretches.
 _HOLE = 10

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pandas as pd
 
+from hpregret.files.layout import lay_out
 from hpregret.files.reading import with_outcomes
 from hpregret.files.sequence_file import SequenceFile
 from hpregret.files.spelling import clean_state, listing
-from hpregret.files.timeline import lay_out
 from hpregret.ledger.matching import pair_by_content, pair_by_time, refuse_respelled_groups, with_own_groups
 from hpregret.ledger.merging import merge
 from hpregret.ledger.pairs import Answer, undated_part
@@ -62,7 +62,7 @@ def _laid_out(rows: SequenceFile) -> SequenceFile:
         return lay_out(rows)
     rest = lay_out(replace(rows, frame=rows.frame[cut:].reset_index(drop=True)))
     frame = pd.concat([rows.frame[:cut].astype({"outcome": rest.frame["outcome"].dtype}), rest.frame])
-    return replace(rest, frame=frame.reset_index(drop=True), in_order=False)
+    return replace(rest, frame=frame.reset_index(drop=True))
 
 
 def _with_same_states(saved: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

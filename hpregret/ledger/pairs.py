@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret.files.sequence_file import group_codes
-from hpregret.files.steps import show_time
+from hpregret.times import show_time
 
 UNMATCHED = -1
 

@@ -10,13 +10,14 @@ import pandas as pd
 from hpregret.files.formats import format_from_extension
 from hpregret.files.sequence_file import Reading, SequenceFile, frame_of
 from hpregret.files.spelling import name_key
-from hpregret.files.steps import advance, regular_step
 from hpregret.online import Learner
 from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.times import regular_step
 
 VERSION = 1
 _COLUMNS = ("column", "group", "time")
-_OPTIONS = ("format", *_COLUMNS, "consecutive", "separator", "wide", "end", "states", "habits")
+_OF_TIME = ("time_format", "no_time", "consecutive")
+_OPTIONS = ("format", *_COLUMNS, *_OF_TIME, "missing", "separator", "wide", "end", "states", "habits")
 _FIRST_RELEASE = ("fingerprints", "times", "step", "last_added")
 
 
@@ -32,6 +33,8 @@ class Ledger:
     memory: dict[str, Any] = field(default_factory=dict)
     # The learner's own id for each group, which from Python need not be text.
     group_ids: dict[str, Any] = field(default_factory=dict)
+    # Whether the learner has forecast any groups' rounds together. Those saved in format 2 never did.
+    has_simultaneous: bool = False
 
     @classmethod
     def of(cls, learner: Learner | None) -> "Ledger":
@@ -42,11 +45,14 @@ class Ledger:
         if memory.get("version", VERSION) > VERSION:
             raise ValueError("The state file is from a newer hpregret. Upgrade hpregret. It has been left as it is.")
         ids = {"" if label is None else str(label): label for label in run.group_labels}
-        outcomes: Any = run.rounds.outcomes
+        given = run.rounds if run.order is None else run.rounds[run.order]
+        outcomes: Any = given.outcomes
+        if not kept and run.timeline is not None and run.timeline.zone is None:
+            kept = {"time": run.index.to_numpy()}
         rounds = frame_of(
             outcome=outcomes if run.states is None else pd.Categorical.from_codes(outcomes, list(map(str, run.states))),
-            group=None if run.groups is None else pd.Categorical.from_codes(run.rounds.groups, list(ids)),
-            **{f"covariate/{name}": values.astype(float) for name, values in run.rounds.covariates.items()},
+            group=None if run.groups is None else pd.Categorical.from_codes(given.groups, list(ids)),
+            **{f"covariate/{name}": values.astype(float) for name, values in given.covariates.items()},
         )
         # Rounds that were added from Python have no time, and no fingerprint.
         for name, blank in (("fingerprint", np.uint64(0)), ("made", False), ("time", None)):
@@ -54,10 +60,10 @@ class Ledger:
                 known = pd.Series(kept.get(name, np.full(0, blank)))
                 rounds[name] = known.reindex(rounds.index, **{} if blank is None else {"fill_value": blank})
         if memory.get("had_gaps") and "time" in rounds:
-            rounds["made"] = _inner_blanks(rounds, run.rounds.groups)
+            rounds["made"] = _inner_blanks(rounds, given.groups)
         waiting = pd.DataFrame(under("waiting", kept)).assign(made=False, row=-1)
         waiting["outcome"] = rounds["outcome"].iloc[:0].reindex(waiting.index)
-        return cls(rounds.assign(row=-1), waiting, memory, ids)
+        return cls(rounds.assign(row=-1), waiting, memory, ids, run.rounds.has_simultaneous)
 
     def reading(self, given: Reading, path: str) -> Reading:
         """The options given, with those that were left out as they were last time."""
@@ -66,6 +72,8 @@ class Ledger:
             kept = {name: value for name, value in kept.items() if name not in (*_COLUMNS, "wide")}
         elif given.column or format_from_extension(path) not in (None, self.memory.get("extension")):
             kept.pop("format", None)
+        for name in ("time", "time_format") if given.no_time else ("no_time",) if given.time else ():
+            kept.pop(name, None)
         if self.memory.get("had_gaps") and given.time is None:
             raise ValueError("The state file was saved with --time. Give its options once more, and it will keep them.")
         for name in ("separator", "wide"):
@@ -79,7 +87,7 @@ class Ledger:
             return []
         times = np.unique(self.rounds["time"].dropna())
         step = regular_step(times[:-1], times[1:])
-        return [times[-1], *([] if step is None else advance(times[-1:], 1, step, times))]
+        return [times[-1], *([] if step is None else step.after(times[-1:], 1))]
 
     def check_columns(self, rows: SequenceFile) -> None:
         """A column may be renamed, but another one must not take its place."""

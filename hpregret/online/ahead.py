@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from hpregret.display import Displayed
 from hpregret.forecasts import Forecast, Table
+from hpregret.online.conformal import Current
 from hpregret.online.upcoming import DEFAULT_LEVELS, calibrated_intervals, calibrated_labels, means_of, quantiles_of
 
 
@@ -22,7 +23,7 @@ class Ahead(Displayed):
     # Coded outcomes, with a row a step.
     draws: np.ndarray
     # From a level, each step's conformal threshold.
-    thresholds: Callable[[float], np.ndarray]
+    thresholds: Callable[[float], Current]
 
     @property
     def paths(self) -> np.ndarray:

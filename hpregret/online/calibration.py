@@ -8,9 +8,11 @@ from hpregret.engines import Forecaster
 from hpregret.forecasts import Forecast
 from hpregret.grouping import NONE, linked, previous_rounds
 from hpregret.online.conformal import Thresholds, misfits_of, thresholds_of
-from hpregret.online.cutoffs import DRAWS, Schedule
+from hpregret.online.cutoffs import DRAWS, Schedule, rounds_seen
 from hpregret.sequences.arrays import Arrays, padded
+from hpregret.sequences.leaks import refuse_lags_within
 from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.spaces import Space
 
 _ROUNDS_AT_ONCE = 2**14
 
@@ -25,6 +27,7 @@ class Calibration:
     def thresholds(
         self,
         rounds: Rounds,
+        space: Space,
         recorded: Callable[[slice], tuple[Forecast, np.ndarray]],
         afresh: Callable[[], Forecaster],
         level: float,
@@ -34,6 +37,7 @@ class Calibration:
         """A row for each step from the cutoff. `recorded` gives rounds' own forecasts and their log scores."""
         shape, key = rounds.outcomes.shape[1:], (level, len(rounds), steps)
         if key not in self._worked_out:
+            refuse_lags_within(steps, rounds, space)
             known = self.misfits.get(repr(level))
             if known is None or known.shape[1] < steps:
                 known = np.zeros((0, steps, *shape))
@@ -41,14 +45,19 @@ class Calibration:
             if len(known) < len(rounds):
                 known = self.misfits[repr(level)] = _extended(known, rounds, earlier, recorded, afresh, level)
             self._worked_out = {own: x for own, x in self._worked_out.items() if own[1] == len(rounds)}
-            self._worked_out[key] = list(_each(known, earlier[:, :steps], level, rounds.outcomes.dtype.kind == "i"))
+            self._worked_out[key] = list(_each(known, earlier[:, :steps], rounds, level))
+        if rounds.with_next is not None:
+            cutoff += int(rounds.with_next[cutoff:].argmin())
         return np.reshape([own.at(cutoff) for own in self._worked_out[key]], (steps, *shape))
 
 
-def _each(misfits: np.ndarray, earlier: np.ndarray, level: float, are_labels: bool) -> Iterator[Thresholds]:
+def _each(misfits: np.ndarray, earlier: np.ndarray, rounds: Rounds, level: float) -> Iterator[Thresholds]:
+    learned, are_labels = rounds_seen(rounds) - 1, rounds.outcomes.dtype.kind == "i"
     for step, *component in np.ndindex(earlier.shape[1], *misfits.shape[2:]):
         targets = np.flatnonzero(earlier[:, step] != NONE)
-        yield thresholds_of(earlier[targets, step], targets, misfits[targets, step, *component], level, are_labels)
+        yield thresholds_of(
+            learned[earlier[targets, step]], targets, misfits[targets, step, *component], level, are_labels
+        )
 
 
 def _extended(

@@ -16,6 +16,13 @@ RATE = 0.03
 _MOST_UNCHECKED = 0.75
 
 
+class Current(NamedTuple):
+    """Each step's threshold, and whether groups share it. Their sets would all be empty at once, so then none is."""
+
+    values: np.ndarray
+    are_shared: bool
+
+
 def ends_of(level: float) -> np.ndarray:
     return np.array([1 - level, 1 + level]) / 2
 
@@ -45,8 +52,9 @@ def interval_misfits(ends: np.ndarray, outcomes: np.ndarray, whole: bool) -> np.
     return np.where(np.isinf(widths) & ~np.isnan(outcomes), -0.5, misfits)
 
 
-def calibrated_interval(ends: np.ndarray, thresholds: np.ndarray, space: Numbers) -> np.ndarray:
+def calibrated_interval(ends: np.ndarray, current: Current, space: Numbers) -> np.ndarray:
     """An empty one has its ends the wrong way round."""
+    thresholds = current.values.clip(min=-0.5) if current.are_shared else current.values
     with np.errstate(invalid="ignore"):
         widths = _widths(ends, space.whole)
         wider = ends + (thresholds * widths)[..., None] * [-1, 1]
@@ -54,7 +62,15 @@ def calibrated_interval(ends: np.ndarray, thresholds: np.ndarray, space: Numbers
         np.isinf(widths)[..., None], np.where(thresholds >= -0.5, np.inf, -np.inf)[..., None] * [-1, 1], wider
     )
     wider = wider.clip([space.low, -np.inf], [np.inf, space.high])
-    return whole_numbers_in(wider) if space.whole else wider
+    wider = whole_numbers_in(wider) if space.whole else wider
+    if current.are_shared and (is_empty := wider[..., 0] > wider[..., 1]).any():
+        middles = ends[is_empty].mean(axis=-1, keepdims=True)
+        wider[is_empty] = np.floor(middles) if space.whole else middles
+    return wider
+
+
+def labels_in(misfits: np.ndarray, current: Current) -> np.ndarray:
+    return misfits <= (current.values.clip(min=0) if current.are_shared else current.values)[:, None]
 
 
 def whole_numbers_in(ends: np.ndarray) -> np.ndarray:
@@ -99,7 +115,7 @@ class Thresholds(NamedTuple):
 def thresholds_of(
     cutoffs: np.ndarray, targets: np.ndarray, misfits: np.ndarray, level: float, are_labels: bool
 ) -> Thresholds:
-    """For forecasts made just after the rounds `cutoffs` of the rounds `targets`. A NaN misfit moves nothing."""
+    """For forecasts of the rounds `targets`, which had learned up to `cutoffs`. A NaN misfit moves nothing."""
     order, issued = np.argsort(targets), np.sort(cutoffs)
     outstanding = np.maximum.accumulate(np.arange(len(issued)) + 1 - np.searchsorted(targets[order], issued, "right"))
     order = order[~np.isnan(misfits[order])]

@@ -61,7 +61,11 @@ def dataset(
     axes, coordinates = ["time"], {"time": _time_coordinate(index)}
     if across is not None:
         axes, coordinates = ["time", across[0]], coordinates | {across[0]: (across[0], _storable(across[1]), {})}
-    variables = {name: (axes[: values.ndim], _storable(values)) for name, values in columns.items()}
+    # HDF5 takes a slash for a folder, so a label that has one is kept whole beside a name that has none.
+    variables = {
+        name.replace("/", "∕"): (axes[: x.ndim], _storable(x), {"long_name": name} if "/" in name else {})
+        for name, x in columns.items()
+    }
     return xr.Dataset(variables, coordinates, attributes)
 
 

@@ -11,14 +11,16 @@ from hpregret.families import as_family
 from hpregret.families.user import Model
 from hpregret.forecasts import Table
 from hpregret.losses import Loss
-from hpregret.online.run import Run, played
+from hpregret.online.run import Run, labels_of, played
 from hpregret.online.stream import Stream, bound_family, bound_loss, check_choices, warn_of_health
 from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import prefixed
-from hpregret.sequences.inputs import Column, Covariates, States
-from hpregret.sequences.rounds import Encoder, Rounds, column_labels, encode_covariates, in_step
-from hpregret.sequences.spaces import Alphabet, Shape, as_outcomes
+from hpregret.sequences.data import Data, data_of
+from hpregret.sequences.inputs import Column, Covariates, Label, States, Times
+from hpregret.sequences.rounds import Encoder, Rounds, column_labels, encode_covariates
+from hpregret.sequences.spaces import Alphabet
 from hpregret.targets.program import in_one_call
+from hpregret.times import Timeline
 
 # Rows of outside forecasts may miss a sum of 1 by this much, as printed probabilities do.
 _ROUNDING = 0.05
@@ -33,51 +35,67 @@ def predict(
     groups: Column | None = None,
     covariates: Covariates | None = None,
     seed: int = 0,
+    *,
+    column: Label | list[Label] = None,
+    time: Times | None = None,
+    consecutive: bool = False,
 ) -> Run:
     """Forecast each value of a sequence from the values before it, act on the forecast, and take the loss.
 
-    Series and DataFrames are matched to `y` by their index.
+    Series and DataFrames are matched to `y` by their index. Rows with times are taken in order of time, a step with no
+    row is a gap, and no forecast sees another group's outcome of the same time. Results are in the rows' own order.
 
     Args:
         family: A family such as `Markov(2)`, a law, or a NumPyro function.
         y: A list, array or Series, in which None and NaN are missing. For vector outcomes, a row a round.
+            With `column`, a long table of pandas, polars or Arrow, whose columns the other arguments may name.
         loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
         engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
         groups: An id for each round's sequence. Sequences share their parameters, and not their pasts.
         covariates: Maps the model's other argument names to arrays with a row a round.
         seed: Decides every random draw.
+        column: The table's column of outcomes, or a list of them for vectors.
+        time: A time for each row. By default they are those of the index, or a table's one column of dates. With
+            False the rows are taken as they come.
+        consecutive: Whether rows follow one another even where their times skip, as trading days do.
 
     >>> import hpregret as hp
     >>> hp.predict(hp.Markov(2, order=0), [1, 1, 0]).probabilities[:, 1].round(3)
     array([0.5  , 0.75 , 0.833])
     """
-    stream, rounds = prepared(family, y, loss, engine, groups, covariates, seed)
+    data = data_of(y, groups, covariates, column, time, consecutive)
+    stream, rounds, line = prepared(family, data, loss, engine, seed)
     stream.feed(rounds)
     warn_of_health(stream.forecaster)
-    return stream.run(y.index if isinstance(y, pd.Series | pd.DataFrame) else None)
+    return stream.run(**labels_of(data, line))
 
 
 def prepared(
-    family: Model,
-    y: Column,
-    loss: Loss | None,
-    engine: Engine | None,
-    groups: Column | None,
-    covariates: Covariates | None,
-    seed: int,
-) -> tuple[Stream, Rounds]:
-    """A stream that is ready for a whole sequence, and that sequence's rounds."""
+    family: Model, data: Data, loss: Loss | None, engine: Engine | None, seed: int
+) -> tuple[Stream, Rounds, Timeline | None]:
+    """A stream that is ready for a whole sequence, that sequence's rounds, and their timeline."""
     check_choices(loss, engine, seed)
-    (column, shape), family = _outcomes(y), as_family(family)
-    groups, covariates = in_step(y, groups, covariates)
-    inputs = encode_covariates(covariates, len(column), family.labelled)
-    stream = Stream(bound_family(family, inputs, len(column), shape), loss, engine, seed, inputs, len(column))
-    stream.encoder.columns = column_labels(covariates)
-    return stream, _with_outcomes(stream.encoder.encode(column, groups, inputs))
+    family = as_family(family)
+    inputs = encode_covariates(_not_empty(data).covariates, len(data), family.labelled)
+    bound = bound_family(family, inputs, len(data), data.shape)
+    line = data.laid_out(are_numbers=not isinstance(bound.space, Alphabet))
+    if (horizon := len(data) if line is None else len(line.rows)) > len(data):
+        bound = bound_family(family, inputs, horizon, data.shape)
+    stream = Stream(bound, loss, engine, seed, inputs, horizon)
+    stream.encoder.columns = column_labels(data.covariates)
+    rounds = _with_outcomes(data.encoded(stream.encoder, inputs))
+    return stream, rounds if line is None else rounds.along(line), line
 
 
 def score(
-    probabilities: Any, y: Column, states: States | None = None, loss: Loss | None = None, groups: Column | None = None
+    probabilities: Any,
+    y: Column,
+    states: States | None = None,
+    loss: Loss | None = None,
+    groups: Column | None = None,
+    *,
+    time: Times | None = None,
+    consecutive: bool = False,
 ) -> Run:
     """A run from forecasts that any tool made, each before its own outcome. It can be certified like any other.
 
@@ -88,33 +106,36 @@ def score(
         states: The labels. By default they are a DataFrame's columns, or else 0..S-1.
         loss: One of `hp.losses`. The default is `ZeroOne`.
         groups: An id for each round's sequence.
+        time: As in `predict`.
+        consecutive: As in `predict`.
 
     >>> import hpregret as hp
     >>> hp.score([0.9, 0.2, 0.4], [1, 0, 1]).losses
     array([0., 0., 1.])
     """
     check_choices(loss, None, 0)
-    column, _ = _outcomes(y)
-    groups, _, probabilities = in_step(y, groups, None, probabilities=probabilities)
+    data = _not_empty(data_of(y, groups, None, None, time, consecutive, probabilities=probabilities))
+    probabilities = data.others["probabilities"]
     if isinstance(probabilities, pd.DataFrame):
         states = probabilities.columns if states is None else states
         probabilities = by_label(probabilities, "probabilities", None, Alphabet.of(states).labels)
-    table = _normalised(probabilities, len(column))
+    table = _normalised(probabilities, len(data))
     space = Alphabet.of(table.shape[1] if states is None else states)
     if space.size != table.shape[1]:
         raise ValueError(f"probabilities gives {table.shape[1]} chances a round, and there are {space.size} states.")
-    encoder, forecasts, loss = Encoder(space, {}), Table(space, table), bound_loss(loss, space)
-    rounds = _with_outcomes(encoder.encode(column, groups, {}))
-    index = y.index if isinstance(y, pd.Series | pd.DataFrame) else pd.RangeIndex(len(column))
+    encoder, loss, line = Encoder(space, {}), bound_loss(loss, space), data.laid_out(are_numbers=False)
+    rounds = _with_outcomes(data.encoded(encoder, {}))
+    if line is not None:
+        rounds, table = rounds.along(line), np.where(line.is_gap[:, None], np.nan, table[line.rows])
+    forecasts, groups = Table(space, table), tuple(encoder.groups)
     record = played(forecasts, loss, rounds.outcomes) | prefixed("forecast", forecasts.arrays())
-    return Run(rounds, forecasts, loss, record, tuple(encoder.groups), index, devices.device_name())
+    return Run(rounds, forecasts, record, loss, groups, device=devices.device_name(), **labels_of(data, line))
 
 
-def _outcomes(y: Column) -> tuple[Any, Shape]:
-    column, shape = as_outcomes(y)
-    if not len(column):
+def _not_empty(data: Data) -> Data:
+    if not len(data):
         raise ValueError("y takes at least one outcome, and is empty.")
-    return column, shape
+    return data
 
 
 def _with_outcomes(rounds: Rounds) -> Rounds:

@@ -1,7 +1,7 @@
 """The result of predicting a sequence."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from hpregret.display import Displayed
 from hpregret.engines import Forecaster, Health
 from hpregret.families import BaseFamily, ContextTree, Mixture
 from hpregret.families.counts.best_tree import Tree
+from hpregret.files.sequence_file import Reading
 from hpregret.forecasts import Forecast, Table
 from hpregret.losses import Loss
 from hpregret.online import exports
@@ -21,14 +22,25 @@ from hpregret.online.ahead import Ahead
 from hpregret.online.cutoffs import DRAWS
 from hpregret.online.upcoming import DEFAULT_LEVELS, NO_MEAN, Upcoming, means_of, quantiles_of
 from hpregret.sequences.arrays import Arrays, prefixed, under
+from hpregret.sequences.clocks import holds_times
+from hpregret.sequences.data import Data
 from hpregret.sequences.inputs import Covariates, Label
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Space
+from hpregret.times import Timeline
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from hpregret.online.stream import Stream
+
+
+def labels_of(data: Data, line: Timeline | None) -> dict[str, Any]:
+    """The fields of a run that tie its rounds to the caller's rows."""
+    if line is None:
+        return {"index": data.index}
+    name = data.index.name if data.clock is None else data.clock.name
+    return {"index": data.index, "order": line.given, "timeline": line, "time_name": name, "reading": data.reading}
 
 
 def played(forecast: Forecast, loss: Loss, outcomes: np.ndarray) -> Arrays:
@@ -40,7 +52,7 @@ def played(forecast: Forecast, loss: Loss, outcomes: np.ndarray) -> Arrays:
 
 @dataclass(repr=False, eq=False)
 class Run(Displayed):
-    """Every one-step-ahead forecast of a sequence. Row t of each array has seen y[:t] only.
+    """Every one-step-ahead forecast of a sequence. Each array has a row for each row of y, in the same order.
 
     `log_scores` and `losses` are NaN where a round is unscored: its outcome is missing, or it has no forecast. `family`
     and `forecaster` are None for a run from `score`.
@@ -51,10 +63,11 @@ class Run(Displayed):
     ((30, 2), 1)
     """
 
+    # These three are in the order of play, with a row for each gap too.
     rounds: Rounds
     forecasts: Forecast
-    loss: Loss
     record: Arrays
+    loss: Loss
     group_labels: tuple[Any, ...]
     index: pd.Index
     device: str
@@ -63,11 +76,32 @@ class Run(Displayed):
     stream: "Stream | None" = None
     # For vector outcomes, the labels of their components.
     components: tuple[Any, ...] | None = None
+    # Where each row's round is, unless the rows are the rounds; their timeline; and how its dates were written.
+    order: np.ndarray | None = None
+    timeline: Timeline | None = None
+    time_name: Label = None
+    reading: Reading = field(default_factory=Reading)
     # Challengers' scores and likeliest fits, which several certificates of one run share.
     cache: dict[Any, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.rounds)
+        return len(self.index)
+
+    @cached_property
+    def in_time_order(self) -> "Run":
+        """The same run with a row for each round as it was played, gaps included, and the times as its index."""
+        if self.order is None:
+            return self
+        if self.timeline is not None:
+            return replace(self, index=self.timeline.index.rename(self.time_name), order=None)
+        has_gaps = len(self.order) < len(self.rounds)
+        return replace(
+            self, index=pd.RangeIndex(len(self.rounds)) if has_gaps else self.index[self.order.argsort()], order=None
+        )
+
+    def by_row(self, values: Any) -> Any:
+        """From an entry for each round as it was played, to one for each row."""
+        return values if self.order is None or values is None else values[self.order]
 
     @property
     def space(self) -> Space:
@@ -79,23 +113,23 @@ class Run(Displayed):
 
     @property
     def outcomes(self) -> np.ndarray:
-        return self.space.decode(self.rounds.outcomes)
+        return self.space.decode(self.by_row(self.rounds.outcomes))
 
     @property
     def groups(self) -> np.ndarray | None:
         if self.group_labels == (None,):
             return None
-        return np.fromiter(self.group_labels, dtype=object)[self.rounds.groups]
+        return np.fromiter(self.group_labels, dtype=object)[self.by_row(self.rounds.groups)]
 
     @property
     def probabilities(self) -> np.ndarray | None:
         """(T, S), in the order of the states. None for counts and real values."""
-        return self.forecasts.probabilities if isinstance(self.forecasts, Table) else None
+        return self.by_row(self.forecasts.probabilities) if isinstance(self.forecasts, Table) else None
 
     @property
     def log_scores(self) -> np.ndarray:
         """(T,) log q_t(y_t), in nats."""
-        return self.record["log_scores"]
+        return self.by_row(self.record["log_scores"])
 
     @property
     def scored(self) -> np.ndarray:
@@ -103,7 +137,7 @@ class Run(Displayed):
 
     @property
     def log_evidence(self) -> float:
-        return float(np.nansum(self.log_scores))
+        return float(np.nansum(self.record["log_scores"]))
 
     @property
     def decision(self) -> Arrays:
@@ -112,11 +146,11 @@ class Run(Displayed):
     @cached_property
     def actions(self) -> np.ndarray | None:
         """(T,) labels, action names or numbers; under `Brier` and `Log`, the probabilities themselves."""
-        return self.loss.actions_of(self.decision, self.forecasts)
+        return self.by_row(self.loss.actions_of(self.decision, self.forecasts))
 
     @property
     def losses(self) -> np.ndarray:
-        return self.record["losses"]
+        return self.by_row(self.record["losses"])
 
     @property
     def mean_loss(self) -> float:
@@ -125,22 +159,22 @@ class Run(Displayed):
     @property
     def mean(self) -> np.ndarray:
         """(T,), or (T, K) for vectors: each forecast's mean, where the outcomes are numbers."""
-        return means_of(self.forecasts)
+        return self.by_row(means_of(self.forecasts))
 
     def quantiles(self, levels: ArrayLike = DEFAULT_LEVELS) -> np.ndarray:
         """(T, levels), or (T, K, levels) for vectors."""
-        return quantiles_of(self.forecasts, levels)
+        return self.by_row(quantiles_of(self.forecasts, levels))
 
     @cached_property
     def pit(self) -> np.ndarray:
         """Each outcome's probability integral transform, randomised within a step. Uniform if the run is calibrated."""
         below, up_to = self.forecasts.chances_around(self.rounds.outcomes)
-        return below + np.random.default_rng(0).random(below.shape) * (up_to - below)
+        return self.by_row(below + np.random.default_rng(0).random(below.shape) * (up_to - below))
 
     @property
     def latents(self) -> Arrays:
         """The filtered mean of each latent that has a value a round. Unlike a forecast, row t has seen y[t] too."""
-        return under("latents", self.record)
+        return {name: self.by_row(x) for name, x in under("latents", self.record).items()}
 
     @cached_property
     def next(self) -> Upcoming:
@@ -170,7 +204,16 @@ class Run(Displayed):
         return self.stream
 
     def _group(self, group: Label) -> Any:
-        return self.group_labels[self.rounds.groups[-1]] if group is None else group
+        return self.group_labels[self.last_group] if group is None else group
+
+    @property
+    def last_group(self) -> int:
+        """The number of the group that has the last row of the latest time."""
+        opening = self.rounds.sections()[0][-1] if self.rounds.has_simultaneous else len(self.rounds) - 1
+        rows = np.arange(len(self.rounds)) if self.timeline is None else self.timeline.rows
+        if self.timeline is None and self.order is not None:
+            rows[self.order] = np.arange(len(self.order))
+        return int(self.rounds.groups[opening + rows[opening:].argmax()])
 
     @cached_property
     def health(self) -> Health:
@@ -209,7 +252,17 @@ class Run(Displayed):
         """A row a round, with a column p(LABEL) for each state, or such as mean(LABEL) for each component."""
         labels = [f"p({label})" for label in self.states or ()]
         chances = pd.DataFrame(self.probabilities, self.index, labels) if labels else None
-        return exports.frame(self._columns(), self.index, self.components or (), chances)
+        frame = exports.frame(self._columns(), self.index, self.components or (), chances)
+        if self._times is not self.index:
+            frame.insert(0, "time", self._times)
+        return frame
+
+    @cached_property
+    def _times(self) -> pd.Index:
+        """Each row's time where that came from a column, and otherwise its label."""
+        if self.timeline is None or self.order is None or self.index.name == self.time_name or holds_times(self.index):
+            return self.index
+        return self.timeline.index[self.order]
 
     def to_xarray(self) -> "xr.Dataset":
         attributes = {
@@ -221,15 +274,15 @@ class Run(Displayed):
             "hpregret_version": __version__,
         }
         if self.states is None:
-            return exports.dataset(self._columns(), self.index, self._across, attributes)
+            return exports.dataset(self._columns(), self._times, self._across, attributes)
         states = "state", self.space.decode(np.arange(len(self.states)))
-        return exports.dataset(self._columns() | {"probabilities": self.probabilities}, self.index, states, attributes)
+        return exports.dataset(self._columns() | {"probabilities": self.probabilities}, self._times, states, attributes)
 
     def to_arviz(self, seed: int = 0) -> Any:
         """The posterior after the last round: a DataTree for ArviZ 1, and InferenceData for ArviZ 0."""
         if self.forecaster is None:
             raise ValueError("A run from hp.score has no model, so it has no posterior.")
-        groups = {"observed_data": exports.dataset({"outcomes": self.outcomes}, self.index, self._across)}
+        groups = {"observed_data": exports.dataset({"outcomes": self.outcomes}, self._times, self._across)}
         return exports.inference_data(self.forecaster.posterior(np.random.default_rng(seed)), groups, self.states)
 
     def _facts(self) -> Mapping[str, Any]:

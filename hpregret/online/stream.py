@@ -1,7 +1,9 @@
 """The one driver behind `predict` and `Learner`: rounds in, a record of forecasts and losses out."""
 
 import contextlib
+import copy
 import functools
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,13 +19,15 @@ from hpregret.limits import MAX_PATH_CELLS, MAX_RESULT_CELLS, MAX_STEPS, check_s
 from hpregret.losses import Log, Loss, ZeroOne
 from hpregret.online.ahead import Ahead
 from hpregret.online.calibration import Calibration
+from hpregret.online.conformal import Current
 from hpregret.online.run import Run, played
 from hpregret.online.upcoming import Upcoming
 from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.inputs import Covariates, Label
-from hpregret.sequences.rounds import Encoder, Rounds, refuse_copies_of_the_outcome
+from hpregret.sequences.leaks import refuse_copies_of_the_outcome
+from hpregret.sequences.rounds import Encoder, Rounds
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
 from hpregret.targets.program import in_one_call
 from hpregret.targets.target import capacity_for, live_capacity
@@ -58,6 +62,20 @@ def warn_of_health(forecaster: Forecaster) -> Health:
     return health
 
 
+@contextlib.contextmanager
+def gaps_explained(rounds: Rounds) -> Iterator[None]:
+    """The user gave no row for a gap, and may not know why a round is said to be missing."""
+    try:
+        yield
+    except ValueError as error:
+        if (gaps := len(rounds) - len(rounds.given)) and "missing" in str(error):
+            error.args = (
+                f"{error} The times skip {gaps:,} step{'s' * (gaps > 1)}, and each is a missing round."
+                " If the rows follow one another, as trading days do, give consecutive=True.",
+            )
+        raise
+
+
 class Stream:
     """A bound family with all that it has been fed. If feeding fails, the stream is as it was before."""
 
@@ -87,7 +105,7 @@ class Stream:
         """Made on first use. After a failure it is made again, and shown the rounds that stand."""
         if self._forecaster is None:
             forecaster = self.afresh()
-            for block in self._rounds().in_blocks(forecaster.block) if len(self) else ():
+            for block in self.played().in_blocks(forecaster.block) if len(self) else ():
                 forecaster.play(block)
             self._forecaster = forecaster
         return self._forecaster
@@ -95,7 +113,21 @@ class Stream:
     def afresh(self) -> Forecaster:
         return self.family.forecaster(self.engine, self.seed, self.horizon)
 
+    def begun_again(self, count: int) -> "Stream":
+        """Another stream, which has had only the first few rounds and keeps their forecasts."""
+        other = copy.copy(self)
+        other.rounds, other.record = (Tape(copy.deepcopy(own.rows(0, count))) for own in (self.rounds, self.record))
+        other.calibration, other._forecaster, other._checked = Calibration(), None, 0
+        return other
+
     def feed(self, rounds: Rounds) -> None:
+        """The rounds end with a whole cross-section."""
+        if rounds.is_gap is None:
+            return self._feed(rounds)
+        with gaps_explained(rounds):
+            self._feed(rounds)
+
+    def _feed(self, rounds: Rounds) -> None:
         before = len(self)
         self.check(rounds, are_known=True)
         forecaster = self.forecaster
@@ -143,12 +175,11 @@ class Stream:
         size = total * getattr(self.encoder.space, "size", 1)
         check_size(size, MAX_RESULT_CELLS, "A forecast for each round", "Use fewer states or a shorter sequence.")
         room = live_capacity(total) if self.horizon is None else 0 if are_known else capacity_for(total)
-        past = self.rounds.rows() if len(self) else None
-        joined = {name: np.concatenate([past[name], new]) if past else new for name, new in rounds.arrays().items()}
-        refuse_copies_of_the_outcome(Rounds.from_arrays(joined), self.encoder.space)
-        has_gaps |= past is not None and not Rounds.from_arrays(past).seen.all()
+        whole = Rounds.joined([self.played(), rounds] if len(self) else [rounds])
+        refuse_copies_of_the_outcome(whole, self.encoder.space)
+        has_gaps |= not whole.seen[: len(self)].all()
         with in_one_call():
-            self.family.check(Rounds.from_arrays(joined), room, has_gaps)
+            self.family.check(whole, room, has_gaps)
         self._checked, self._has_gaps = room or total, has_gaps
 
     def upcoming(self, group: Label, covariates: Covariates | None) -> Upcoming:
@@ -164,7 +195,7 @@ class Stream:
         coming, seed = self.encoder.coming(group, covariates, steps, len(self)), checks.whole_number("seed", seed)
         check_size(steps * draws * coming.outcomes[0].size, MAX_PATH_CELLS, "The paths", "Use fewer steps or draws.")
         self.check(coming, are_known=False)
-        past, first = self._rounds() if len(self) else coming[:0], self.forecaster.peek(coming[:1])
+        past, first = self.played() if len(self) else coming[:0], self.forecaster.peek(coming[:1])
         own, previous = np.append(NONE, np.flatnonzero(past.groups == coming.groups[0])), np.full(len(past), NONE)
         previous[own[1:]], where = own[:-1], (np.array([len(past)]), own[-1:], coming.groups[:1])
         inputs = {name: x[None] for name, x in coming.covariates.items()}
@@ -180,44 +211,34 @@ class Stream:
             [first, *[prospect.forecast.rows(np.arange(1, steps))] * (steps > 1)], prospect.paths[0], thresholds
         )
 
-    def _thresholds(self, length: int, groups: np.ndarray, steps: int, level: float) -> np.ndarray:
+    def _thresholds(self, length: int, groups: np.ndarray, steps: int, level: float) -> Current:
         """As they stood after the group's last round among the first `length`."""
+        space = self.encoder.space
         if not length:
-            is_labels = isinstance(self.encoder.space, Alphabet)
-            return np.full((steps, *shape_of(self.encoder.space)), level if is_labels else 0.0)
-        rounds = self._rounds()
+            return Current(np.full((steps, *shape_of(space)), level if isinstance(space, Alphabet) else 0.0), False)
+        rounds = self.played()
 
         def recorded(span: slice) -> tuple[Forecast, np.ndarray]:
             record = self.record.rows(span.start, span.stop)
             return self._forecasts(record), record["log_scores"]
 
         cutoff = int(np.append(length - 1, np.flatnonzero(rounds.groups[:length] == groups[0]))[-1])
-        return self.calibration.thresholds(rounds, recorded, self.afresh, level, steps, cutoff)
+        found = self.calibration.thresholds(rounds, space, recorded, self.afresh, level, steps, cutoff)
+        return Current(found, len(self.encoder.groups) > 1)
 
-    def _rounds(self) -> Rounds:
+    def played(self) -> Rounds:
         return Rounds.from_arrays(self.rounds.rows())
 
     def _forecasts(self, record: Arrays) -> Forecast:
         if self.latest is None:
             # The check also finds how to run the model. One that it refuses can still show its past.
             with contextlib.suppress(ValueError):
-                self.check(self._rounds()[:0], are_known=False)
-            self.latest = self.forecaster.peek(self.encoder.blank(self._rounds()[-1:]))
+                self.check(self.played()[:0], are_known=False)
+            self.latest = self.forecaster.peek(self.encoder.blank(self.played()[-1:]))
         return self.latest.with_arrays(under("forecast", record))
 
-    def run(self, index: pd.Index | None = None) -> Run:
+    def run(self, index: pd.Index, **labels: Any) -> Run:
         """The run shares this stream's arrays, so the stream must not be fed again."""
-        rounds, record = self._rounds(), self.record.rows()
-        return Run(
-            rounds,
-            self._forecasts(record),
-            self.loss,
-            record,
-            tuple(self.encoder.groups),
-            pd.RangeIndex(len(rounds)) if index is None else index,
-            devices.device_name(),
-            self.family,
-            self.forecaster,
-            self,
-            self.encoder.components,
-        )
+        record, groups, device = self.record.rows(), tuple(self.encoder.groups), devices.device_name()
+        model = self.family, self.forecaster, self, self.encoder.components
+        return Run(self.played(), self._forecasts(record), record, self.loss, groups, index, device, *model, **labels)

@@ -56,7 +56,9 @@ def calibrated_labels(forecasts: Sequence[Forecast], thresholds: Callable, level
     if not isinstance(table, Table):
         raise ValueError("These outcomes are numbers, so they have calibrated intervals, and no sets of labels.")
     chances = table.joined(forecasts).probabilities  # type: ignore[arg-type]
-    return conformal.label_sets(table.space, chances, conformal.label_misfits(chances) <= thresholds(level)[:, None])
+    return conformal.label_sets(
+        table.space, chances, conformal.labels_in(conformal.label_misfits(chances), thresholds(level))
+    )
 
 
 @dataclass(repr=False, eq=False)
@@ -66,7 +68,7 @@ class Upcoming(Displayed):
     forecast: Forecast
     loss: Loss
     # From a level, its conformal threshold, in a row of its own.
-    thresholds: Callable[[float], np.ndarray]
+    thresholds: Callable[[float], conformal.Current]
 
     @property
     def probabilities(self) -> np.ndarray | None:

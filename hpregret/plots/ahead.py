@@ -8,11 +8,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from hpregret import checks
 from hpregret.backtests import Backtest
-from hpregret.files.steps import advance, regular_step
 from hpregret.online import Run
 from hpregret.plots.marks import BAND_LEVELS, bands, shaded_rows
 from hpregret.plots.style import LINES, SHADE, component_number, latest, legend, prepared, time_axis
 from hpregret.sequences.inputs import Covariates, Label
+from hpregret.times import regular_step
 
 
 def fan(
@@ -41,7 +41,7 @@ def fan(
     'The next 4 rounds'
     """
     ahead, number = run.ahead(steps, group, covariates), component_number(run, component) or 0
-    shown, which = latest(run, group, None)
+    shown, which = latest(run := run.in_time_order, group, None)
     shown = shown[-checks.whole_number("last", 5 * steps if last is None else last, 1) :]
     ax = prepared(ax, f"The next {steps:,} rounds{which}", "", "outcome")
     time, outcomes = time_axis(run, ax, shown), run.rounds.outcomes[shown]
@@ -68,7 +68,7 @@ def _after(time: np.ndarray, steps: int) -> np.ndarray:
     """By the times' own step, or else their mean distance."""
     counts = np.arange(1, steps + 1)
     if step := regular_step(time[:-1], time[1:]):
-        return advance(np.repeat(time[-1:], steps), counts, step, time)
+        return step.after(np.repeat(time[-1:], steps), counts)
     one = np.timedelta64(1, "D") if time.dtype.kind == "M" else 1
     return time[-1] + counts * ((time[-1] - time[0]) / (len(time) - 1) if time[-1] > time[0] else one)
 

@@ -23,6 +23,7 @@ def members(run: Run, ax: Axes | None = None) -> Axes:
     >>> hp.plot.members(hp.predict(hp.adaptive(2), [0] * 50 + [1] * 50)).get_title("left")
     'Which member led when'
     """
+    run = run.in_time_order
     if not isinstance(run.family, Mixture) or run.stream is None:
         raise ValueError("This run's model is not a mixture, so it has no members.")
     forecaster, weights, size = run.stream.afresh(), [], -(-len(run) // _MOST_POINTS)

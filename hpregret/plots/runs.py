@@ -42,7 +42,7 @@ def forecasts(
     >>> hp.plot.forecasts(run).get_title("left")
     'Forecasts and outcomes'
     """
-    shown, which = latest(run, group, last)
+    shown, which = latest(run := run.in_time_order, group, last)
     ax = prepared(ax, f"Forecasts and outcomes{which}", "", "outcome")
     time, outcomes = time_axis(run, ax, shown), run.rounds.outcomes[shown]
     number = component_number(run, component)
@@ -81,7 +81,7 @@ def latents(
     >>> hp.plot.latents(hp.predict(level, [2.0, None, 1.0])).get_title("left")
     'Filtered latents'
     """
-    if not run.latents:
+    if not (run := run.in_time_order).latents:
         raise ValueError("This run's model has no latent with a value for each round.")
     if name is not None and name not in run.latents:
         raise ValueError(f"name takes one of the run's latents, {brief([*run.latents])}, not {name!r}.")
@@ -121,7 +121,7 @@ def losses(run: Run, ax: Axes | None = None) -> Axes:
     >>> hp.plot.losses(run).get_title("left")
     'Cumulative loss'
     """
-    ax = prepared(ax, "Cumulative loss", "", "total loss")
+    run, ax = run.in_time_order, prepared(ax, "Cumulative loss", "", "total loss")
     time = time_axis(run, ax, np.flatnonzero(run.scored))
     points = np.linspace(0, len(time) - 1, min(len(time), _MOST_POINTS)).astype(int)
     paths = {"these forecasts": run.losses[run.scored]} | baseline_losses(run)

@@ -10,7 +10,6 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from hpregret import checks
 from hpregret.display import brief, printable
 from hpregret.online import Run
-from hpregret.sequences.alignment import dates_of
 from hpregret.sequences.inputs import Label
 
 # The colour-blind-safe palette of Okabe and Ito.
@@ -49,8 +48,7 @@ def text(label: Any) -> str:
 
 def time_axis(run: Run, ax: Axes, rounds: np.ndarray) -> np.ndarray:
     """For these rounds, the run's own index where it is of dates or numbers in order, and otherwise positions."""
-    dates = dates_of(run.index)
-    index = (run.index if dates is None else dates)[rounds]
+    index = run.index[rounds]
     if index.dtype.kind not in "iufM" or not index.is_monotonic_increasing:
         index = pd.Index(rounds)
     if index.dtype.kind == "M":
@@ -75,7 +73,7 @@ def latest(run: Run, group: Label, last: int | None) -> tuple[np.ndarray, str]:
     """The last rounds of a group, and the words for them in a title."""
     if group is not None and group not in run.group_labels:
         raise ValueError(f"group takes one of the run's groups, {brief(run.group_labels)}, not {group!r}.")
-    number = run.rounds.groups[-1] if group is None else run.group_labels.index(group)
+    number = run.last_group if group is None else run.group_labels.index(group)
     rounds = np.flatnonzero(run.rounds.groups == number)
     shown = rounds if last is None else rounds[-checks.whole_number("last", last, 1) :]
     which = f" of {text(run.group_labels[number])}" if len(run.group_labels) > 1 else ""

@@ -1,33 +1,16 @@
 """Where two pandas objects meet, their labels decide what goes with what. Positions do only where there are none."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from hpregret.display import brief
-from hpregret.files.direction import NUMBERED_TIMES, runs_backwards
+from hpregret.sequences.clocks import holds_times
 
 
 def is_default(index: pd.Index) -> bool:
     return index.name is None and index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index)))
-
-
-def dates_of(index: pd.Index) -> pd.DatetimeIndex | None:
-    """The index as dates, if it is of dates, periods or ISO text, or has one such level."""
-    if isinstance(index, pd.MultiIndex):
-        levels = [dates for n in range(index.nlevels) if (dates := dates_of(index.get_level_values(n))) is not None]
-        return levels[0] if len(levels) == 1 else None
-    if isinstance(index, pd.PeriodIndex):
-        return index.to_timestamp()
-    if isinstance(index, pd.DatetimeIndex):
-        return index
-    is_text = index.inferred_type == "string" and index[:9].str.match(r"\d{4}-\d\d", na=False).all()
-    if is_text or index.inferred_type in ("date", "datetime"):
-        dates = pd.to_datetime(index, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
-        return None if dates.hasnans else dates
-    return None
 
 
 def aligned(objects: Mapping[str, Any], lead: str | None = None) -> dict[str, Any]:
@@ -40,9 +23,9 @@ def aligned(objects: Mapping[str, Any], lead: str | None = None) -> dict[str, An
     first = lead if lead in labelled else next(iter(labelled), None)
     for name, other in labelled.items():
         ours, theirs = labelled[str(first)].index, other.index
-        if len(ours) != len(theirs) or ours.equals(theirs) or (is_default(theirs) and dates_of(ours) is not None):
+        if len(ours) != len(theirs) or ours.equals(theirs) or (is_default(theirs) and holds_times(ours)):
             continue
-        if is_default(ours) and dates_of(theirs) is not None:
+        if is_default(ours) and holds_times(theirs):
             first = name
         elif first == lead and ours.is_unique and theirs.is_unique and (theirs.get_indexer(ours) >= 0).all():
             result[name] = other.iloc[theirs.get_indexer(ours)]
@@ -53,30 +36,6 @@ def aligned(objects: Mapping[str, Any], lead: str | None = None) -> dict[str, An
                 f"{theirs[row]!r}. Give them the same labels, each once, or pass .to_numpy() to pair rows by position."
             )
     return result
-
-
-def refuse_newest_first(
-    objects: Mapping[str, Any], group_numbers: Callable[[], np.ndarray | None] = lambda: None
-) -> None:
-    """Within a group, that is. The groups are numbered only if there are dates to check."""
-    checked = None
-    for name, values in objects.items():
-        if not isinstance(values, pd.Series | pd.DataFrame) or values.index is checked:
-            continue
-        index = checked = values.index
-        dates = dates_of(index)
-        if dates is None and not (index.dtype.kind in "iuf" and str(index.name).lower() in NUMBERED_TIMES):
-            continue
-        times = pd.Series(index if dates is None else dates)
-        if times.is_monotonic_increasing:
-            continue
-        groups = group_numbers()
-        before = (times.groupby(groups) if groups is not None and len(groups) == len(times) else times).shift()
-        if runs_backwards(before, times):
-            raise ValueError(
-                f"The index of {name} runs newest first, from {index[0]}, so the past would be predicted from the "
-                "future. Put it in order with .sort_index()."
-            )
 
 
 def positions_of(wanted: Sequence[Any], labels: Sequence[Any], what: str, spare: bool = False) -> list[int]:

@@ -8,7 +8,9 @@ import pandas as pd
 Label = Hashable
 # A count, for the symbols 0..S-1, or the labels.
 States = int | Iterable[Label]
-# A value for each round: a list, a string, an array or a pandas object.
+# A value for each round: a list, a string, an array, or a column or table of pandas, polars, Arrow or xarray.
 Column = Iterable[object]
-# By name, a column for each covariate; or for a single round, its values.
-Covariates = Mapping[str, object] | pd.DataFrame | pd.Series
+# A time for each round, or the name of a table's column; several names for a date's parts; or False for none.
+Times = Iterable[object] | bool
+# By name, a column for each covariate; or for a single round, its values; or a table's columns' names.
+Covariates = Mapping[str, object] | pd.DataFrame | pd.Series | list[str]

@@ -1,6 +1,5 @@
 """`Rounds`, the form in which every forecaster sees data, and the encoder that makes them."""
 
-import itertools
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from hpregret.files.fingerprints import label_code
-from hpregret.sequences.alignment import aligned, by_label, is_default, refuse_newest_first
+from hpregret.sequences.alignment import by_label, is_default
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.inputs import Column, Covariates, Label
-from hpregret.sequences.spaces import Alphabet, Space, as_column, factorize, is_missing, plain, shape_of
+from hpregret.sequences.libraries import as_pandas
+from hpregret.sequences.spaces import MISSING, Space, as_column, factorize, is_missing, plain, shape_of
+from hpregret.times import Timeline
 
-_COINCIDENCE_NATS = 6.0
 # Among the labels of the covariates' columns, those of the outcomes go by a name that no argument can have.
 _OUTCOMES = "the outcomes"
 
@@ -71,8 +71,26 @@ class Rounds:
         return self.outcomes >= 0 if self.outcomes.dtype.kind == "i" else ~np.isnan(self.outcomes)
 
     @property
+    def given(self) -> np.ndarray:
+        """The positions of those that had a row."""
+        return np.arange(len(self)) if self.is_gap is None else np.flatnonzero(~self.is_gap)
+
+    @property
     def has_simultaneous(self) -> bool:
         return self.with_next is not None and bool(self.with_next.any())
+
+    def along(self, line: Timeline) -> "Rounds":
+        """Rows as the rounds of their timeline."""
+        rounds = self[line.rows]
+        rounds.with_next = line.with_next if line.with_next.any() else None
+        if line.is_gap.any():
+            rounds.is_gap, rounds.outcomes[line.is_gap] = (
+                line.is_gap,
+                MISSING if self.outcomes.dtype.kind == "i" else np.nan,
+            )
+            for values in rounds.covariates.values():
+                values[line.is_gap] = _blank(values[0])
+        return rounds
 
     def in_turn(self) -> "Rounds":
         """As if each came after the one before, which makes their log scores add up to their joint one."""
@@ -109,16 +127,13 @@ def whole_rows(flags: np.ndarray) -> np.ndarray:
     return np.all(flags, axis=tuple(range(1, flags.ndim)))
 
 
-def in_step(y: Column | None, groups: Column | None, covariates: Covariates | None, **others: Any) -> tuple[Any, ...]:
-    """Groups, covariates and any others, with their rows in the order of y's labels."""
-    inputs = dict(covariates.items()) if isinstance(covariates, Mapping | pd.DataFrame) else {}
-    names = {f"covariate {name!r}": name for name in inputs}
-    every = aligned({"y": y, "groups": groups} | others | {key: inputs[name] for key, name in names.items()}, "y")
-    refuse_newest_first(
-        every, lambda: None if groups is None else factorize("groups", as_column("groups", every["groups"]))[0]
-    )
-    covariates = {name: every[key] for key, name in names.items()} if inputs else covariates
-    return every["groups"], covariates, *(every[name] for name in others)
+def numbered_groups(groups: Column, length: int) -> tuple[np.ndarray, list[Any]]:
+    positions, found = factorize("groups", as_column("groups", groups))
+    if len(positions) != length:
+        raise ValueError(f"groups takes one id a round: it has {len(positions):,}, and y has {length:,}.")
+    if (positions < 0).any():
+        raise ValueError(f"groups has no id at position {np.argmax(positions < 0)}.")
+    return positions, found
 
 
 def column_labels(covariates: Covariates | None, one_round: bool = False) -> dict[str, tuple[str, ...]]:
@@ -137,15 +152,16 @@ def encode_covariates(
     """
     if covariates is None:
         return {}
-    if not isinstance(covariates, Mapping | pd.DataFrame):
+    if not isinstance(covariates := as_pandas(covariates), Mapping | pd.DataFrame):
         raise ValueError("covariates takes a dict or a DataFrame that maps the model's argument names to values.")
     encoded = {}
     for name, values in covariates.items():
+        values = as_pandas(values)
         if name in labelled:
             positions, labels = factorize(f"Covariate {name!r}", as_column(f"Covariate {name!r}", values))
             values = np.array([*map(label_code, labels), np.nan])[positions]
         try:
-            array = np.asarray(values)
+            array = _as_array(values)
             array = array.astype({"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, np.float64))
         except (TypeError, ValueError):
             raise ValueError(f"Covariate {name!r} takes numbers, unless a family's `given` names it.") from None
@@ -158,10 +174,21 @@ def encode_covariates(
     return encoded
 
 
+def _as_array(values: Any) -> np.ndarray:
+    """What a mask hides is missing."""
+    if np.ma.is_masked(values):
+        return values.astype(np.float64).filled(np.nan)
+    # A Series may hold an array for each row.
+    return np.asarray(values.tolist() if isinstance(values, pd.Series) and values.dtype == object else values)
+
+
 def one_row(covariates: Covariates | None, labelled: Collection[str] = ()) -> Arrays:
     """One round's covariates, with a leading axis of length 1."""
     if isinstance(covariates, Mapping | pd.Series):
-        covariates = {name: [x if name in labelled else np.asarray(x)] for name, x in covariates.items()}
+        covariates = {
+            name: [x] if name in labelled else np.ma.asarray(x)[None] if np.ma.isMaskedArray(x) else [x]
+            for name, x in covariates.items()
+        }
     return encode_covariates(covariates, 1, labelled)
 
 
@@ -208,7 +235,7 @@ class Encoder:
 
     def encode_one(self, outcome: Any, group: Label, covariates: Covariates | None, position: int) -> Rounds:
         outcomes = self.space.encode_one(self._by_component(outcome, one_round=True), position)
-        rounds = Rounds(outcomes, np.array([self._group_number(group)], np.int32))
+        rounds = Rounds(outcomes, np.array([self.group_number(group)], np.int32))
         if self.example or covariates is not None:
             if covariates is None and self._may_blank and not rounds.observed[0]:
                 covariates = {name: _blank(values[0]) for name, values in self.example.items()}
@@ -244,19 +271,15 @@ class Encoder:
         while len(self.groups) > count:
             self.groups.popitem()
 
-    def _group_number(self, group: Label) -> int:
+    def group_number(self, group: Label) -> int:
         return self.groups.setdefault(_group_label(group), len(self.groups))
 
     def _group_numbers(self, groups: Column | None, length: int) -> np.ndarray:
         if groups is None:
-            number = self._group_number(None)
+            number = self.group_number(None)
             return np.full(length, number, np.int32) if number else np.zeros(length, np.int32)
-        positions, found = factorize("groups", as_column("groups", groups))
-        if len(positions) != length:
-            raise ValueError(f"groups takes one id a round: it has {len(positions):,}, and y has {length:,}.")
-        if (positions < 0).any():
-            raise ValueError(f"groups has no id at position {np.argmax(positions < 0)}.")
-        return np.array([self._group_number(label) for label in found], np.int32)[positions]
+        positions, found = numbered_groups(groups, length)
+        return np.array([self.group_number(label) for label in found], np.int32)[positions]
 
     def _conformed(self, covariates: Arrays) -> Arrays:
         if covariates.keys() != self.example.keys():
@@ -282,27 +305,6 @@ class Encoder:
                 raise ValueError(
                     f"Covariate {name!r} is NaN or infinite at position {first + np.argmax(wrong)}. "
                     "Fill it in, or mark that round's outcome as missing."
-                )
-
-
-def refuse_copies_of_the_outcome(rounds: Rounds, space: Space) -> None:
-    """A covariate that equals the outcome, or the next one, too often for chance is the outcome."""
-    if not rounds.covariates:
-        return
-    spellings = [*np.where(rounds.seen, rounds.outcomes, np.nan).reshape(len(rounds), -1).T]
-    spellings += [space.decode(rounds.outcomes).astype(float)] if getattr(space, "is_numeric", False) else []
-    spellings += (
-        [np.array([*map(label_code, space.labels), np.nan])[rounds.outcomes]] if isinstance(space, Alphabet) else []
-    )
-    for (name, values), y, lead in itertools.product(rounds.covariates.items(), spellings, (0, 1)):
-        columns, y = values.reshape(len(y), -1)[: len(y) - lead], y[lead:]
-        both = ~np.isnan(y) & np.isfinite(columns).all(axis=1)
-        if np.isclose(columns[both], y[both, None], rtol=2e-7, atol=0).all(axis=0).any():
-            counts = np.unique(y[both], return_counts=True)[1]
-            if -counts @ np.log(counts / max(counts.sum(), 1)) > _COINCIDENCE_NATS:
-                raise ValueError(
-                    f"The model looks ahead. Covariate {name!r} holds {'the next' if lead else 'each'} round's own "
-                    "outcome. A covariate must be known before the outcome: lag it, or leave it out."
                 )
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from hpregret import checks
 from hpregret.display import brief
 from hpregret.limits import MAX_STATES
+from hpregret.sequences.libraries import as_pandas
 
 Shape = tuple[int, ...]
 
@@ -31,7 +32,7 @@ def is_missing(value: Any) -> bool:
 
 def as_column(name: str, values: Any) -> Any:
     """A list, string, array or Series as one dimension that pandas can factorise."""
-    if isinstance(values, pd.Series | pd.Index):
+    if isinstance(values := as_pandas(values), pd.Series | pd.Index):
         return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     if isinstance(values, pd.api.extensions.ExtensionArray):
         return values

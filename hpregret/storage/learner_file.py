@@ -18,7 +18,7 @@ from hpregret.sequences.arrays import Arrays
 from hpregret.storage.descriptions import describe, rebuild, user_families
 
 FORMAT = "hpregret learner"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _DAMAGE = OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error
 

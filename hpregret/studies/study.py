@@ -1,10 +1,11 @@
 """One study's checked settings, and the work for any range of its runs."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hpregret import checks, devices
 from hpregret.engines import Engine, EngineWarning, Exact
@@ -16,8 +17,10 @@ from hpregret.limits import MAX_RESULT_CELLS, check_size
 from hpregret.online.regret import MEANINGS, regret_by_round, spaced_times
 from hpregret.online.run import played
 from hpregret.online.stream import bound_loss, check_choices
+from hpregret.sequences.alignment import aligned
 from hpregret.sequences.arrays import in_batches
-from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates, in_step
+from hpregret.sequences.clocks import refuse_disorder
+from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates
 from hpregret.sequences.spaces import Alphabet, shape_of
 from hpregret.studies.lanes import lane_count, step_blocks
 from hpregret.warning import warn
@@ -50,7 +53,10 @@ class Study:
 
         own_truth, family = self.truth is None, as_family(self.family)
         labelled = family.labelled - (frozenset() if own_truth else as_family(self.truth, "truth").covariates)
-        self.covariates = encode_covariates(in_step(None, None, self.covariates)[1], self.horizon, labelled)
+        if isinstance(self.covariates, Mapping | pd.DataFrame):
+            self.covariates = aligned(dict(self.covariates.items()))
+            refuse_disorder(self.covariates)
+        self.covariates = encode_covariates(self.covariates, self.horizon, labelled)
         self.truth = (family if own_truth else as_family(self.truth, "truth")).bind(self.covariates, self.horizon, None)
         self.family = (
             self.truth if own_truth else family.bind(self.covariates, self.horizon, shape_of(self.truth.space))

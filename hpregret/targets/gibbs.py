@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from hpregret.sequences.alignment import aligned, refuse_newest_first
+from hpregret.sequences.alignment import aligned
 from hpregret.sequences.arrays import Arrays, prefixed
+from hpregret.sequences.clocks import refuse_disorder
 from hpregret.sequences.rounds import Rounds
 from hpregret.targets import precision, sites
 from hpregret.targets.examination import problem_with_prior
@@ -31,7 +32,7 @@ def encode_rows(data: Any) -> tuple[Arrays, Any]:
     lead = next(iter(data), None) if isinstance(data, Mapping) else None
     names = [f"data[{key!r}]" for key in (sorted(data) if isinstance(data, Mapping) else range(len(parts)))]
     named = aligned(dict(zip(names, parts, strict=True)), names[0] if lead is None and names else f"data[{lead!r}]")
-    refuse_newest_first(named)
+    refuse_disorder(named)
     arrays: Arrays = {}
     for number, part in enumerate(named.values()):
         try:

@@ -38,7 +38,7 @@ def test_two_paths_of_one_person_are_not_joined(read):
 def test_months_in_the_header_date_the_rounds(read):
     text = "id,Nov-23,Dec-23,Jan-24\nu,a,b,a\nv,b,b,\n"
     sequence = read(text, wide="Nov-23:Jan-24", group="id")
-    assert (sequence.unit, sequence.times[-1]) == ("month", np.datetime64("2023-12-01"))
+    assert (sequence.unit, sequence.times[-1]) == ("month", np.datetime64("2024-01-01"))
     with pytest.raises(ValueError, match=r"newest first.*--wide"):
         read(text, wide="Jan-24:Nov-23")
 

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hpregret.files.steps import Step
+from hpregret.times import Step
 
-DAY = Step(86400, "second")
+DAY = Step(1, "day")
 
 
 def dated(*times, name="t"):
@@ -57,11 +57,11 @@ def test_regular_steps(read, spell, times, gap, unit):
     assert sequence.times[2] == (np.datetime64(gap) if isinstance(gap, str) else gap)
 
 
-def test_only_time_inserts_gaps_and_consecutive_stops_it(read, spell):
+def test_a_tables_one_column_of_dates_makes_gaps_unless_the_rows_are_consecutive(read, spell):
     text = dated("2020-01-01", "2020-01-02", "2020-01-04")
-    for sequence in (read(text, column="x"), read(text, time="t", consecutive=True)):
+    assert spell(read(text, column="x")) == "a b ? c"
+    for sequence in (read(text, column="x", consecutive=True), read(text, time="t", consecutive=True)):
         assert (spell(sequence), sequence.gaps, sequence.unit) == ("a b c", 0, "day")
-    assert "'t' skips 1 of its steps (--time makes those gaps)" in read(text, column="x").description
 
 
 @pytest.mark.parametrize("week", ["Mon Tue Wed Thu Fri", "Sun Mon Tue Wed Thu", "Mon Tue Wed Thu Fri Sat"])
@@ -141,10 +141,13 @@ def test_groups_are_played_together_in_time_with_gaps_of_their_own(read, spell):
     np.testing.assert_array_equal(sequence.covariates["z"], [1, 3, np.nan, 2, 4])
 
 
-def test_dates_out_of_order_are_not_used(read, spell):
-    sequence = read(dated("2020-01-01", "2020-01-03", "2020-01-02"), column="x")
-    assert (spell(sequence), sequence.times) == ("a b c", None)
-    assert "--time" in sequence.description
+def test_a_row_out_of_place_is_sorted_and_dates_in_no_order_are_put_to_the_user(read, spell):
+    assert spell(read(dated("2020-01-01", "2020-01-03", "2020-01-02"), column="x")) == "a c b"
+    birthdays = dated(*(f"19{year}-01-01" for year in (70, 55, 91, 62, 84, 66, 99, 50)))
+    with pytest.raises(ValueError, match=r"out of order.*--time 't'.*--no-time"):
+        read(birthdays, column="x")
+    sequence = read(birthdays, column="x", no_time=True)
+    assert (spell(sequence), sequence.times) == ("a b c d a b c d", None)
 
 
 def test_ambiguous_dates_that_give_one_order_are_read(read, spell):

@@ -110,7 +110,7 @@ def _on_calibration(findings: Findings, shown: Sequence[NextRound]) -> list[str]
         text = f"Calibrated set: {_labels(first) or 'empty'}. Over time, such sets hold {_level(first)} of outcomes."
     else:
         return []
-    if any(each.next and not each.calibrated for each in shown):
+    if len(findings.run) > MOST_CALIBRATED_ROUNDS and any(each.next and not each.calibrated for each in shown):
         text += f" Beyond {MOST_CALIBRATED_ROUNDS:,} rounds, later steps are calibrated only by hpregret backtest."
     return [paragraph(text)]
 

@@ -13,24 +13,24 @@ _TIE = 2
 
 def verdict(findings: Findings) -> str:
     run, unit = findings.run, findings.unit
-    ours = run.losses[run.scored]
+    ours, times = run.losses[run.scored], run.rounds.sections()[0]
     span = f"{measure_of(run.loss).capitalize()} per {unit}, over {counted(len(ours), unit)}"
-    if not findings.baselines and run.states is None and findings.errors:
-        ours, *_ = (rules := dict(findings.errors)).values()
+    if not findings.baselines and run.states is None and findings.errors[1]:
+        ours, *_ = (rules := dict(findings.errors[1])).values()
         span = f"Absolute error of the median, over the last {counted(len(ours), unit)}"
         span += "" if run.rounds.observed.all() else " with an outcome"
-        return _beside(rules.pop("these forecasts"), rules, span)
+        return _beside(rules.pop("these forecasts"), rules, times[findings.errors[0]], span)
     if not findings.baselines:
         return section("How the forecasts did", paragraph(f"{span}: {figure(run.mean_loss)}.")) if len(ours) else ""
     rules = {_named(findings, rule): losses for rule, losses in findings.baselines.items()}
     if isinstance(run.loss, Costs) and len({losses.tobytes() for losses in list(rules.values())[1:]}) == 1:
         # It takes the best single action, so it would be the same line twice.
         del rules["always the commonest"]
-    return _beside(ours, rules, span)
+    return _beside(ours, rules, times[run.scored], span)
 
 
-def _beside(ours: np.ndarray, rules: dict[str, np.ndarray], span: str) -> str:
-    results = {rule: _result(ours, losses) for rule, losses in rules.items()}
+def _beside(ours: np.ndarray, rules: dict[str, np.ndarray], times: np.ndarray, span: str) -> str:
+    results = {rule: _result(ours, losses, times) for rule, losses in rules.items()}
     rows = [["these forecasts", figure(ours.mean()), ""]]
     rows += [[rule, figure(losses.mean()), _remark(results[rule], ours, losses)] for rule, losses in rules.items()]
 
@@ -47,9 +47,9 @@ def _named(findings: Findings, rule: str) -> str:
     return f"always {short(best_single_action(findings.run)[0])}" if rule == BEST_ACTION else rule
 
 
-def _result(ours: np.ndarray, theirs: np.ndarray) -> int:
-    """1 for a win, 0 for a tie and -1 for a loss."""
-    gains = theirs - ours
+def _result(ours: np.ndarray, theirs: np.ndarray, times: np.ndarray) -> int:
+    """1 for a win, 0 for a tie and -1 for a loss. Groups may move together, so each time counts once."""
+    gains = np.bincount(times, theirs - ours)
     if not np.isfinite(gains).all():
         return -1
     return int(np.sign(gains.sum())) if abs(gains.sum()) > _TIE * np.sqrt(gains @ gains) + 1e-9 else 0
