@@ -220,8 +220,8 @@ def test_standard_errors_allow_for_overlapping_forecasts():
     ("arguments", "message"),
     [
         ({"since": 40}, "since takes a position below 40"),
-        ({"since": "2030-01-01"}, "or a label from"),
-        ({"since": "soon"}, "or a date such as"),
+        ({"since": "2030-01-01"}, "or a time from"),
+        ({"since": "soon"}, "or a time from 2020-01-01"),
         ({"steps": 0}, "steps takes"),
         ({"every": 1.5}, "every takes"),
         ({"level": 90}, "level takes"),

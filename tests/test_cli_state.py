@@ -182,7 +182,7 @@ def test_replace_removes_nothing_that_a_part_of_the_file_merely_lacks(feed, asse
 def test_a_group_in_other_letter_case_is_not_learned_twice(feed):
     feed(SITES[:60], *PANEL)
     assert "'West', and the saved rows have 'west'" in feed(SITES[:62].replace("west", "West"), refused=True)
-    assert "differ only by letter case" in feed(changed(SITES[:62], 0, site="West"), *PANEL, state=False)["notes"][0]
+    assert "differ only by letter case" in feed(changed(SITES[:62], 0, site="West"), *PANEL, state=False, refused=True)
 
 
 def test_dates_and_numbers_do_not_mix(feed):
@@ -399,7 +399,8 @@ def test_a_dated_state_of_the_first_release_carries_on(feed, assert_clean, round
     shutil.copy(ROOT / "tests/stored/daily-dated-format-1.learner", "state")
     assert "Give its options once more" in feed(SITES[68:70], model=(), refused=True)
     facts = feed(SITES[68:70], *PANEL)
-    assert rounds_fed == [2]
+    # That release let a site see the others' outcomes of its day, so the past is forecast again, once.
+    assert rounds_fed == [70]
     assert_clean(facts, SITES[:70].drop([20, 60, 61, 62, 63]), *PANEL)
     assert_clean(feed(SITES[:72], column=()), SITES[:72], *PANEL)
 

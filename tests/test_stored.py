@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -11,12 +12,14 @@ from pathlib import Path
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 
 import hpregret as hp
 from hpregret.storage import descriptions, format_1, learner_file
 from hpregret.studies.grid import read_grid
 from tests.stored.models_of_format_1 import MODELS, SERIES
+from tests.stored.models_of_format_2 import LEARNERS, PANEL
 
 STORED = Path(__file__).with_name("stored")
 
@@ -59,6 +62,50 @@ def test_forecasts_that_format_1_lost_are_made_again(monkeypatch):
     learner = hp.Learner.load(STORED / "normal-format-1.learner", MODELS["normal"])
     np.testing.assert_allclose(learner.run().quantiles()[4:], learner.attachments["quantiles"][4:], atol=0.2)
     np.testing.assert_array_equal(learner.run().outcomes, SERIES)
+
+
+def forecast_of(result):
+    return result.quantiles() if result.probabilities is None else result.probabilities
+
+
+def assert_whole(learner, kept):
+    run, count = learner.run(), len(kept["log_scores"])
+    np.testing.assert_array_equal(run.log_scores[:count], kept["log_scores"])
+    np.testing.assert_allclose(forecast_of(run)[:count], kept["past"], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::hpregret.EngineWarning")
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_learner_of_format_2_opens_whole_and_carries_on(name, tmp_path):
+    family, _, y, groups = LEARNERS[name]
+    learner = hp.Learner.load(STORED / f"{name}-format-2.learner", family)
+    kept, group = learner.attachments, None if groups is None else groups[-1]
+    assert_whole(learner, kept)
+    pd.testing.assert_series_equal(pd.Series(learner.run().outcomes), pd.Series(y))
+    # A particle filter's forecast has draws of its own.
+    np.testing.assert_allclose(
+        forecast_of(learner.forecast(group)), kept["next"], rtol=0.02 if "latent" in name else 1e-6
+    )
+    learner.update(y[0], group)
+    learner.save(tmp_path / "learner")
+    again = hp.Learner.load(tmp_path / "learner", family)
+    assert len(again) == len(y) + 1
+    assert_whole(again, kept)
+
+
+def test_a_dated_state_of_format_2_opens_whole_and_carries_on(cli):
+    shutil.copy(STORED / "daily-numbers-format-2.learner", "state")
+    learner = hp.Learner.load("state")
+    assert_whole(learner, learner.attachments)
+    today = PANEL[-3:].assign(date=pd.Timestamp("2024-01-21"))
+    today.to_csv("today.csv", index=False)
+    pd.concat([PANEL, today]).to_csv("whole.csv", index=False)
+    carried = cli("predict", "today.csv", "--state", "state", "--json").json()
+    clean = cli("predict", "whole.csv", "--column", "sales", "--group", "site", "--time", "date", "--json").json()
+    assert (carried["rounds"], carried["gaps"]) == (62, 1)
+    assert carried["log_evidence"] == pytest.approx(clean["log_evidence"])
+    for ours, theirs in zip(carried["upcoming"], clean["upcoming"], strict=True):
+        assert ours["calibrated"] == pytest.approx(theirs["calibrated"])
 
 
 @pytest.fixture

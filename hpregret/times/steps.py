@@ -183,7 +183,8 @@ def _day_of_month(earlier: np.ndarray, later: np.ndarray, dates: np.ndarray) -> 
     # A last business day, or a first Friday, wanders within a week.
     if min(np.ptp(every.day), np.ptp(every.days_in_month - every.day)) > 6 or not (distances % distances.min()).any():
         return None
-    return next((own for own in _ANCHORS if np.mean([*map(own.is_on_offset, every)]) >= _MOST), int(every.day.max()))
+    shares = [np.mean([*map(own.is_on_offset, every)]) for own in _ANCHORS]
+    return _ANCHORS[np.argmax(shares)] if max(shares) >= _MOST else int(every.day.max())
 
 
 def _working_week(earlier: np.ndarray, later: np.ndarray) -> tuple[bool, ...]:
