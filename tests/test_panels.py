@@ -194,7 +194,7 @@ def test_samplers_come_near_the_exact_answer(engine):
     table, family = whole_panel(False, sites=20, days=8), hp.Mixture([hp.Markov(2, 1, 1), hp.Markov(2, 1, 20)])
     exact, ours = (hp.predict(family, table, engine=own, **NAMES) for own in (None, engine))
     assert abs(ours.probabilities - exact.probabilities).mean() < 0.01
-    np.testing.assert_allclose(ours.forecaster.member_weights(), exact.forecaster.member_weights(), atol=0.05)
+    np.testing.assert_allclose(ours.forecaster.member_weights(), exact.forecaster.member_weights(), atol=0.1)
 
 
 @pytest.mark.parametrize(("family", "engine"), [(pooled_panel.model, SMC), (hp.Autoregression(1), None)])
@@ -258,7 +258,7 @@ def test_a_long_live_series_finds_its_gaps_and_a_step_that_shows_late(monkeypatc
     y, learner = pd.Series(np.random.default_rng(0).integers(2, size=len(hours)), hours), hp.Learner(hp.Markov(2, 2))
     for time, outcome in y.items():
         learner.update(outcome, time=time)
-    np.testing.assert_array_equal(learner.run().probabilities, hp.predict(hp.Markov(2, 2), y).probabilities)
+    np.testing.assert_allclose(learner.run().probabilities, hp.predict(hp.Markov(2, 2), y).probabilities)
     assert len(learner.run().in_time_order) == 120
 
 

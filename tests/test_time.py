@@ -38,6 +38,22 @@ def test_sites_that_share_a_coin_tie_with_the_naive_rules(seed, cli):
     assert "beat" not in cli("predict", *options).text.partition("Verdict")[2][:40]
 
 
+def test_sites_that_share_a_coin_refute_their_independence():
+    certificate = hp.certify(hp.predict(hp.Markov(2), one_coin(), **NAMES))
+    assert (certificate.bound, certificate.reason) == (None, "groups that move together")
+
+
+def test_months_in_a_header_are_times_that_the_rows_share(cli):
+    table = one_coin(20, 60).assign(
+        date=np.tile(pd.period_range("1993-07", periods=60, freq="M").strftime("%b.%y"), 20)
+    )
+    table.pivot(index="site", columns="date", values="y")[table["date"][:60]].to_csv("wide.csv")
+    options = "predict", "wide.csv", "--wide", "Jul.93:Jun.98", "--json"
+    assert cli(*options).json()["mean_loss"] > 0.35
+    assert "Give --group" in cli(*options, "--state", "state", status=2).err
+    assert cli(*options, "--group", "site", "--state", "state").json()["mean_loss"] > 0.35
+
+
 def test_a_comparison_counts_each_time_once():
     errors = []
     for table in (one_coin(1), one_coin(20)):

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from hpregret import checks
 from hpregret.backtests import Backtest
-from hpregret.certificates.refutation import CHANGE, LONGER_MEMORY, MEMORY_OF_NUMBERS, challenge
+from hpregret.certificates.refutation import CHANGE, LONGER_MEMORY, MEMORY_OF_NUMBERS, TOGETHER, challenge
 from hpregret.display import Displayed
 from hpregret.families import BaseFamily, as_family
 from hpregret.families.base import Fit
@@ -27,6 +27,7 @@ _ADVICE = {
     LONGER_MEMORY: "a higher order, or hp.adaptive(states), which needs none",
     CHANGE: "hp.adaptive(states), which follows change, or `given` with a label that explains it, such as the month",
     MEMORY_OF_NUMBERS: "hp.adaptive(), or lags, a season or a drifting level in the model; hp.plot.members shows which",
+    TOGETHER: "`given` with a label that explains what the groups share, or one group at a time",
 }
 _OTHER_ADVICE = "the model that beat it; hp.compare ranks them"
 

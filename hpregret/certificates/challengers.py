@@ -50,6 +50,14 @@ def drift_scores(chain: Chain, rounds: Rounds) -> np.ndarray:
     return _spread(np.log(dirichlet_chance(in_cell, in_context, states, _DRIFT_CONCENTRATION)), seen)
 
 
+def cross_section_scores(states: int, rounds: Rounds) -> np.ndarray:
+    """Log scores from the other outcomes of the same time alone. They catch groups that move together."""
+    seen = rounds.observed
+    times = pd.factorize(rounds.sections()[0][seen])[0]
+    in_cell = earlier_visits(pair_numbers(times, rounds.outcomes[seen], states))
+    return _spread(np.log(dirichlet_chance(in_cell, earlier_visits(times), states, _DRIFT_CONCENTRATION)), seen)
+
+
 def adaptive_scores(rounds: Rounds, whole: bool) -> np.ndarray:
     """It reads only the first rounds and groups, so that a certificate of a very long run stays quick."""
     is_read = (np.arange(len(rounds)) < _MOST_ROUNDS) & (rounds.groups < _MOST_GROUPS)

@@ -16,6 +16,7 @@ from hpregret.sequences.spaces import Alphabet, Numbers
 _LEAST_DEPTH = 10
 _OWN = "the run itself"
 LONGER_MEMORY, CHANGE, MEMORY_OF_NUMBERS = "longer memory", "change over time", "memory, a season or drift"
+TOGETHER = "groups that move together"
 
 
 class Verdict(NamedTuple):
@@ -57,6 +58,8 @@ def _rivals(run: Run, challenger: Run | None, family: BaseFamily) -> list[tuple[
             run.cache[deep] = challengers.universal_scores(deep, run.rounds)
         rivals += [(LONGER_MEMORY, run.cache[deep]), (_OWN, run.log_scores)]
         rivals += [(CHANGE, scores) for scores in challengers.drift_scores(own, run.rounds).T]
+        if run.rounds.has_simultaneous:
+            rivals.append((TOGETHER, challengers.cross_section_scores(run.space.size, run.rounds)))
     elif isinstance(run.space, Numbers) and not run.space.has_atoms:
         if MEMORY_OF_NUMBERS not in run.cache:
             is_own = run.family == adaptive()

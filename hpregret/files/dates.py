@@ -27,7 +27,7 @@ _PART_OF_YEAR = re.compile(r"(?:(\d{4})[-/ ]?)?(Q[1-4]|M(?:0?[1-9]|1[0-2]))(?(1)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?:,?[ T](.+))?")
 _MONTH_AND_YEAR = re.compile(r"(\d\d?)/(\d{4})")
 _NAMED_MONTH = re.compile(rf"(?=.*\b{_MONTH}\b)(?=.*(\d{{4}}|\d\W+{_MONTH}\W+\d\d|\d, ?\d\d))", re.IGNORECASE)
-_SHORT_MONTH = re.compile(rf"{_MONTH}[- ]'?(\d\d)", re.IGNORECASE)
+_SHORT_MONTH = re.compile(rf"{_MONTH}[-. ]'?(\d\d)", re.IGNORECASE)
 _WEEK = re.compile(r"((?:1[89]|2[01])\d\d)(?:[-/ ]?(W)|[-/]|(?=\d\d$))([0-4]?\d|5[0-3])(?:-([1-7]))?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
 # A time of day; its zone's name and offset; the name again, as some programs add it; and a year that comes last.

@@ -46,6 +46,12 @@ def take_in(ledger: Ledger, rows: SequenceFile, overlap: str | None) -> tuple[Se
 
 def _without_times(rows: SequenceFile) -> SequenceFile:
     played = lay_out(replace(rows, reading=replace(rows.reading, end=None)))
+    if played.timeline is not None and played.timeline.with_next.any():
+        lack, remedy = ("names", "Give --group") if rows.groups_are_lines else ("dates", "Give each time its date")
+        raise ValueError(
+            f"The groups of {rows.name} share times, and without {lack} a state could not tell which of a later file's"
+            f" rows go with them. {remedy}, or give --no-time if the rows happened in the file's order."
+        )
     return replace(played, frame=played.frame.drop(columns="time").assign(made=False), reading=rows.reading, step=None)
 
 

@@ -3,7 +3,7 @@
 import math
 
 from hpregret.certificates import Certificate
-from hpregret.certificates.refutation import CHANGE, LONGER_MEMORY, MEMORY_OF_NUMBERS
+from hpregret.certificates.refutation import CHANGE, LONGER_MEMORY, MEMORY_OF_NUMBERS, TOGETHER
 from hpregret.cli.findings import Findings
 from hpregret.cli.wording import counted, measure_of, model_name, paragraph, rounded_up, section, short, table
 from hpregret.display import exact_percent
@@ -35,6 +35,8 @@ def _advice(findings: Findings, certificate: Certificate) -> str:
     if not certificate.refuted:
         return ""
     explains = "if a column that is known in advance explains it, such as the month, name it with --given"
+    if certificate.reason == TOGETHER:
+        return f" The bound takes the groups as independent; {explains}."
     if isinstance(family, Mixture) and family.switching:
         if certificate.reason == LONGER_MEMORY:
             return " These forecasts already weigh longer memories; a higher --order allows longer ones still."
