@@ -9,7 +9,7 @@ import numpy as np
 from hpregret.targets import precision
 from hpregret.targets.inspection import PROBE_LENGTH, example_of
 from hpregret.targets.model import ModelProgram
-from hpregret.targets.stepping import sliding_at
+from hpregret.targets.stepping import sliding_by_round
 
 
 class _DirichletProgram(ModelProgram):
@@ -36,5 +36,6 @@ def trusted_model(family: Any, local: bool, **inputs: type) -> ModelProgram:
     example = example_of(PROBE_LENGTH, np.int64, {name: np.zeros(1, dtype) for name, dtype in inputs.items()})
     with precision.tracing(isolated=False):
         program = _DirichletProgram(lambda y, given: family(y, **given), example, local=local)
-    program.concentration, program.findings.sliding = family.concentration, None if local else sliding_at(program, 1)
+    program.concentration = family.concentration
+    program.findings.sliding = None if local else sliding_by_round(program)
     return program

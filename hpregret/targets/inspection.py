@@ -13,6 +13,7 @@ from hpregret.targets import precision, sites
 from hpregret.targets.model import Model, ModelProgram
 from hpregret.targets.series import SeriesProgram
 from hpregret.targets.sites import ModelError
+from hpregret.targets.stepping import has_memory
 from hpregret.targets.target import capacity_for
 
 # Primes, so that no other axis of the model is likely to be mistaken for time.
@@ -89,8 +90,20 @@ def _first_that_runs(
             f"With training={k}, the model must have all its parameters on a series of {k} rounds. Raise it."
         )
     longest = next(filter(program.fits, [capacity_for(length or 0), length or 0, len(program.example["y"])]))
-    key = program.observed, program.window, k, program.space, program.kind.structure, *program.example, *program.latents
+    if program.window is not None:
+        _check_memory(program, program.window, longest)
+    windows = program.window, program.declared_window
+    key = program.observed, windows, k, program.space, program.kind.structure, *program.example, *program.latents
     return program.pinned(program.example_of(longest), key if _is_bounded(program, length) else None)
+
+
+def _check_memory(program: ModelProgram, window: int, length: int) -> None:
+    """A memory that cannot be shown may be false on data still to come, so the whole past is read instead."""
+    length = max(length, 2 * window + 1)
+    if has_memory(program, window, length):
+        program.findings.length = length
+    else:
+        program.window, program.local = None, False
 
 
 def example_of(rounds: int, dtype: type, covariates: Arrays, shape: tuple[int, ...] = ()) -> Arrays:

@@ -2,24 +2,28 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
 
 class Pruned(NamedTuple):
     jaxpr: Any
-    consts: list[Any]
     structure: Any
 
 
 def pruned(function: Callable[[], Any]) -> Pruned:
     """Without the operations that its results do not depend on."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
-    return Pruned(dce_jaxpr(traced.jaxpr, True, instantiate=True)[0], traced.consts, jax.tree.structure(shapes))
+    return Pruned(without_waste(traced), jax.tree.structure(shapes))
+
+
+def without_waste(traced: Any) -> Any:
+    return ClosedJaxpr(dce_jaxpr(traced.jaxpr, True, instantiate=True)[0], traced.consts)
 
 
 class Fingerprint(NamedTuple):
@@ -30,16 +34,45 @@ class Fingerprint(NamedTuple):
 
 def fingerprint(jaxpr: Any) -> Fingerprint:
     """Of every operation of a traced function, and every value that it closes over."""
-    digest = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", str(jaxpr)).encode())
-    values = [*jaxpr.consts]
+    digest = hashlib.sha256(_text(jaxpr).encode())
+    values = [*getattr(jaxpr, "consts", ())]
     for step in steps_of(jaxpr):
         values += [variable.val for variable in step.invars if hasattr(variable, "val")]
         values += [value for inner in inner_jaxprs(step) for value in getattr(inner, "consts", ())]
     for value in values:
-        is_key = isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-        with jax.ensure_compile_time_eval():
-            digest.update(np.asarray(jax.random.key_data(value) if is_key else value).tobytes())
+        digest.update(as_numbers(value).tobytes())
     return Fingerprint(digest.hexdigest(), any("callback" in step.primitive.name for step in steps_of(jaxpr)))
+
+
+def _text(value: Any) -> str:
+    return re.sub(r" at 0x[0-9a-f]+", "", str(value))
+
+
+def as_numbers(value: Any) -> np.ndarray:
+    """A constant of a trace. A random key gives the bytes of its data."""
+    if not (isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)):
+        return np.asarray(value)
+    with jax.ensure_compile_time_eval():
+        data = np.ascontiguousarray(jax.random.key_data(value))
+    return data.view(f"V{data.shape[-1] * data.itemsize}")[..., 0]
+
+
+def label_of(step: Any, *names: str) -> str:
+    """What an equation does, by its primitive and these of its parameters, or all."""
+
+    def described(value: Any) -> Any:
+        if type(value) is tuple:
+            return [described(item) for item in value]
+        return fingerprint(value).digest if hasattr(value, "eqns") else _text(value)
+
+    names = names or tuple(name for name in sorted(step.params) if "sharding" not in name and name != "weak_type")
+    return repr((step.primitive.name, [described(step.params[name]) for name in names]))
+
+
+def bound(step: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The results of one equation."""
+    outputs = step.primitive.bind(*inputs, **step.primitive.get_bind_params(step.params))
+    return outputs if step.primitive.multiple_results else [outputs]
 
 
 def inner_jaxprs(step: Any) -> list[Any]:

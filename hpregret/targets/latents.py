@@ -21,6 +21,7 @@ from hpregret.forecasts.scalars import unwrapped
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import key_for, scramble
 from hpregret.targets import rows, sites
+from hpregret.targets.dependence import ROW_BY_ROW
 from hpregret.targets.sites import ModelError
 
 MOST_CHOICES = 64
@@ -80,18 +81,28 @@ class RoundSite:
         """Every row, outside `scan`."""
         shape = message["fn"].shape(message["kwargs"]["sample_shape"])
         law, transforms = _innovations(message["fn"], len(shape) - self.axis)
-        keys = jax.vmap(lambda seed: key_for(seed, self.is_discrete))(seeds)
         if isinstance(law, dist.GaussianRandomWalk):
-            steps = jax.vmap(lambda key: jax.random.normal(key, self.shape, precision).astype(float), out_axes=-1)(keys)
-            return transforms(jnp.cumsum(steps * jnp.expand_dims(law.scale, -1), axis=-1))
-        batch, is_own = (1, *shape[1 : len(shape) - len(law.event_shape)]), [x == "each" for x in self.leaf_rows]
+            steps = self._by_row(lambda key: jax.random.normal(key, self.shape, precision).astype(float), seeds)
+            return transforms(jnp.cumsum(jnp.moveaxis(steps, 0, -1) * jnp.expand_dims(law.scale, -1), axis=-1))
+        batch = (1, *shape[1 : len(shape) - len(law.event_shape)])
 
-        def row(number: Array, key: Array) -> Array:
-            pairs = zip(jax.tree.leaves(law), is_own, strict=True)
-            leaves = [jnp.asarray(leaf)[number][None] if own else leaf for leaf, own in pairs]
-            return _draw(jax.tree.unflatten(self.template, leaves).expand(batch), key, precision)[0]
+        def row(key: Array, *leaves: Array) -> Array:
+            own = [leaf[None] if has == "each" else leaf for leaf, has in zip(leaves, self.leaf_rows, strict=True)]
+            return _draw(jax.tree.unflatten(self.template, own).expand(batch), key, precision)[0]
 
-        return transforms(jax.vmap(row)(jnp.asarray(np.arange(len(seeds))), keys))
+        pairs = zip(map(jnp.asarray, jax.tree.leaves(law)), self.leaf_rows, strict=True)
+        return transforms(self._by_row(row, seeds, *(leaf if has == "each" else leaf[None] for leaf, has in pairs)))
+
+    def _by_row(self, draw: Callable[..., Array], seeds: Array, *leaves: Array) -> Array:
+        """Under a name which tells that the rows are apart, as a sampler's loops would not show."""
+
+        def mapped(seeds: Array, *leaves: Array) -> Array:
+            axes = [None if len(leaf) == 1 else 0 for leaf in leaves]
+            own = [leaf[0] if len(leaf) == 1 else leaf for leaf in leaves]
+            return jax.vmap(lambda seed, *row: draw(key_for(seed, self.is_discrete), *row), (0, *axes))(seeds, *own)
+
+        mapped.__name__ = ROW_BY_ROW
+        return jax.jit(mapped)(seeds, *leaves)
 
 
 def _draw(law: dist.Distribution, key: Array, precision: Any, sample_shape: tuple[int, ...] = ()) -> Array:

@@ -14,6 +14,7 @@ from hpregret.sequences.rounds import Rounds, whole_rows
 from hpregret.sequences.tails import Tails
 from hpregret.targets.model import ModelProgram
 from hpregret.targets.outcomes import VectorOutcomes
+from hpregret.targets.stepping import carries_covariates
 from hpregret.targets.threads import Threads
 
 
@@ -106,7 +107,7 @@ class SeriesLayout(Layout):
     def rows(self, rounds: Rounds, first: int, keep: bool) -> Rows:
         program, has_covariates = self.program, _has_covariates(rounds, self.program)
         _refuse_parts(program, rounds, first)
-        if not has_covariates.all() and (program.findings.carries_covariates or program.reads_outcomes):
+        if not has_covariates.all() and (program.reads_outcomes or carries_covariates(program)):
             raise ValueError(
                 f"A covariate is missing at position {first + np.argmin(has_covariates)}, and the model's later rounds "
                 "depend on it. Give its value, although the outcome is missing."

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hpregret.sequences.arrays import Arrays, repeat_last, under
+from hpregret.sequences.arrays import Arrays, repeat_last
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet
 from hpregret.targets import sites
@@ -16,7 +16,7 @@ from hpregret.targets.layouts import WindowLayout, model_data
 from hpregret.targets.model import ModelProgram
 from hpregret.targets.program import Parameters, differ
 from hpregret.targets.sites import ModelError
-from hpregret.targets.stepping import find_ways
+from hpregret.targets.stepping import find_ways, has_memory
 from hpregret.targets.target import capacity_for
 
 EVERY_CUT_UP_TO = 2000
@@ -26,6 +26,10 @@ _SHORTEST_SERIES = 64
 _LONGEST_UNOPTIMISED = 256
 # A prior that was built outside the model holds float32 numbers, whose rounding differs from one use to the next.
 _PRIOR_TOLERANCE = 1e-5
+_BEYOND_MEMORY = (
+    "on older outcomes than memory declares, or on the round's own index. Raise memory, pass the time as a covariate, "
+    "or leave memory out."
+)
 
 
 def check_model(program: ModelProgram, rounds: Rounds, room: int, has_gaps: bool) -> None:
@@ -59,10 +63,22 @@ def check_model(program: ModelProgram, rounds: Rounds, room: int, has_gaps: bool
         )
     )
     _refuse(program, report, data, cuts, others)
-    program.findings.carries_covariates = bool(np.any(report.get("carried", False)))
     program.findings.reads_ahead = bool(program.training and report["cuts"]["first"].min() < length)
-    if not program.local:
-        find_ways(program, data, rng, has_gaps)
+    # The round after the last is forecast too.
+    longest = next(filter(program.fits, [capacity_for(len(rounds)), len(rounds), length]))
+    _find_window(program, max(longest, length), has_gaps)
+
+
+def _find_window(program: ModelProgram, length: int, has_gaps: bool) -> None:
+    if program.window is None:
+        find_ways(program, length, has_gaps)
+    elif length > program.findings.length:
+        if not has_memory(program, program.window, length):
+            raise ModelError(
+                f"The model's memory is not true on a series of {length:,} rounds, where site {program.observed!r} "
+                f"may depend {_BEYOND_MEMORY}"
+            )
+        program.findings.length = length
 
 
 def _futures(program: ModelProgram, seen: Arrays, every: Arrays, length: int, rng: np.random.Generator) -> Arrays:
@@ -89,11 +105,12 @@ def _futures(program: ModelProgram, seen: Arrays, every: Arrays, length: int, rn
 
 
 def _windows(program: ModelProgram, data: Arrays) -> Arrays | None:
-    if program.window is None:
+    """For a memory that could not be shown, which is refused if it is plainly false."""
+    if program.declared_window is None or program.local:
         return None
     covariates = {name.removeprefix("inputs/"): array for name, array in data.items() if name != "y"}
     rounds = Rounds.single(data["y"].astype(np.float64), covariates)
-    return WindowLayout(program, program.window).rows(rounds, 0, keep=False).data
+    return WindowLayout(program, program.declared_window).rows(rounds, 0, keep=False).data
 
 
 def _audit(
@@ -140,16 +157,10 @@ def _audit(
             "lengths": [changes(other, other["y"], length) for other in resized],
             "observed": observed,
         }
-        if under("inputs", data):
-            is_altered = np.random.default_rng(0).random(length) < 0.3
-            inputs = [name for name in data if name.startswith("inputs/")]
-            altered = ({x: jnp.where(is_altered, futures[x][end].T, data[x].T).T for x in inputs} for end in (2, 1))
-            high, low = (run(data | own, data["y"])[1] for own in altered)
-            report["carried"] = (differ(high, low) & ~is_altered & (time >= program.skip)).any()
         if program.latents:
             report["hidden"] = changes(data | {"seed": futures["seed"][0]}, data["y"], length)["priors"]
         if windows is not None:
-            report["memory"] = differ(program.conditionals(parameters, windows)[0], scores) & (time >= program.skip)
+            report["memory"] = differ(program.in_windows(parameters, windows)[0], scores) & (time >= program.skip)
         if not isinstance(program.space, Alphabet):
             leaves = {
                 name: jnp.broadcast_to(x, (length, *x.shape[1:]))
@@ -209,8 +220,7 @@ def _refuse(program: ModelProgram, report: dict, data: Arrays, cuts: np.ndarray,
     if np.any(report.get("memory", False)):
         raise ModelError(
             f"The model's memory is not true. At position {np.argmax(report['memory'].any(axis=0))}, site {site!r} "
-            "depends on older outcomes than memory declares, or on the round's own index. Raise memory, "
-            "pass the time as a covariate, or leave memory out."
+            f"depends {_BEYOND_MEMORY}"
         )
     if np.any(report.get("split", False)):
         raise ModelError(

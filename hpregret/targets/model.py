@@ -34,19 +34,17 @@ class Findings:
     is_examined: bool = False
     # Why it must learn no more, if it must not.
     problem: str | None = None
-    # How it can be run a round at a time, for an exact likelihood and for an estimate; and all the ways considered.
+    # How it can be run a round at a time, for an exact likelihood and for an estimate.
     sliding: Sliding | None = None
     sampling: Sliding | None = None
-    slidings: dict[tuple, Sliding | None] = field(default_factory=dict)
-    # The data on which those ways were tried, and a way to look ahead, which is sought only when it is wanted.
-    specimen: Arrays | None = None
-    short_windows: list[Sliding | None] = field(default_factory=list)
+    # The longest series that has been checked, and what has been shown of it. That is sought only when it is wanted.
+    length: int = 0
+    shown: dict[tuple, Any] = field(default_factory=dict)
     # Whether paths that made the same latest choice have the same future.
     paths_merge: bool = True
     # Whether it steps over a NaN by itself; and if not, whether any round reads an earlier outcome.
     takes_gaps: bool = False
     reads_outcomes: bool | None = None
-    carries_covariates: bool = True
     # Whether its first rounds read later ones among the training rounds.
     reads_ahead: bool = False
     trained: dict[bytes, Any] = field(default_factory=dict)
@@ -98,7 +96,7 @@ class ModelProgram(Program):
         self.round_choices = 0 if self.is_sampled else int(choices)
         # What is hidden carries the past, whatever the memory.
         self.window = None if memory is None or self.has_components else max(memory, self.skip) + 1
-        self.local = local or self.window is not None
+        self.local, self.declared_window = local or self.window is not None, self.window
 
     @property
     def usual_values(self) -> tuple[float, float]:
@@ -127,6 +125,11 @@ class ModelProgram(Program):
                 f"the model's likelihood is only estimated, since {next(iter(self.latents))!r} is a latent for each "
                 "round that cannot be summed out. It is exact with hp.kalman, for a linear Gaussian state, and for a "
                 "chain of few discrete states"
+            )
+        if has_gaps and not self.local and self.reads_outcomes and self.declared_window:
+            return (
+                "the model's likelihood is only estimated, since outcomes are missing and its code does not show that "
+                "its memory is enough. It is exact with lags that are slices of y, or with a new group after each gap"
             )
         if has_gaps and not self.local and self.reads_outcomes:
             return (
@@ -208,8 +211,9 @@ class ModelProgram(Program):
         return self.outcomes.log_likelihoods(site, data), readout
 
     def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[Array, Arrays]:
-        if self.window is None:
-            return self.in_series(parameters, data)
+        return (self.in_series if self.window is None else self.in_windows)(parameters, data)
+
+    def in_windows(self, parameters: Parameters, data: Arrays) -> tuple[Array, Arrays]:
         return jax.vmap(lambda window: one_round(self.in_series(parameters, window), window["position"]))(data)
 
     def step(self, sliding: Sliding, parameters: Parameters, state: Arrays, window: Arrays, place: Array) -> Any:

@@ -21,6 +21,7 @@ from hpregret.sequences.keys import quick_key
 from hpregret.targets import indexing, precision, sites
 from hpregret.targets.choices import all_choices
 from hpregret.targets.jaxprs import Fingerprint, fingerprint, steps_of
+from hpregret.targets.primitives import CUMULATIVE
 
 Parameters = dict[str, Any]
 
@@ -163,7 +164,7 @@ class Program(ABC):
             jaxpr = self._traced()
             self._fingerprint, self.reads_tables = fingerprint(jaxpr), indexing.reads_tables(jaxpr)
             kinds = {step.primitive.name for step in steps_of(jaxpr)}
-            self.has_loops, self.has_solver = bool(kinds & {"scan", "cumsum"}), "while" in kinds
+            self.has_loops, self.has_solver = bool(kinds & {"scan", *CUMULATIVE}), "while" in kinds
             self._vouch()
             if key is None or self._fingerprint.has_callbacks:
                 return self

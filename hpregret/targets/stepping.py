@@ -1,158 +1,238 @@
-"""Finding out whether a model can be run a round at a time, and how."""
+"""Showing from a model's structure that a window of its latest rounds is enough, whatever the data and parameters.
 
-import contextlib
+The model is traced on the whole series and on the window, and both traces are run on symbolic terms. The window will
+do if its first rounds have the expressions of the series' first, and its last round has that of every later one.
+"""
+
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from hpregret.sequences.arrays import Arrays, prefixed, under
-from hpregret.targets import precision
-from hpregret.targets.filters import Filter
+from hpregret.sequences.arrays import Arrays
+from hpregret.targets import loops, precision, terms
+from hpregret.targets.dependence import Analysis, Computed, TooLarge
+from hpregret.targets.jaxprs import without_waste
+from hpregret.targets.loops import Mark
 from hpregret.targets.model import ModelProgram
-from hpregret.targets.program import Parameters, differ, over_points
-from hpregret.targets.resuming import Sliding, loops_in
-from hpregret.targets.threads import window_at
+from hpregret.targets.program import Parameters
+from hpregret.targets.resuming import Sliding
 
 _WIDEST_WINDOW = 400
 
 
-def find_ways(program: ModelProgram, data: Arrays, rng: np.random.Generator, has_gaps: bool) -> None:
-    """Record the ways that give the same rounds as the whole series."""
-    findings, length = program.findings, len(data["y"])
-    findings.specimen, findings.short_windows = data, []
-    if program.latents and not program.is_sampled:
-        chosen = {name: x for name, x in data.items() if name != "seed"}
-        chosen["choice"] = rng.integers(program.round_choices, size=length)
-        trial = _Trial(program, chosen, rng)
-        findings.paths_merge = trial.paths_merge(rng)
-        findings.sliding = trial.shortest() if findings.paths_merge else None
+def find_ways(program: ModelProgram, length: int, has_gaps: bool) -> None:
+    """Record how to learn from up to `length` rounds. What is shown of a series holds for a shorter one too."""
+    findings = program.findings
+    if length > findings.length:
+        findings.length, findings.shown = length, {}
+    is_summed = bool(program.latents) and not program.is_sampled
+    if is_summed:
+        findings.paths_merge = _lag(program, "choice") <= 1
+        findings.sliding = _shortest(program, True) if findings.paths_merge else None
     elif not program.latents and program.has_loops:
         # With no loop over time, a model is quicker to run whole.
-        least = sliding_at(program, program.skip + 1)
-        findings.sliding = _Trial(program, data, rng).shortest() if least is None or least.state else None
-    if program.inexactness(has_gaps):
-        findings.sampling = (not program.latents and findings.sliding) or _Trial(program, data, rng).shortest()
+        sliding = _shortest(program, False)
+        findings.sliding = sliding if sliding and sliding.state else None
+    if program.inexactness(has_gaps or findings.sampling is not None):
+        findings.sampling = _shortest(program, False)
 
 
 def short_window(program: ModelProgram) -> Sliding | None:
     """For a model that is run whole to learn, which would be too slow for every step of every path."""
-    findings = program.findings
-    if findings.specimen is None or program.latents:
-        return None
-    if not findings.short_windows:
-        findings.short_windows = [_Trial(program, findings.specimen, np.random.default_rng(0)).shortest()]
-    return findings.short_windows[0]
+    return _shortest(program, False) if program.findings.length and not program.latents else None
 
 
-class _Trial:
-    """A difference may show only under some parameters, as with a change point, or only on data not yet seen, as with a
-    flag that has always been off. So many parameters are tried, and the data with some of its values raised.
-    """
+def carries_covariates(program: ModelProgram) -> bool:
+    """Whether a round may read the covariates of an earlier one."""
+    return not program.findings.length or _lag(program, "inputs/") > 0
 
-    def __init__(self, program: ModelProgram, data: Arrays, rng: np.random.Generator) -> None:
-        self.program, self.length, self.enumerates = program, len(data["y"]), "choice" in data
-        self.points = program.draw(256, rng)[: max(2**21 // self.length, 16)]
-        raised = {name: x + (rng.random(x.shape) < 0.5).astype(x.dtype) for name, x in under("inputs", data).items()}
-        other = rng.choice(program.usual_values, data["y"].shape).astype(program.dtype)
-        self.data = jax.tree.map(lambda *both: np.stack(both), data, data | prefixed("inputs", raised) | {"y": other})
 
-    def first_of(self, *options: dict[str, bool], extra: int = 0) -> Sliding | None:
-        for own in options:
-            sliding = sliding_at(self.program, self.program.skip + 1 + extra, self.enumerates, **own)
-            if sliding is None:
-                return None
-            if not self.program.compiled(_steps_differ, sliding, optimise=False)(self.points, self.data):
-                return sliding
-        return None
+def has_memory(program: ModelProgram, window: int, length: int) -> bool:
+    """Whether the model, started afresh on the last `window` rounds, gives each of `length` rounds as it is."""
+    with precision.tracing(program.isolated):
+        series = _Series.of(program, length, False)
+        return series is not None and series.window(window, window, 0, resumed=False) is not None
 
-    def shortest(self) -> Sliding | None:
-        """The widest window tells whether any will do, and the rest are then tried from the narrowest."""
-        keeps, counts = {"keeps_outputs": True}, {"counts_rounds": True}
-        if found := self.first_of({}, counts) or self.first_of({}, keeps, extra=1):
+
+def sliding_by_round(program: ModelProgram) -> Sliding:
+    """A window of one round, for a model of hpregret's own that is known to need no more."""
+    with precision.tracing(program.isolated):
+        own, longer = (_Trace(program, length, False) for length in (1, 8))
+        return _with_state(program, Sliding(1, tuple(loops.over_time(own.marks, longer.marks) or ())), False)
+
+
+def _remembered(function: Callable) -> Callable:
+    @functools.wraps(function)
+    def call(program: ModelProgram, argument: Any) -> Any:
+        shown, key = program.findings.shown, (function, argument, program.reach)
+        if key not in shown:
+            with precision.tracing(program.isolated):
+                shown[key] = function(program, argument)
+        return shown[key]
+
+    return call
+
+
+@_remembered
+def _shortest(program: ModelProgram, enumerates: bool) -> Sliding | None:
+    length = program.findings.length
+    widest = program.skip + 1 + min((length - program.skip) // 2, _WIDEST_WINDOW)
+    series = _Series.of(program, length, enumerates)
+    sliding = series and series.window(program.skip + 1, min(widest, length - 1), program.reach, resumed=True)
+    return _with_state(program, sliding, enumerates) if sliding else None
+
+
+@_remembered
+def _lag(program: ModelProgram, prefix: str) -> float:
+    """How many rounds back a round may read the columns with this prefix, through its loops too."""
+    series = _Series.of(program, program.findings.length, prefix == "choice")
+    try:
+        found = series and series.whole.analysed(series.over_time, False, False, prefix)[1]
+    except TooLarge:
+        return np.inf
+    return max(_back(x, "first").max() for x in found) if found else np.inf
+
+
+def _example(program: ModelProgram, length: int, enumerates: bool) -> tuple[Parameters, Arrays]:
+    parameters = {name: np.zeros(shape) for name, shape in program.shapes.items()}
+    parameters |= {name: values[0] for name, values in program.choices.items()}
+    data = program.example_of(length) | ({"choice": np.zeros(length, int)} if enumerates else {})
+    return parameters, program.with_noise(data) | {"seen": np.ones(data["y"].shape, bool)}
+
+
+def _with_state(program: ModelProgram, sliding: Sliding, enumerates: bool) -> Sliding:
+    state = []
+
+    def inspect(inputs: tuple[Parameters, Arrays]) -> None:
+        moved = program.step(sliding, inputs[0], {}, inputs[1], jnp.array(0))[1]
+        state.extend((name, x.shape, x.dtype) for name, x in moved.items())
+
+    if any(map(any, sliding.over_time)):
+        precision.dry_run(inspect, _example(program, sliding.window, enumerates))
+    return dataclasses.replace(sliding, state=tuple(state))
+
+
+class _Trace:
+    """Of the model on a series of one length."""
+
+    def __init__(self, program: ModelProgram, rounds: int, enumerates: bool) -> None:
+        self.rounds, self.skip, self._names = rounds, program.skip, list[str]()
+        self._inputs = _example(program, rounds, enumerates)
+
+        def run(inputs: tuple[Parameters, Arrays]) -> Any:
+            found = program.in_series(*inputs)
+            self._names = ["log_likelihood", *sorted(found[1])]
             return found
-        most = min((self.length - self.program.skip) // 2, _WIDEST_WINDOW)
-        if (widest := self.first_of(keeps, keeps | counts, extra=most)) is None:
+
+        self.jaxpr = without_waste(precision.dry_run(run, self._inputs))
+        self.marks: list[Mark] = loops.marks_in(self.jaxpr)
+
+    @classmethod
+    def if_it_runs(cls, program: ModelProgram, rounds: int, enumerates: bool) -> "_Trace | None":
+        try:
+            return cls(program, rounds, enumerates)
+        except Exception:
+            # A user's function may refuse a length in any way.
             return None
-        own = counts if widest.counts_rounds else {}
-        narrower = (self.first_of(own, own | keeps, extra=2**n) for n in range((most - 1).bit_length()))
-        return next(filter(None, narrower), widest)
 
-    def paths_merge(self, rng: np.random.Generator) -> bool:
-        """Whether a round is the same whatever the choices before its own and the one before."""
-        is_kept = rng.random((len(self.points), self.length)) < 0.5
-        others = rng.integers(self.program.round_choices, size=is_kept.shape)
-        data = {name: array[0] for name, array in self.data.items()}
-        return not self.program.compiled(_paths_differ, optimise=False)(self.points, data, is_kept, others)
-
-
-def sliding_at(program: ModelProgram, window: int, enumerates: bool = False, **options: bool) -> Sliding | None:
-    """None if the model does not run on such a window, or has other loops there than on a longer series."""
-    key, found = (window, enumerates, *options.items()), program.findings.slidings
-    if key in found:
-        return found[key]
-    found[key] = None
-
-    def inspect(inputs: tuple[Any, Arrays, Arrays]) -> None:
-        parameters = program.prior(inputs[0]).parameters
-        own, longer = (loops_in(functools.partial(program.in_series, parameters, data)) for data in inputs[1:])
-        if [kind for kind, _ in own] == [kind for kind, _ in longer]:
-            sliding = Sliding(window, tuple(a != b for a, b in zip(own, longer, strict=True)), **options)  # type: ignore[arg-type]
-            state = program.step(sliding, parameters, {}, inputs[1], jnp.array(0))[1]
-            found[key] = dataclasses.replace(sliding, state=tuple((n, x.shape, x.dtype) for n, x in state.items()))
-
-    def example(length: int) -> Arrays:
-        data = program.example_of(length) | ({"choice": np.zeros(length, int)} if enumerates else {})
-        return program.with_noise(data) | {"seen": np.ones(data["y"].shape, bool)}
-
-    # A model may fail on a short window in any way, and is then run whole.
-    with precision.tracing(program.isolated), contextlib.suppress(Exception):
-        precision.dry_run(inspect, (np.zeros(program.dimension), example(window), example(window + 7)))
-    return found[key]
+    def analysed(
+        self, over_time: list[tuple[bool, ...]], resumed: bool, counts_rounds: bool, timed: str = ""
+    ) -> tuple[Analysis, list[Computed]]:
+        """Each loop's steps, and each round's distribution. Only columns with the prefix `timed` count as series."""
+        flags = {mark.path: own for mark, own in zip(self.marks, over_time, strict=True)}
+        analysis, (parameters, data) = Analysis(self.rounds, flags, resumed, counts_rounds), self._inputs
+        inputs = [terms.unknowns(("parameter", name), np.shape(x)) for name, x in sorted(parameters.items())]
+        inputs += [
+            (terms.series if name.startswith(timed) else terms.unknowns)(name, x.shape)
+            for name, x in sorted(data.items())
+        ]
+        # These two follow from the rest, round by round.
+        wanted = {n: name for n, name in enumerate(self._names) if name not in ("log_likelihood", "broken")}
+        results = []
+        for name, found in zip(wanted.values(), analysis.evaluate(self.jaxpr, inputs, (), wanted), strict=True):
+            first = 0 if name == "log_chance" or name.startswith("latents/") else self.skip
+            results.append(Computed(np.broadcast_to(terms.by_row(found), self.rounds)[first:], first))
+        return analysis, analysis.computed + results
 
 
-def _at_each(program: ModelProgram, function: Callable, points: Array, rounds: int, *others: Array) -> Array:
-    """Whether the function is true at any point. The points take turns with the static discrete latents' values."""
-    choices = {name: np.resize(values, (len(points), *values.shape[1:])) for name, values in program.choices.items()}
+class _Series(NamedTuple):
+    """The trace of a whole series, and a way to trace shorter ones."""
 
-    def at(inputs: tuple) -> Array:
-        return function(program.prior(inputs[0]).parameters | inputs[1], *inputs[2:])
+    whole: _Trace
+    over_time: list[tuple[bool, ...]]
+    trace_of: Callable[[int], _Trace | None]
 
-    return over_points(at, (points, choices, *others), rounds).any()
+    @classmethod
+    def of(cls, program: ModelProgram, length: int, enumerates: bool) -> "_Series | None":
+        trace_of = functools.cache(lambda rounds: _Trace.if_it_runs(program, rounds, enumerates))
+        if (whole := trace_of(length)) is None:
+            return None
+        for other in map(trace_of, (program.window or program.skip + 1, length + 7)):
+            if other and other is not whole and (flags := loops.over_time(whole.marks, other.marks)) is not None:
+                return cls(whole, flags, trace_of)
+        # It takes one length only, so what is as long as the series is taken to run along it.
+        return cls(whole, [tuple(2 * size > length for size in mark.sizes) for mark in whole.marks], trace_of)
+
+    def window(self, least: int, most: int, reach: int, resumed: bool) -> Sliding | None:
+        """The narrowest that can be shown. Rounds before `reach` may read one another."""
+        try:
+            ways = sorted(self._ways(reach, resumed), key=lambda way: max(way[0], least))
+            for needed, counts_rounds, computed in ways:
+                # Python may treat a very short series differently, as `convolve` does.
+                narrowest = max(needed, least)
+                for window in (x for x in (narrowest, narrowest + 1, 2 * narrowest + 2) if x <= most):
+                    if sliding := self._confirmed(int(window), resumed, counts_rounds, computed):
+                        return sliding
+        except TooLarge:
+            return None
+        return None
+
+    def _ways(self, reach: int, resumed: bool) -> Iterator[tuple[float, bool, list[Computed]]]:
+        for counts_rounds in (False, True):
+            analysis, computed = self.whole.analysed(self.over_time, resumed, counts_rounds)
+            needed = max(_needed_window(x, reach) for x in computed)
+            yield needed, counts_rounds, computed
+            if not (resumed and analysis.has_ranges and needed > self.whole.skip + 1):
+                return
+
+    def _confirmed(self, window: int, resumed: bool, counts_rounds: bool, computed: list[Computed]) -> Sliding | None:
+        short = self.trace_of(window)
+        if short is None or (resumed and loops.over_time(self.whole.marks, short.marks) != self.over_time):
+            return None
+        flags = loops.over_time(self.whole.marks, short.marks) or [()] * len(short.marks)
+        analysis, own = short.analysed(flags, resumed, counts_rounds)
+        if len(own) != len(computed) or not all(map(_begins_alike, own, computed)):
+            return None
+        # What no distribution depends on runs on the window as it is.
+        used = (x if mark.path in analysis.visited else () for mark, x in zip(short.marks, flags, strict=True))
+        keeps_outputs = any((_back(x, "first_output") > 0).any() for x in computed)
+        return Sliding(window, tuple(used), keeps_outputs, counts_rounds)
 
 
-def _steps_differ(program: ModelProgram, sliding: Sliding, points: Array, each: Arrays) -> Array:
-    length, plain = each["y"].shape[1], Filter(program, sliding)
-
-    def at(data: Arrays, parameters: Parameters) -> Array:
-        data = data | {"place": jnp.arange(length), "seen": jnp.ones(data["y"].shape, bool)}
-
-        def step(state: Arrays, row: Array) -> tuple[Arrays, list[Array]]:
-            window = window_at(data, row, jnp.array(0), sliding.window, True, program.reach)
-            state, log_likelihood, readout = plain.step(parameters, state, window, row, None)
-            return state, _telling(log_likelihood, readout)
-
-        stepped, whole = lax.scan(step, plain.blank(), jnp.arange(length))[1], program.in_series(parameters, data)
-        return differ(jnp.stack(stepped), jnp.stack(_telling(*whole)))[:, program.skip :].any()
-
-    return lax.map(lambda data: _at_each(program, functools.partial(at, data), points, length), each).any()
+def _rounds_of(computed: Computed) -> np.ndarray:
+    return computed.first + np.arange(len(computed.rows))
 
 
-def _telling(log_likelihoods: Array, readout: Arrays) -> list[Array]:
-    return [log_likelihoods, readout.get("log_chance", log_likelihoods)]
+def _back(computed: Computed, field: str) -> np.ndarray:
+    """How far before the round in which each row is computed."""
+    return _rounds_of(computed).clip(min=0) - computed.rows[field]
 
 
-def _paths_differ(program: ModelProgram, points: Array, data: Arrays, is_kept: Array, others: Array) -> Array:
-    def at(parameters: Parameters, is_kept: Array, other: Array) -> Array:
-        def found(choices: Array) -> Array:
-            return jnp.stack(_telling(*program.in_series(parameters, data | {"choice": choices})))
+def _needed_window(computed: Computed, reach: int) -> float:
+    rows, rounds = computed.rows, _rounds_of(computed)
+    is_ahead = _back(computed, "last") < 0
+    if (is_ahead & ((rows["last"] >= reach) | (rows["first_output"] < terms.NEVER))).any():
+        return np.inf
+    hashes = terms.seen_from(rows, rounds)
+    # The window's last row serves every later round, so the rounds that are unlike those must come before it.
+    unlike = rounds[hashes != hashes[-1]] + 1
+    return 1 + max(x.max(initial=0) for x in (_back(computed, "first"), unlike, rows["last"][is_ahead], rounds[:1]))
 
-        one, another = jax.vmap(found)(jnp.stack([data["choice"], jnp.where(is_kept, data["choice"], other)]))
-        return (differ(one, another)[:, 1:] & is_kept[1:] & is_kept[:-1])[:, program.skip :].any()
 
-    return _at_each(program, at, points, len(data["y"]), is_kept, others)
+def _begins_alike(short: Computed, whole: Computed) -> bool:
+    rows = whole.rows[: len(short.rows)]
+    return short.first == whole.first and all(np.array_equal(short.rows[x], rows[x]) for x in ("hash", "last"))

@@ -1,0 +1,163 @@
+"""A window is used only where the model's structure shows that it is enough."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from jax import lax
+from numpyro import handlers, plate, sample
+from numpyro.contrib.control_flow import scan
+
+import hpregret as hp
+from hpregret.targets import stepping
+from hpregret.targets.filters import Filter
+from hpregret.targets.threads import window_at
+from models import garch, poisson_hidden_markov, regime_switching, seasonal_smoothing, stochastic_volatility, structural
+
+ROUNDS = 48
+
+
+def lag(x, k=1):
+    return jnp.concatenate([jnp.zeros(k, x.dtype), x])[: len(x)]
+
+
+def with_mean(mean):
+    def model(y, x):
+        w = sample("w", dist.Normal(0, 1).expand([3]).to_event(1))
+        means = mean(y, x, w)
+        sample("y", dist.Normal(means, 1), obs=y[len(y) - len(means) :])
+
+    return model
+
+
+def times(y):
+    return jnp.arange(len(y))
+
+
+def smoothed(x):
+    return lax.scan(lambda level, value: (0.5 * (level + value),) * 2, 0.0, x)[1]
+
+
+def at_each(y, function):
+    return lax.scan(lambda level, t: (0.5 * level + function(t),) * 2, 0.0, times(y))[1]
+
+
+def counted(y, function):
+    return lax.scan(lambda t, _: (t + 1, function(t)), 0, length=len(y))[1]
+
+
+def callback(x):
+    return jax.pure_callback(np.cumsum, jax.ShapeDtypeStruct(x.shape, x.dtype), x, vmap_method="sequential")
+
+
+# Each mean, and the window that it needs. None is the whole past.
+MEANS = {
+    "a covariate": (lambda y, x, w: w[0] * x, 1),
+    "a rare event": (lambda y, x, w: 10.0 * lag(x > 35, 3), 4),
+    "slices": (lambda y, x, w: w[0] * y[1:-1] + jax.nn.softplus(y[:-2]), 3),
+    "a table of lags": (lambda y, x, w: jnp.stack([lag(y, k) for k in (1, 2, 5)], axis=1) @ w, 6),
+    "gathered lags": (lambda y, x, w: y[times(y)[3:, None] - jnp.arange(1, 4)] @ w, 4),
+    "lags by NumPy": (lambda y, x, w: y[np.maximum(np.arange(len(y)) - 2, 0)][1:], 3),
+    "padded": (lambda y, x, w: jnp.pad(y, (2, 0), constant_values=w[0])[:-2], 3),
+    "scattered": (lambda y, x, w: jnp.full(len(y), w[0]).at[1:].add(y[:-1]), 2),
+    "rolled and set": (lambda y, x, w: jnp.roll(y, 1).at[0].set(0), 2),
+    "rolled and masked": (lambda y, x, w: jnp.roll(y, 1) * (times(y) > 0), 2),
+    "rolled, with a trend": (lambda y, x, w: jnp.where(times(y) > 0, jnp.roll(y, 1), 0) + w[0] * times(y), 2),
+    "differences": (lambda y, x, w: jnp.diff(x, 2), 3),
+    "a convolution": (lambda y, x, w: jnp.convolve(x, w)[: len(x)], 3),
+    "a moving maximum": (lambda y, x, w: lax.reduce_window(x, -jnp.inf, lax.max, (4,), (1,), [(3, 0)]), 4),
+    "a moving median": (lambda y, x, w: jnp.sort(jnp.stack([lag(y, k) for k in (1, 2, 3)]), axis=0)[1], 4),
+    "a loop over lags": (lambda y, x, w: lax.fori_loop(0, 3, lambda k, z: lag(z) + w[k] * x, 0 * x), 3),
+    "a branch": (lambda y, x, w: lax.cond(w[0] > 9, lambda: lag(y, 4), lambda: x), 5),
+    "a table by the data": (lambda y, x, w: w[(lag(y) > 0).astype(int)], 2),
+    "a row's own column": (lambda y, x, w: (x[:, None] * w)[times(y), (times(y) + (x > 0)) % 3], 1),
+    "a season": (lambda y, x, w: w[times(y) % 3], 1),
+    "a change point": (lambda y, x, w: jnp.where(times(y) > 30 + w[0], lag(y), x), 2),
+    "a fixed change point": (lambda y, x, w: jnp.where(times(y) > 40, lag(y), x), 2),
+    "a sum": (lambda y, x, w: jnp.cumsum(x), 1),
+    "a running mean": (lambda y, x, w: jnp.cumsum(y)[:-1] / times(y)[1:], 2),
+    "a record": (lambda y, x, w: 10.0 * (lax.cummax(x) > 35) + lax.cummin(x), 1),
+    "a product": (lambda y, x, w: jnp.cumprod(x < 35) + lax.cumlogsumexp(x), 1),
+    "a loop read later": (lambda y, x, w: lag(smoothed(y), 3), 4),
+    "a loop on a loop": (lambda y, x, w: smoothed(lag(smoothed(y))), 2),
+    "a loop that starts early": (lambda y, x, w: jnp.cumsum(smoothed(jnp.append(w, x)))[3:], 4),
+    "a loop that starts late": (lambda y, x, w: lax.scan(lambda a, b: (a / 2 + b, a), y[:2].mean(), y[2:])[1], 3),
+    "a loop that indexes": (lambda y, x, w: at_each(y, lambda t: jnp.where(t > 1, y[t - 2], 0)), 3),
+    "and has a season": (lambda y, x, w: at_each(y, lambda t: jnp.where(t > 0, y[t - 1], 0) + w[t % 3] * x[t]), 2),
+    "a counter": (lambda y, x, w: counted(y, lambda t: x[jnp.maximum(t - 2, 0)] + w[0] * t), 3),
+    "a map": (lambda y, x, w: lax.map(lambda value: lax.while_loop(lambda z: z > 1, jnp.sqrt, value), x), 1),
+    "the first round": (lambda y, x, w: (x[0] > 35) * x, None),
+    "a lag by the data": (lambda y, x, w: x[jnp.maximum(times(y) - 5 * (x > 35), 0)], None),
+    "a lag by a parameter": (lambda y, x, w: lag(y)[jnp.maximum(times(y) - (w[0] > 9), 0)], None),
+    "half the past": (lambda y, x, w: (x > 35) * x[times(y) // 2], None),
+    "a late lag": (lambda y, x, w: jnp.where(np.arange(len(y)) > 40, lag(y), x), None),
+    "a matrix": (lambda y, x, w: jnp.tri(len(y)) @ (x > 35), None),
+    "a parallel scan": (lambda y, x, w: lax.associative_scan(jnp.maximum, 1.0 * (x > 35)), None),
+    "a sum in a branch": (lambda y, x, w: lax.cond(w[0] > 9, jnp.cumsum, jnp.sin, x), None),
+    "a callback": (lambda y, x, w: callback(1.0 * (x > 35)), None),
+    "a loop with a mask": (lambda y, x, w: at_each(y, lambda t: jnp.sum((x > 35) * (times(y) < t))), None),
+    "another rule when short": (lambda y, x, w: lag(x > 35) * (1.0 if len(y) > 30 else 2.0), None),
+}
+
+
+def shown(model, covariates, rounds=ROUNDS):
+    program = hp.Family(model).bind(covariates, rounds).program
+    stepping.find_ways(program, rounds, False)
+    return program
+
+
+def rounds_one_by_one(program, sliding, parameters, data):
+    data, plain = data | {"place": times(data["y"]), "seen": jnp.ones(len(data["y"]), bool)}, Filter(program, sliding)
+
+    def step(state, row):
+        window = window_at(data, row, jnp.array(0), sliding.window, True)
+        return plain.step(parameters, state, window, row, None)[:2]
+
+    return lax.scan(step, plain.blank(), data["place"])[1], program.in_series(parameters, data)[0]
+
+
+@pytest.mark.parametrize("name", MEANS)
+def test_the_window_that_is_shown_gives_the_whole_series_on_wild_data(name):
+    (mean, window), rng = MEANS[name], np.random.default_rng(0)
+    program = shown(with_mean(mean), {"x": np.zeros(1)})
+    sliding = stepping.short_window(program)
+    assert (sliding and sliding.window) == window
+    if sliding:
+        data = {"y": rng.normal(0, 30, ROUNDS), "inputs/x": rng.normal(0, 30, ROUNDS)}
+        found = program.compiled(rounds_one_by_one, sliding, optimise=False)({"w": np.array([10, -0.3, 0.7])}, data)
+        np.testing.assert_allclose(*np.array(found)[:, program.skip :], rtol=1e-9)
+
+
+def second_order(y):
+    weights = sample("weights", dist.Normal(0, 1).expand([2]).to_event(1))
+
+    def step(last, _):
+        return (sample("y", dist.Normal(weights[0] * last[0] + weights[1] * last[1], 1)), last[0]), None
+
+    with handlers.condition(data={"y": y[2:]}):
+        scan(step, (y[1], y[0]), jnp.arange(len(y) - 2))
+
+
+def heavy_shocks(y):
+    with plate("time", len(y)):
+        spread = sample("spread", dist.Gamma(2, 2))
+        sample("y", dist.Normal(jnp.cumsum(sample("shock", dist.StudentT(3, 0, spread))), 1), obs=y)
+
+
+@pytest.mark.parametrize(
+    ("model", "window"),
+    [
+        *((x.model, 1) for x in (garch, poisson_hidden_markov, regime_switching, seasonal_smoothing, structural)),
+        (stochastic_volatility.model, 1),
+        (second_order, 3),
+        (heavy_shocks, 1),
+    ],
+)
+def test_ordinary_models_keep_their_window_and_showing_it_compiles_nothing(model, window, compilations):
+    program = hp.Family(model).bind({}, ROUNDS).program
+    compilations.clear()
+    stepping.find_ways(program, 1000, False)
+    assert (program.findings.sliding or program.findings.sampling).window == window
+    assert program.findings.paths_merge
+    assert not compilations
