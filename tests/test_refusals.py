@@ -1,10 +1,13 @@
 """Models that look ahead, or that would be misread."""
 
+import contextlib
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.contrib.control_flow import scan
 
 import hpregret as hp
 from tests import oracles
@@ -120,3 +123,79 @@ def test_outcomes_and_parameters_must_be_in_their_supports():
             hp.predict(counts, y)
     with pytest.raises(ValueError, match="rate takes a value in the support"):
         hp.predict(hp.Family(counts).at(rate=-1), [1])
+
+
+WIDE = np.random.default_rng(0).normal(size=(3, 40))
+
+
+def under_plates(rows=None, columns=None):
+    def model(y):
+        law = dist.Normal(weight(), 1).expand(y.shape)
+        with contextlib.ExitStack() as plates:
+            for name, dim in ((rows, -2), (columns, -1)):
+                if name:
+                    plates.enter_context(numpyro.plate(name, y.shape[dim], dim=dim))
+            sample("y", law, obs=y)
+
+    return model
+
+
+def of_fixed_size(y):
+    with numpyro.plate("series", 3, dim=-2):
+        means = weight()
+        with numpyro.plate("time", 40, dim=-1):
+            sample("y", dist.Normal(means, 1), obs=y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        of_fixed_size,
+        under_plates(columns="time"),
+        under_plates(columns="n_days"),
+        under_plates(rows="stores"),
+        lambda y: sample("y", dist.Normal(weight() * y[:, :-1], 1), obs=y[:, 1:]),
+        lambda y: sample("y", dist.Normal(weight() * jnp.pad(y, ((0, 0), (1, 0)))[:, :-1], 1), obs=y),
+        lambda y: scan(lambda mean, row: (mean, sample("y", dist.Normal(mean, 1), obs=row)), weight(), y.T),
+    ],
+)
+def test_time_along_the_columns(model):
+    with pytest.raises(ValueError, match=r"Each row of y is a round.*pass y\.T"):
+        hp.predict(model, WIDE)
+
+
+def test_the_remedies_for_time_along_the_columns():
+    for family, y in [
+        (hp.Family(under_plates("time", "series")), WIDE.T),
+        (hp.Family(under_plates(columns="time"), components=40), WIDE),
+        (hp.Family(under_plates(columns="series")), WIDE),
+        (hp.Family(under_plates(columns="hour")), WIDE.T),
+    ]:
+        assert hp.predict(family.at(weight=0), y).mean.shape == y.shape
+
+
+def changing(prior):
+    def model(y, t):
+        sample("y", dist.Normal(y[0] + 5 * (t > sample("change", prior(y, t))), 1), obs=y)
+
+    return hp.Family(model, training=10)
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"),
+    [
+        (lambda y, t: dist.Uniform(0, len(y)), "'change' depends on the series' length.*fixed number"),
+        (lambda y, t: dist.DiscreteUniform(0, len(y)), "'change' depends on the series' length"),
+        (lambda y, t: dist.Normal(len(y) / 2, 3), "'change' depends on the series' length"),
+        (lambda y, t: dist.Uniform(t.min(), t.max()), "range of 'change' is set from 't'.*fixed bounds"),
+    ],
+)
+def test_a_prior_over_time_is_not_cut_down_to_the_training_rounds(prior, message):
+    with pytest.raises(ValueError, match=message):
+        hp.predict(changing(prior), Y, covariates={"t": np.arange(80.0)})
+
+
+def test_fixed_bounds_find_a_change_after_the_training_rounds():
+    t = np.arange(80.0)
+    run = hp.predict(changing(lambda y, t: dist.Uniform(0, 80)), 5.0 * (t >= 50), covariates={"t": t})
+    np.testing.assert_allclose(run.mean[[45, 60]], [0, 5], atol=0.5)

@@ -161,3 +161,99 @@ def test_ordinary_models_keep_their_window_and_showing_it_compiles_nothing(model
     assert (program.findings.sliding or program.findings.sampling).window == window
     assert program.findings.paths_merge
     assert not compilations
+
+
+MILD = np.random.default_rng(0).normal(20, 2, 60)
+HEAT = {"x": [40.0, 20, 20, 20, 20]}
+AFTER_HEAT = {
+    "a lag": (lambda y, x, w: 10.0 * lag(x > 35, 3), [0, 0, 0, 10, 0]),
+    "a record": (lambda y, x, w: 10.0 * (lax.cummax(x) > 35), [10] * 5),
+    "a loop and a lag": (lambda y, x, w: 10.0 * lag(x > 35, 3) + w[0] * smoothed(x), [0, 0, 0, 10, 0]),
+    "a matrix": (lambda y, x, w: 10.0 * jnp.tri(len(y), k=-2) @ (x > 35), [0, 0, 10, 10, 10]),
+}
+
+
+@pytest.mark.parametrize("name", AFTER_HEAT)
+def test_an_event_that_the_past_never_had(name):
+    mean, expected = AFTER_HEAT[name]
+    law, y = hp.Family(with_mean(mean)).at(w=np.zeros(3)), np.zeros(60)
+    ahead = hp.predict(law, y, covariates={"x": MILD}).ahead(5, covariates=HEAT, draws=8)
+    np.testing.assert_allclose(ahead.mean, expected, atol=1e-9)
+    learner = hp.Learner(law)
+    learner.extend(y, covariates={"x": MILD})
+    for x in HEAT["x"]:
+        learner.update(0, covariates={"x": x})
+    np.testing.assert_allclose(learner.run().mean[60:], expected, atol=1e-9)
+
+
+def test_steps_that_go_beyond_the_length_that_was_checked():
+    law = hp.Family(with_mean(lambda y, x, w: jnp.where(times(y) > 70, x[0], 0))).at(w=np.zeros(3))
+    ahead = hp.predict(law, np.zeros(60), covariates={"x": MILD}).ahead(90, covariates={"x": np.zeros(90)}, draws=2)
+    np.testing.assert_allclose(ahead.mean, MILD[0] * (np.arange(60, 150) > 70))
+
+
+def test_a_backtest_of_a_lag_that_only_rare_parameters_use():
+    law = hp.Family(with_mean(lambda y, x, w: jnp.where(w[0] > 9, lag(y, 3), 0))).at(w=[10, 0, 0])
+    table = hp.backtest(law, MILD, steps=2, since=50, covariates={"x": -MILD}).table
+    np.testing.assert_allclose(table["mean"], MILD[table["time"] - 3])
+
+
+def test_a_memory_that_is_false_only_on_data_still_to_come():
+    law = hp.Family(with_mean(AFTER_HEAT["a lag"][0]), memory=1).at(w=np.zeros(3))
+    ahead = hp.predict(law, np.zeros(60), covariates={"x": MILD}).ahead(5, covariates=HEAT, draws=8)
+    np.testing.assert_allclose(ahead.mean, [0, 0, 0, 10, 0], atol=1e-9)
+
+
+def test_a_memory_that_is_false_only_late_in_a_live_series():
+    model = with_mean(lambda y, x, w: jnp.where(times(y) > 300, lag(x > 35, 3), 0))
+    learner = hp.Learner(hp.Family(model, memory=1).at(w=np.zeros(3)))
+    learner.extend(np.zeros(60), covariates={"x": MILD})
+    with pytest.raises(ValueError, match="memory is not true on a series of 512 rounds"):
+        learner.extend(np.zeros(300), covariates={"x": np.zeros(300)})
+
+
+def test_a_true_memory_is_used_where_it_can_be_shown():
+    def moving_sum(y, x, w):
+        return jnp.cumsum(x) - lag(jnp.cumsum(x), 3)
+
+    assert hp.Family(second_order, memory=2).bind({}, ROUNDS).program.local
+    run = hp.predict(hp.Family(with_mean(moving_sum), memory=2).at(w=np.zeros(3)), 0 * MILD, covariates={"x": MILD})
+    np.testing.assert_allclose(run.mean, np.convolve(MILD, np.ones(3))[:60])
+
+
+@pytest.mark.parametrize("mean", [AFTER_HEAT["a lag"][0], lambda y, x, w: smoothed(1.0 * (x > 35))])
+def test_a_missing_covariate_that_later_rounds_would_read_only_if_it_were_extreme(mean):
+    with pytest.raises(ValueError, match="covariate is missing at position 1"):
+        hp.predict(hp.Family(with_mean(mean)).at(w=np.zeros(3)), [0, None, 0], covariates={"x": [20, np.nan, 21]})
+
+
+def test_a_covariate_that_a_loop_does_not_carry_may_be_missing():
+    def mean(y, x, w):
+        return lax.scan(lambda level, value: (level / 2, level + value), 4.0, x)[1]
+
+    run = hp.predict(hp.Family(with_mean(mean)).at(w=np.zeros(3)), [0, None, 0], covariates={"x": [20, np.nan, 21]})
+    np.testing.assert_array_equal(run.mean, [24, np.nan, 22])
+
+
+def test_regimes_that_are_remembered_only_after_an_event_are_not_merged():
+    def model(y, x):
+        def step(older, inputs):
+            regime = sample("regime", dist.Bernoulli(0.5))
+            sample("y", dist.Normal(10 * jnp.where(inputs[1] > 35, older[1], regime), 1), obs=inputs[0])
+            return (regime, older[0]), None
+
+        scan(step, (0, 0), (y, x))
+
+    learner = hp.Learner(model)
+    learner.extend([0, 10, 0], covariates={"x": MILD[:3]})
+    assert learner.forecast(covariates={"x": 40}).mean == pytest.approx(10, abs=0.01)
+
+
+def test_a_particle_filter_keeps_a_latent_that_is_read_only_after_an_event():
+    def model(y, x):
+        shocks = sample("shocks", dist.Normal(jnp.zeros(len(y)), 3))
+        sample("y", dist.Normal(jnp.where(x > 35, lag(shocks, 2), shocks), 0.5), obs=y)
+
+    learner = hp.Learner(model)
+    learner.extend([0, 4, 0], covariates={"x": MILD[:3]})
+    assert learner.forecast(covariates={"x": 40}).mean == pytest.approx(4 * 9 / 9.25, abs=0.15)

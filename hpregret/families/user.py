@@ -16,6 +16,7 @@ from hpregret.families.modelled import ModelFamily
 from hpregret.families.randomness import run_generator, run_seed
 from hpregret.limits import MAX_ORDER
 from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.keys import threefry_key
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
 from hpregret.targets import sites
@@ -25,6 +26,7 @@ from hpregret.targets.inspection import Declared
 from hpregret.targets.layouts import Layout, SeriesLayout, WindowLayout, model_data
 from hpregret.targets.lookahead import check_model
 from hpregret.targets.model import ModelProgram
+from hpregret.targets.orientation import refuse_time_in_columns, suspecting_time_in_columns
 from hpregret.targets.sampling import sample_series
 from hpregret.targets.series import SeriesProgram
 from hpregret.targets.target import Target
@@ -45,7 +47,7 @@ class Family(ModelFamily):
         states: Labels for the symbols 0..S-1.
         length: The name of an argument that takes the number of rounds.
         training: The priors are those that the model gives on this many first rounds, which are never scored.
-        components: How many numbers a vector outcome has. It is needed only where there is no data to tell.
+        components: How many numbers a vector outcome has. It is needed only where the data and the model leave a doubt.
 
     >>> import hpregret as hp
     >>> import numpyro, numpyro.distributions as dist
@@ -140,7 +142,11 @@ class Family(ModelFamily):
         call = UserCall(self.model, self.data, self.length, dict(self.args or {}))
         # Labels may be tuples, which are no vectors.
         shape = () if self.states and shape != (1,) else shape
-        program = program_for(call, own, length, Declared(self.observed, self.memory, self.training), shape, parameters)
+        declared = Declared(self.observed, self.memory, self.training)
+        with suspecting_time_in_columns(length, shape):
+            program = program_for(call, own, length, declared, shape, parameters)
+        if self.components is None:
+            refuse_time_in_columns(program.plates, length, shape_of(program.space))
         if self.states is not None and program.space != Alphabet.of(len(self.states)):
             gives = f"{program.space.size} symbols" if isinstance(program.space, Alphabet) else program.space
             raise ValueError(f"There are {len(self.states)} states, but the model's outcomes are {gives}.")
@@ -179,7 +185,8 @@ class Family(ModelFamily):
         program, first = self.program, rounds[: self.training]
         if self.training and len(first) == self.training and first.seen.all():
             program = program.trained(model_data(program, first))
-        check_model(program, rounds, room, has_gaps)
+        with suspecting_time_in_columns(len(rounds) if not room else None, shape_of(program.space)):
+            check_model(program, rounds, room, has_gaps)
 
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         self._refuse_if_unsound()
@@ -215,9 +222,9 @@ class Family(ModelFamily):
             raise ValueError(
                 "A prior with a factor, a scale or training rounds cannot be drawn from. Give a law, family.at(...)."
             )
-        # JAX's own keys decide the truths of stored studies.
+        # Threefry keys decide the truths of stored studies.
         rngs = [run_generator(seed, run, "parameters") for run in runs]
-        points = self.program.draw_each(1, rngs, jax.random.key)[:, 0]
+        points = self.program.draw_each(1, rngs, threefry_key)[:, 0]
         parameters = self.program.constrain(points)
         return [Law(self, {name: values[n] for name, values in parameters.items()}) for n in range(len(runs))]
 

@@ -53,6 +53,11 @@ def quick_key(seed: Array) -> Array:
     return jax.random.key(seed, impl=_SPLITMIX)
 
 
+def threefry_key(seed: Array | int) -> Array:
+    """JAX's usual kind of key, whichever the user has made the default."""
+    return jax.random.key(seed, impl="threefry2x32")
+
+
 def key_for(seed: Array, is_discrete: bool) -> Array:
-    """JAX draws from a Poisson with its own kind of key only."""
-    return jax.random.key(seed) if is_discrete else quick_key(seed)
+    """JAX draws from a Poisson with Threefry keys only."""
+    return threefry_key(seed) if is_discrete else quick_key(seed)

@@ -16,6 +16,8 @@ from hpregret.targets.terms import Terms, by_row, combined, folded
 ROW_BY_ROW = "hpregret_row_by_row"
 
 _LONGEST_UNROLLED = 64
+# Those that make an index, or read with one.
+_MAPPED = {"broadcast_in_dim", "concatenate", "slice", "squeeze", *loops.READS}
 _CALLS = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "closed_call": "call_jaxpr"}
 _CALLS |= dict.fromkeys(("checkpoint", "remat2"), "jaxpr")
 
@@ -34,7 +36,7 @@ class Computed(NamedTuple):
 class _Stepwise(NamedTuple):
     """A value in the body of a scan, at all its steps (axis 0).
 
-    Indexes and what they read have a term for each element. The rest have one for each step, and may read `carries`.
+    One that `is_whole` has a single term for each step, and may read `carries`. Any other has one for each element.
     """
 
     rows: Terms
@@ -118,7 +120,7 @@ class Analysis:
 
     def _unrolled(self, step: Any, inputs: list[Terms]) -> list[Terms]:
         (fixed, carried), order = loops.parts_of_scan(step), slice(None, None, -1 if step.params["reverse"] else 1)
-        carry, outputs = inputs[fixed : fixed + carried], []
+        carry, outputs = inputs[fixed : fixed + carried], list[list[Terms]]()
         for n in range(step.params["length"])[order]:
             row = [x[n, ...] for x in inputs[fixed + carried :]]
             found = self.evaluate(step.params["jaxpr"], [*inputs[:fixed], *carry, *row], None)
@@ -129,7 +131,7 @@ class Analysis:
         """All the steps at once, each from a carry that is unknown."""
         (fixed, carried), length = loops.parts_of_scan(step), step.params["length"]
         firsts = inputs[fixed : fixed + carried]
-        carry = [_Stepwise(terms.unknowns(("carry", n), (1,)), True, frozenset([n])) for n in range(carried)]
+        carry = [_carried(n) for n in range(carried)]
         for n, increment in (counters := loops.counters_of(step)).items():
             carry[n] = self._counter(firsts[n], increment, length, step.invars[fixed + n].aval.dtype)
         rows = map(_Stepwise, inputs[fixed + carried :])
@@ -143,7 +145,7 @@ class Analysis:
             given = [self._outputs((loop, n), (length,), 0) for n in range(len(found))]
         else:
             before = _carries(starts, found[:carried])
-            given = [combined("step", x.rows, *(before[n] for n in sorted(x.carries))) for x in found]
+            given = [_with_carries(x, before) for x in found]
         last = [_spread(x[-1:], (1, *shape))[0, ...] for x, shape in zip(given[:carried], shapes, strict=False)]
         return [*last, *map(_spread, given[carried:], shapes[carried:])]
 
@@ -167,12 +169,18 @@ class Analysis:
     def _in_body(self, step: Any, inputs: list[Any], path: Path | None) -> list[Any]:
         if step.primitive.name == "jit":
             return self.evaluate(step.params["jaxpr"], inputs, path)
-        varying = [x for x in inputs if isinstance(x, _Stepwise)]
-        are_indexes = all(not x.is_whole and terms.is_known(x.rows).all() for x in varying)
+        flags, varying = self._flags(path), [x for x in inputs if isinstance(x, _Stepwise)]
         shapes = [(len(varying[0].rows), *variable.aval.shape) for variable in step.outvars]
-        if are_indexes and step.primitive.name in primitives.OF_INDEXES and not any(map(self._is_square, shapes)):
-            return self._mapped(step, inputs, self._flags(path))
-        self._flags(path)
+        if not any(x.is_whole for x in varying) and not any(map(self._is_square, shapes)):
+            if step.primitive.name in primitives.ELEMENTWISE | {"select_n"}:
+                rank = len(shapes[0])
+                aligned = [
+                    np.expand_dims(x.rows, (*range(x.rows.ndim, rank),)) if isinstance(x, _Stepwise) else x
+                    for x in inputs
+                ]
+                return [_Stepwise(np.broadcast_to(primitives.applied(step, aligned)[0], shapes[0]))]
+            if step.primitive.name in _MAPPED:
+                return self._mapped(step, inputs, flags)
         parts = [_whole(x) for x in inputs]
         carries = frozenset[int]().union(*(x.carries for x in parts))
         if step.primitive.name == "select_n" and (which := _same_throughout(inputs[0])) is not None:
@@ -228,13 +236,24 @@ def _spread(rows: Terms, shape: tuple[int, ...]) -> Terms:
     return combined("element", rows.reshape(-1, *[1] * (len(shape) - 1)), position=position)
 
 
+def _carried(number: int) -> _Stepwise:
+    return _Stepwise(terms.unknowns(("carry", number), (1,)), True, frozenset([number]))
+
+
+def _with_carries(value: _Stepwise, before: Mapping[int, Terms]) -> Terms:
+    """What is only handed on keeps its term, so that a lag is the same in a loop's first step as in its later ones."""
+    for n in value.carries:
+        if (value.rows["hash"] == _carried(n).rows["hash"]).all():
+            return before[n]
+    return combined("step", value.rows, *(before[n] for n in sorted(value.carries))) if value.carries else value.rows
+
+
 def _carries(starts: list[Terms], after: list[_Stepwise]) -> dict[int, Terms]:
     """Each part of a scan's carry, before each step. One that feeds on itself reads every step before."""
     before: dict[int, Terms] = {}
     while ready := [n for n, x in enumerate(after) if n not in before and x.carries <= before.keys()]:
         for n in ready:
-            rows = combined("step", after[n].rows, *(before[m] for m in sorted(after[n].carries)))
-            before[n] = np.concatenate([starts[n], rows[:-1]])
+            before[n] = np.concatenate([starts[n], _with_carries(after[n], before)[:-1]])
     for n in set(range(len(after))) - before.keys():
         sources = {n}
         while not (more := set[int]().union(*(after[m].carries for m in sources))) <= sources:

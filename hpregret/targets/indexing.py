@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
-from hpregret.targets.jaxprs import steps_of
+from hpregret.targets.jaxprs import as_step, rewritten, steps_of
 
 
 def reads_tables(jaxpr: Any) -> bool:
@@ -47,22 +47,19 @@ def _odd(dtype: Any) -> Any:
     return {"b": True, "i": 101, "u": 101}.get(np.dtype(dtype).kind, 0.3719)
 
 
-def _strict(node: Any, wraps: bool) -> Any:
-    if type(node) is tuple:
-        return tuple(_strict(item, wraps) for item in node)
-    if not hasattr(node, "eqns"):
-        return node
-    if getattr(node, "jaxpr", node) is not node:
-        return node.replace(jaxpr=_strict(node.jaxpr, wraps))
-    makers = {variable: step for step in node.eqns for variable in step.outvars}
-    return node.replace(eqns=[_strict_step(step, makers, wraps) for step in node.eqns])
+def _strict(jaxpr: Any, wraps: bool) -> Any:
+    def change(steps: list[Any]) -> list[Any]:
+        makers = {variable: step for step in steps for variable in step.outvars}
+        return [_strict_step(step, makers, wraps) for step in steps]
+
+    return rewritten(jaxpr, change)
 
 
 def _strict_step(step: Any, makers: dict[Any, Any], wraps: bool) -> Any:
     if not wraps and (index := _wrapped_index(step, makers)) is not None:
         return step.replace(invars=[step.invars[0], index, index])
     if not _is_unguarded_read(step):
-        return step.replace(params={name: _strict(value, wraps) for name, value in step.params.items()})
+        return step
     odd = _odd(step.outvars[0].aval.dtype)
     if step.primitive is lax.gather_p:
         return step.replace(params=step.params | {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": odd})
@@ -72,8 +69,7 @@ def _strict_step(step: Any, makers: dict[Any, Any], wraps: bool) -> Any:
         inside = [(n >= 0) & (n + size <= end) for n, size, end in zip(starts, sizes, table.shape, strict=True)]
         return jnp.where(jnp.array(inside).all(), step.primitive.bind(table, *starts, **step.params), odd)
 
-    shapes = [jax.ShapeDtypeStruct(variable.aval.shape, variable.aval.dtype) for variable in step.invars]
-    return jax.make_jaxpr(jax.jit(read))(*shapes).eqns[0].replace(invars=step.invars, outvars=step.outvars)
+    return as_step(read, step)
 
 
 def _wrapped_index(step: Any, makers: dict[Any, Any]) -> Any:

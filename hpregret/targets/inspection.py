@@ -36,12 +36,13 @@ def inspect_model(
 ) -> SeriesProgram:
     """`model` calls the user's function `source`. If that computes what it did last time, its program is reused."""
     key = id(source), length, declared, *((name, x.dtype, x.shape[1:]) for name, x in covariates.items())
-    earlier = _latest.pop(key, None)
-    if earlier is None or not _is_bounded(earlier, length) or not earlier.is_also(model):
-        earlier = _inspected(model, covariates, length, declared)
-    _latest[key] = earlier
-    if len(_latest) > _KEPT_BINDINGS:
-        del _latest[next(iter(_latest))]
+    with precision.ONE_READER:
+        earlier = _latest.pop(key, None)
+        if earlier is None or not _is_bounded(earlier, length) or not earlier.is_also(model):
+            earlier = _inspected(model, covariates, length, declared)
+        _latest[key] = earlier
+        if len(_latest) > _KEPT_BINDINGS:
+            del _latest[next(iter(_latest))]
     return earlier
 
 
@@ -92,8 +93,8 @@ def _first_that_runs(
     longest = next(filter(program.fits, [capacity_for(length or 0), length or 0, len(program.example["y"])]))
     if program.window is not None:
         _check_memory(program, program.window, longest)
-    windows = program.window, program.declared_window
-    key = program.observed, windows, k, program.space, program.kind.structure, *program.example, *program.latents
+    form = program.window, program.declared_window, *program.plates.items()
+    key = program.observed, form, k, program.space, program.kind.structure, *program.example, *program.latents
     return program.pinned(program.example_of(longest), key if _is_bounded(program, length) else None)
 
 

@@ -88,6 +88,24 @@ def steps_of(jaxpr: Any) -> Iterator[Any]:
             yield from steps_of(inner)
 
 
+def rewritten(node: Any, change: Callable[[list[Any]], list[Any]]) -> Any:
+    """A jaxpr with a change to its list of equations, and to that of each jaxpr inside it."""
+    if type(node) is tuple:
+        return tuple(rewritten(item, change) for item in node)
+    if not hasattr(node, "eqns"):
+        return node
+    if getattr(node, "jaxpr", node) is not node:
+        return node.replace(jaxpr=rewritten(node.jaxpr, change))
+    steps = [x.replace(params={name: rewritten(value, change) for name, value in x.params.items()}) for x in node.eqns]
+    return node.replace(eqns=change(steps))
+
+
+def as_step(function: Callable, step: Any) -> Any:
+    """An equation that calls the function in place of this one."""
+    shapes = [jax.ShapeDtypeStruct(variable.aval.shape, variable.aval.dtype) for variable in step.invars]
+    return jax.make_jaxpr(jax.jit(function))(*shapes).eqns[0].replace(invars=step.invars, outvars=step.outvars)
+
+
 def reads(function: Callable[[Any], Any], argument: Any) -> bool:
     """Whether anything of the argument can reach the function's results."""
     return any(dce_jaxpr(jax.make_jaxpr(function)(argument).jaxpr, True)[1])

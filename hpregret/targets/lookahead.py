@@ -22,6 +22,8 @@ from hpregret.targets.target import capacity_for
 EVERY_CUT_UP_TO = 2000
 _SAMPLED_CUTS = 128
 _SHORTEST_SERIES = 64
+# Fewer values than this may be in order by chance.
+_SHORTEST_CLOCK = 10
 # The check's work grows with the square of the length.
 _LONGEST_UNOPTIMISED = 256
 # A prior that was built outside the model holds float32 numbers, whose rounding differs from one use to the next.
@@ -63,6 +65,8 @@ def check_model(program: ModelProgram, rounds: Rounds, room: int, has_gaps: bool
         )
     )
     _refuse(program, report, data, cuts, others)
+    if program.training:
+        _refuse_ranges_of_time(program, rounds)
     program.findings.reads_ahead = bool(program.training and report["cuts"]["first"].min() < length)
     # The round after the last is forecast too.
     longest = next(filter(program.fits, [capacity_for(len(rounds)), len(rounds), length]))
@@ -79,6 +83,21 @@ def _find_window(program: ModelProgram, length: int, has_gaps: bool) -> None:
                 f"may depend {_BEYOND_MEMORY}"
             )
         program.findings.length = length
+
+
+def _refuse_ranges_of_time(program: ModelProgram, rounds: Rounds) -> None:
+    """A range that is set from a covariate which only ever rises, as a time does, would hold no later round."""
+    own = model_data(program, rounds[rounds.observed & (rounds.groups == rounds.groups[:1])])
+    if len(own["y"]) < _SHORTEST_CLOCK:
+        return
+    steps = {name: np.diff(x.astype(float), axis=0) for name, x in own.items() if name != "y"}
+    for clock in (name for name, x in steps.items() if ((x > 0).all(axis=0) | (x < 0).all(axis=0)).any()):
+        for name in program.ranges_that_read(clock):
+            raise ModelError(
+                f"The range of {name!r} is set from {clock.removeprefix('inputs/')!r} in the first {program.training} "
+                "rounds, and every later value lies beyond those. Give it fixed bounds, such as the first and the last "
+                "time that you will forecast."
+            )
 
 
 def _futures(program: ModelProgram, seen: Arrays, every: Arrays, length: int, rng: np.random.Generator) -> Arrays:
@@ -200,6 +219,15 @@ def _refuse(program: ModelProgram, report: dict, data: Arrays, cuts: np.ndarray,
                 f"The model looks ahead. {what} {name!r} depends on the {cause}, which leaks into every forecast. "
                 f"Only site {site!r} may read the series. Give the rest fixed numbers, or set them from the first k "
                 "rounds with hp.Family(model, training=k)."
+            )
+    for changed in report["lengths"]:
+        for name in (
+            x for x, moved in changed["priors"].items() if moved.any() and not report["cuts"]["priors"][x].any()
+        ):
+            raise ModelError(
+                f"The prior of {name!r} depends on the series' length. With training={program.training} the priors "
+                f"see a series of {program.training} rounds, however many follow. Give it a fixed "
+                "number in place of the length, such as the last round that you will forecast."
             )
     firsts = report["cuts"]["first"].min(axis=(0, 2))[1 : len(cuts) + 1]
     firsts = np.where(cuts < program.training, length, firsts)

@@ -60,16 +60,18 @@ def parts_of_scan(step: Any) -> tuple[int, int]:
     # Versions of JAX describe a scan's arguments differently, but a row always lacks the axis of time.
     body = step.params["jaxpr"]
     carried = sum(one.ndim == whole.aval.ndim for one, whole in zip(body.out_avals, step.outvars, strict=True))
-    return sum(one.ndim == whole.aval.ndim for one, whole in zip(body.in_avals, step.invars, strict=True)) - carried, carried
+    return sum(
+        one.ndim == whole.aval.ndim for one, whole in zip(body.in_avals, step.invars, strict=True)
+    ) - carried, carried
 
 
-def counters_of(step: Any) -> dict[int, Any]:
+def counters_of(step: Any) -> dict[int, int]:
     """The parts of a scan's carry to which each step adds one fixed whole number, and that number."""
     body, (fixed, carried) = step.params["jaxpr"], parts_of_scan(step)
     sums = {each.outvars[0]: each.invars for each in body.eqns if each.primitive.name == "add"}
-    found = {}
+    found: dict[int, int] = {}
     for n, (before, after) in enumerate(zip(body.invars[fixed:], body.outvars[:carried], strict=False)):
         parts = [] if hasattr(after, "val") else sums.get(after, [])
         if any(x is before for x in parts) and not before.aval.shape and before.aval.dtype.kind == "i":
-            found |= {n: int(x.val) for x in parts if hasattr(x, "val")}
+            found.update((n, int(x.val)) for x in parts if hasattr(x, "val"))
     return found

@@ -86,6 +86,7 @@ class ModelProgram(Program):
             self.observed = sites.observed_name(trace, observed)
             Program.__init__(self, trace, isolated)
             self.outcomes = outcomes_of(trace[self.observed], data["y"])
+            self.plates = sites.plates_of(trace[self.observed])
             self.filtered_state = trace[self.observed]["infer"].get(sites.FILTERED_STATE)
 
         precision.dry_run(inspect, example)
@@ -119,6 +120,22 @@ class ModelProgram(Program):
                 precision.dry_run(inspect, (np.zeros(self.dimension), self.example))
         return bool(self.findings.reads_outcomes) and not self.findings.takes_gaps
 
+    def ranges_that_read(self, column: str) -> list[str]:
+        """The parameters whose supports depend on this column of the data."""
+        found: list[str] = []
+
+        def inspect(inputs: tuple[Array, Arrays]) -> None:
+            parameters, data = self.prior(inputs[0]).parameters, inputs[1]
+
+            def bounds(name: str, values: Array) -> list[Array]:
+                return jax.tree.leaves(self.trace_at(parameters, data | {column: values})[name]["fn"].support)
+
+            found.extend(name for name in self.shapes if jaxprs.reads(functools.partial(bounds, name), data[column]))
+
+        with precision.tracing(self.isolated):
+            precision.dry_run(inspect, (np.zeros(self.dimension), self.example))
+        return found
+
     def inexactness(self, has_gaps: bool) -> str | None:
         if self.is_sampled or not self.findings.paths_merge:
             return (
@@ -140,10 +157,13 @@ class ModelProgram(Program):
 
     def is_also(self, model: Model) -> bool:
         """Whether another function computes the same as this program's, which must itself be as it was."""
+        # A fingerprint has no plates, and those tell how a table of outcomes is meant.
+        if self.example["y"].ndim > 1 and model != self.model:
+            return False
         other = copy.copy(self)
         other.model, other.origin = model, other
         with precision.tracing(self.isolated):
-            if self._fingerprint.has_callbacks or not other._is_unchanged():
+            if self._has_callbacks or not other._is_unchanged():
                 return False
             return self._vouch() if model == self.model else self._is_unchanged()
 

@@ -7,6 +7,7 @@ clearings of the caches, and only the executable is kept.
 
 import contextlib
 import gc
+import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -18,6 +19,8 @@ import numpy as np
 from hpregret import devices
 
 _is_isolated = ContextVar("is_isolated", default=False)
+# NumPyro has one stack of handlers for all threads, and JAX one set of caches. So one thread at a time reads a model.
+ONE_READER = threading.RLock()
 
 
 def dry_run(function: Callable[[Any], object], data: Any) -> Any:
@@ -80,17 +83,18 @@ def _constants(node: Any, is_cached: bool = False) -> Iterator[np.ndarray]:
 @contextlib.contextmanager
 def tracing(isolated: bool) -> Iterator[None]:
     """Inside another isolated block there is nothing more to forget, and forgetting is slow."""
-    is_outermost = isolated and not _is_isolated.get()
-    if is_outermost:
-        _forget_traces()
-    token = _is_isolated.set(isolated or _is_isolated.get())
-    try:
-        with jax.enable_x64(True):
-            yield
-    finally:
-        _is_isolated.reset(token)
+    with ONE_READER:
+        is_outermost = isolated and not _is_isolated.get()
         if is_outermost:
             _forget_traces()
+        token = _is_isolated.set(isolated or _is_isolated.get())
+        try:
+            with jax.enable_x64(True):
+                yield
+        finally:
+            _is_isolated.reset(token)
+            if is_outermost:
+                _forget_traces()
 
 
 def _forget_traces() -> None:

@@ -36,7 +36,7 @@ _WORKED_OUT: dict[str, Callable] = {
     "not": np.invert,
     "convert_element_type": np.asarray,
 }
-_ELEMENTWISE = _WORKED_OUT.keys() | set(
+ELEMENTWISE = _WORKED_OUT.keys() | set(
     """acos acosh acospi add_any asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e cbrt ceil clz
     complex conj cos cosh cospi digamma eq_to erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd igamma igammac
     imag integer_pow is_finite le_to lgamma log log1p log2 log2p1 logistic lt_to nextafter one_minus_square polygamma
@@ -45,13 +45,11 @@ _ELEMENTWISE = _WORKED_OUT.keys() | set(
 )
 _REDUCTIONS = {"argmax", "argmin"} | {f"reduce_{x}" for x in ("and", "max", "min", "or", "prod", "sum", "xor")}
 _OF_MATRICES = {"cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"}
-# Those that make an index, or read with one.
-OF_INDEXES = {*_WORKED_OUT, "broadcast_in_dim", "concatenate", "dynamic_slice", "gather", "select_n", "slice", "squeeze"}
 CUMULATIVE = {"cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"}
 
 
 def applied(step: Any, inputs: Sequence[Terms], local: Sequence[bool] = ()) -> list[Terms]:
-    """The terms of an equation's results. `local` marks the indexes of a read that count rows from the window's start."""
+    """The terms of an equation's results. `local` marks the indexes of a read that count from the window's start."""
     match step.primitive.name:
         case "gather":
             return [_gather(step, inputs[0], inputs[1], local)]
@@ -95,7 +93,7 @@ def _moved(step: Any, inputs: Sequence[Terms]) -> Terms | list[Terms] | None:
             return np.flip(inputs[0], params["dimensions"])
         case "slice":
             strides = params["strides"] or [1] * len(shape)
-            return inputs[0][*map(slice, params["start_indices"], params["limit_indices"], strides), ...]
+            return inputs[0][_box(params["start_indices"], params["limit_indices"], strides)]
         case "concatenate":
             return np.concatenate(inputs, params["dimension"])
         case "stack":
@@ -111,16 +109,20 @@ def _moved(step: Any, inputs: Sequence[Terms]) -> Terms | list[Terms] | None:
         case "select_n":
             return terms.selected(inputs[0], inputs[1:])
         case "dynamic_update_slice" if all(map(terms.is_constant, inputs[2:])):
-            found, sizes = inputs[0].copy(), inputs[1].shape
-            starts = np.clip([int(x["value"]) for x in inputs[2:]], 0, np.subtract(shape, sizes))
-            found[*map(slice, starts, starts + sizes), ...] = inputs[1]
+            found, extent = inputs[0].copy(), np.array(inputs[1].shape, int)
+            starts = np.clip([int(x["value"]) for x in inputs[2:]], 0, shape - extent)
+            found[_box(starts, starts + extent)] = inputs[1]
             return found
     return None
 
 
+def _box(*limits: Any) -> Any:
+    return (*map(slice, *limits), ...)
+
+
 def _computed(step: Any, inputs: Sequence[Terms]) -> Terms | list[Terms] | None:
     name, params, shape = step.primitive.name, step.params, step.outvars[0].aval.shape
-    if name in _ELEMENTWISE:
+    if name in ELEMENTWISE:
         return _elementwise(step, inputs)
     if name in _REDUCTIONS:
         return combined(name, folded(inputs[0], params["axes"]))
@@ -215,7 +217,9 @@ def _convolution(params: dict[str, Any], signal: Terms, kernel: Terms) -> Terms:
     return combined("convolution", windows, kernels).transpose(np.argsort(of_result))
 
 
-def _read(table: Terms, sizes: Any, starts: dict[int, Terms], cells: list[Any], local: Sequence[bool], fill: Any) -> Terms:
+def _read(
+    table: Terms, sizes: Any, starts: dict[int, Terms], cells: list[Any], local: Sequence[bool], fill: Any
+) -> Terms:
     """`cells` are offsets along each axis from the `starts`. Along an axis whose start is not known, all is read.
 
     A start outside the table is moved inside, unless there is a `fill`.

@@ -1,6 +1,7 @@
 """A prior and a likelihood for each round, as pure JAX functions of one unconstrained vector."""
 
 import contextlib
+import functools
 import math
 import operator
 from abc import ABC, abstractmethod
@@ -18,7 +19,7 @@ from jax.sharding import Mesh, PartitionSpec
 from hpregret import devices
 from hpregret.sequences.arrays import Arrays, next_size
 from hpregret.sequences.keys import quick_key
-from hpregret.targets import indexing, precision, sites
+from hpregret.targets import callbacks, indexing, precision, sites
 from hpregret.targets.choices import all_choices
 from hpregret.targets.jaxprs import Fingerprint, fingerprint, steps_of
 from hpregret.targets.primitives import CUMULATIVE
@@ -74,6 +75,8 @@ class Program(ABC):
     reads_tables = has_loops = False
     # Whether it has a loop that runs until it is done, as an ODE solver does. Some parameters make that very slow.
     has_solver = False
+    # Whether it calls back into Python, and whether some such call does not say how it is mapped.
+    _has_callbacks = _maps_callbacks = False
     _specimen: Arrays | None = None
     _fingerprint: Fingerprint
 
@@ -139,7 +142,19 @@ class Program(ABC):
     def traced(self, model: Callable[[], Any], parameters: Parameters) -> sites.Trace:
         """Discrete latents that are not among the parameters take their first values."""
         values = self.first_choice | parameters
-        return sites.substituted(model, lambda site: values[site["name"]])
+        return self._mappable(lambda: sites.substituted(model, lambda site: values[site["name"]]))
+
+    def _mappable(self, run: Callable[[], sites.Trace]) -> sites.Trace:
+        if not self._maps_callbacks:
+            return run()
+        trace: dict[str, Any] = {}
+
+        def arrays() -> dict[str, Any]:
+            trace.update(run())
+            return {name: {x: site[x] for x in ("fn", "value", "scale") if x in site} for name, site in trace.items()}
+
+        found = callbacks.one_at_a_time(arrays)
+        return {name: site | found[name] for name, site in trace.items()}
 
     def fits(self, length: int) -> bool:
         """Whether the model accepts data of this length."""
@@ -161,19 +176,22 @@ class Program(ABC):
         """
         self._specimen = specimen
         with precision.tracing(self.isolated):
-            jaxpr = self._traced()
+            if callbacks.lacks_a_rule_for_vmap(jaxpr := self._traced()):
+                self._maps_callbacks = True
+                jaxpr = self._traced()
             self._fingerprint, self.reads_tables = fingerprint(jaxpr), indexing.reads_tables(jaxpr)
             kinds = {step.primitive.name for step in steps_of(jaxpr)}
             self.has_loops, self.has_solver = bool(kinds & {"scan", *CUMULATIVE}), "while" in kinds
+            self._has_callbacks = self._fingerprint.has_callbacks
             self._vouch()
-            if key is None or self._fingerprint.has_callbacks:
+            if key is None or self._has_callbacks:
                 return self
             key = key, self._fingerprint, *self.shapes
             earlier = _programs.pop(key, self)
             _programs[key] = earlier if earlier is self or earlier._is_unchanged() else self
-        if len(_programs) > _KEPT_PROGRAMS:
-            _programs.popitem(last=False)
-        return _programs[key]
+            if len(_programs) > _KEPT_PROGRAMS:
+                _programs.popitem(last=False)
+            return _programs[key]
 
     def _traced(self) -> Any:
         return precision.dry_run(lambda inputs: self.everything(*inputs), (np.zeros(self.dimension), self._specimen))
@@ -206,7 +224,8 @@ class Program(ABC):
                     "The model has changed since it was given: a variable or array that it reads from outside has "
                     "another value now. Put that back, or start again and pass it in hp.Family(model, args=...)."
                 )
-            return function(self, *static, *arrays)
+            run = functools.partial(function, self, *static, *arrays)
+            return callbacks.in_float64(run) if self._has_callbacks else run()
 
         bound.__name__, key = function.__name__, (function, *static)
         if key not in self._compiled:
@@ -238,7 +257,7 @@ class Program(ABC):
         def value_of(site: dict[str, Any]) -> jax.Array:
             return fixed[site["name"]] if site["name"] in fixed else sites.transform(site)(free[site["name"]])
 
-        return sites.substituted(self.run_prior, value_of)
+        return self._mappable(lambda: sites.substituted(self.run_prior, value_of))
 
     def _log_densities(self, trace: sites.Trace) -> tuple[jax.Array, jax.Array]:
         """Of the latents, and of the side terms."""
@@ -349,7 +368,7 @@ def _point_of(trace: sites.Trace) -> jax.Array:
 
 def _draw(program: Program, key: Callable, seed: jax.Array) -> jax.Array:
     keys = jax.random.split(key(seed), _DRAWS_PER_CALL)
-    return jax.vmap(lambda key: _point_of(sites.drawn(program.run_prior, key)))(keys)
+    return jax.vmap(lambda key: _point_of(program._mappable(lambda: sites.drawn(program.run_prior, key))))(keys)
 
 
 def _unconstrain(program: Program, parameters: Parameters) -> jax.Array:

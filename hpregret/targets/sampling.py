@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from hpregret.sequences.arrays import Arrays, prefixed
+from hpregret.sequences.keys import threefry_key
 from hpregret.sequences.spaces import Alphabet, shape_of
 from hpregret.targets.model import ModelProgram, one_round
 from hpregret.targets.program import Parameters
@@ -32,7 +33,7 @@ def sample_series(
 
 
 def _sample(program: ModelProgram, parameters: Parameters, data: Arrays, seed: jax.Array) -> jax.Array:
-    span, key = program.window or len(data["y"]), jax.random.key(seed)
+    span, key = program.window or len(data["y"]), threefry_key(seed)
     noise_key, choice_key = jax.random.split(jax.random.fold_in(key, 2**31 - 1))
     if program.latents:
         data = data | {"seed": jax.random.bits(noise_key, (len(data["y"]),), jnp.uint64)}

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.keys import threefry_key
 from hpregret.targets import jaxprs, sites
 from hpregret.targets.filters import Summing, weighed
 from hpregret.targets.model import ModelProgram
@@ -69,7 +70,7 @@ class SeriesProgram(ModelProgram):
         if self.choices and "is_estimated" not in data:
             # Each draw of the parameters seeds a draw of the discrete ones that go with it.
             seed = lax.bitcast_convert_type(sum((x.sum() for x in parameters.values()), jnp.zeros(())), jnp.int64)
-            pick = jax.random.categorical(jax.random.key(seed), jnp.log(self._by_choice(parameters, data)[2][-1]))
+            pick = jax.random.categorical(threefry_key(seed), jnp.log(self._by_choice(parameters, data)[2][-1]))
             found = {name: jnp.asarray(values)[pick] for name, values in self.choices.items()}
         inputs = self.with_noise(self.example), {name: x for name, x in self.first_choice.items() if name not in found}
 

@@ -12,7 +12,9 @@ from numpyro import handlers
 from hpregret.forecasts import scalars
 from hpregret.forecasts.scalars import unwrapped
 from hpregret.limits import MAX_STATES
+from hpregret.sequences.keys import threefry_key
 from hpregret.sequences.spaces import Alphabet, Numbers
+from hpregret.targets.precision import ONE_READER
 
 Trace = Mapping[str, dict[str, Any]]
 
@@ -25,14 +27,19 @@ class ModelError(ValueError):
     """A model that hpregret cannot read as a forecast of each round from the rounds before it."""
 
 
-def drawn(model: Callable[[], Any], key: Any = 0) -> Trace:
-    return handlers.trace(handlers.seed(model, key)).get_trace()
+def _trace_of(model: Callable[[], Any]) -> Trace:
+    with ONE_READER:
+        return handlers.trace(model).get_trace()
+
+
+def drawn(model: Callable[[], Any], key: jax.Array | None = None) -> Trace:
+    return _trace_of(handlers.seed(model, threefry_key(0) if key is None else key))
 
 
 def substituted(model: Callable[[], Any], value_of: Callable[[dict[str, Any]], Any]) -> Trace:
     """Trace the model with `value_of(site)` at each latent site."""
     chosen = handlers.substitute(model, substitute_fn=lambda site: value_of(site) if _is_latent(site) else None)
-    return handlers.trace(chosen).get_trace()
+    return _trace_of(chosen)
 
 
 def _is_latent(site: dict[str, Any]) -> bool:
@@ -65,6 +72,12 @@ def observations(trace: Trace) -> Trace:
 
 def deterministic(trace: Trace) -> dict[str, Any]:
     return {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic"}
+
+
+def plates_of(site: dict[str, Any]) -> dict[int, str]:
+    """The names of a site's plates, by the axes of its value."""
+    batch = jnp.ndim(site["value"]) - site["fn"].event_dim
+    return {batch + plate.dim: plate.name for plate in site["cond_indep_stack"]}
 
 
 def is_factor(site: dict[str, Any]) -> bool:

@@ -26,6 +26,11 @@ _WIDEST_WINDOW = 400
 
 def find_ways(program: ModelProgram, length: int, has_gaps: bool) -> None:
     """Record how to learn from up to `length` rounds. What is shown of a series holds for a shorter one too."""
+    with precision.ONE_READER:
+        _find_ways(program, length, has_gaps)
+
+
+def _find_ways(program: ModelProgram, length: int, has_gaps: bool) -> None:
     findings = program.findings
     if length > findings.length:
         findings.length, findings.shown = length, {}
@@ -105,7 +110,7 @@ def _example(program: ModelProgram, length: int, enumerates: bool) -> tuple[Para
 
 
 def _with_state(program: ModelProgram, sliding: Sliding, enumerates: bool) -> Sliding:
-    state = []
+    state: list[tuple] = []
 
     def inspect(inputs: tuple[Parameters, Arrays]) -> None:
         moved = program.step(sliding, inputs[0], {}, inputs[1], jnp.array(0))[1]
