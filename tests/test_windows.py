@@ -84,6 +84,7 @@ MEANS = {
     "a loop that starts early": (lambda y, x, w: jnp.cumsum(smoothed(jnp.append(w, x)))[3:], 4),
     "a loop that starts late": (lambda y, x, w: lax.scan(lambda a, b: (a / 2 + b, a), y[:2].mean(), y[2:])[1], 3),
     "a loop that indexes": (lambda y, x, w: at_each(y, lambda t: jnp.where(t > 1, y[t - 2], 0)), 3),
+    "and branches": (lambda y, x, w: at_each(y, lambda t: lax.cond(t > 0, lambda: y[t - 1], lambda: w[0])), 2),
     "and has a season": (lambda y, x, w: at_each(y, lambda t: jnp.where(t > 0, y[t - 1], 0) + w[t % 3] * x[t]), 2),
     "a counter": (lambda y, x, w: counted(y, lambda t: x[jnp.maximum(t - 2, 0)] + w[0] * t), 3),
     "a map": (lambda y, x, w: lax.map(lambda value: lax.while_loop(lambda z: z > 1, jnp.sqrt, value), x), 1),

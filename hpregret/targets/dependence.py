@@ -169,6 +169,9 @@ class Analysis:
     def _in_body(self, step: Any, inputs: list[Any], path: Path | None) -> list[Any]:
         if step.primitive.name == "jit":
             return self.evaluate(step.params["jaxpr"], inputs, path)
+        if step.primitive.name == "cond" and (which := _same_throughout(inputs[0])) is not None:
+            branches = [map(_whole, self.evaluate(branch, inputs[1:], None)) for branch in step.params["branches"]]
+            return [_one_of(which, cases) for cases in zip(*branches, strict=True)]
         flags, varying = self._flags(path), [x for x in inputs if isinstance(x, _Stepwise)]
         shapes = [(len(varying[0].rows), *variable.aval.shape) for variable in step.outvars]
         if not any(x.is_whole for x in varying) and not any(map(self._is_square, shapes)):
@@ -182,12 +185,10 @@ class Analysis:
             if step.primitive.name in _MAPPED:
                 return self._mapped(step, inputs, flags)
         parts = [_whole(x) for x in inputs]
-        carries = frozenset[int]().union(*(x.carries for x in parts))
         if step.primitive.name == "select_n" and (which := _same_throughout(inputs[0])) is not None:
-            label, found = step.outvars[0].aval.shape, terms.selected(which, [x.rows for x in parts[1:]])
-        else:
-            label, found = label_of(step), combined("inputs", *(x.rows for x in parts))
-        return [_Stepwise(combined((label, n), found), True, carries) for n in range(len(step.outvars))]
+            return [_one_of(which, parts[1:])]
+        found = combined(label_of(step), *(x.rows for x in parts))
+        return [_Stepwise(combined(n, found) if n else found, True, _read_by(parts)) for n in range(len(step.outvars))]
 
     def _mapped(self, step: Any, inputs: list[Any], flags: tuple[bool, ...]) -> list[_Stepwise]:
         """Element by element, at every step."""
@@ -220,6 +221,14 @@ def _whole(value: Terms | _Stepwise) -> _Stepwise:
     if not isinstance(value, _Stepwise):
         return _Stepwise(folded(value)[None], True)
     return value if value.is_whole else _Stepwise(by_row(value.rows), True)
+
+
+def _read_by(values: Sequence[_Stepwise]) -> frozenset[int]:
+    return frozenset[int]().union(*(x.carries for x in values))
+
+
+def _one_of(which: Terms, cases: Sequence[_Stepwise]) -> _Stepwise:
+    return _Stepwise(terms.selected(which, [x.rows for x in cases]), True, _read_by(cases))
 
 
 def _same_throughout(which: Terms | _Stepwise) -> Terms | None:
@@ -256,7 +265,7 @@ def _carries(starts: list[Terms], after: list[_Stepwise]) -> dict[int, Terms]:
             before[n] = np.concatenate([starts[n], _with_carries(after[n], before)[:-1]])
     for n in set(range(len(after))) - before.keys():
         sources = {n}
-        while not (more := set[int]().union(*(after[m].carries for m in sources))) <= sources:
+        while not (more := _read_by([after[m] for m in sources])) <= sources:
             sources |= more
         rows = (np.concatenate([starts[m], after[m].rows[:-1]]) for m in sorted(sources))
         before[n] = terms.accumulated(combined(("carry", n), *rows))

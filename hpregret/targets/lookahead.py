@@ -69,8 +69,8 @@ def check_model(program: ModelProgram, rounds: Rounds, room: int, has_gaps: bool
         _refuse_ranges_of_time(program, rounds)
     program.findings.reads_ahead = bool(program.training and report["cuts"]["first"].min() < length)
     # The round after the last is forecast too.
-    longest = next(filter(program.fits, [capacity_for(len(rounds)), len(rounds), length]))
-    _find_window(program, max(longest, length), has_gaps)
+    longer = (size for size in (capacity_for(len(rounds)), len(rounds)) if size > length and program.fits(size))
+    _find_window(program, next(longer, length), has_gaps)
 
 
 def _find_window(program: ModelProgram, length: int, has_gaps: bool) -> None:
