@@ -72,6 +72,8 @@ MEANS = {
     "a branch": (lambda y, x, w: lax.cond(w[0] > 9, lambda: lag(y, 4), lambda: x), 5),
     "a table by the data": (lambda y, x, w: w[(lag(y) > 0).astype(int)], 2),
     "a row's own column": (lambda y, x, w: (x[:, None] * w)[times(y), (times(y) + (x > 0)) % 3], 1),
+    "a sum within a round": (lambda y, x, w: jnp.cumsum(x[:, None] * w, axis=1)[:, 1], 1),
+    "a curve": (lambda y, x, w: jnp.interp(lag(y), jnp.arange(3.0), w) + jnp.polyval(w, x), 2),
     "a season": (lambda y, x, w: w[times(y) % 3], 1),
     "a change point": (lambda y, x, w: jnp.where(times(y) > 30 + w[0], lag(y), x), 2),
     "a fixed change point": (lambda y, x, w: jnp.where(times(y) > 40, lag(y), x), 2),

@@ -102,6 +102,8 @@ class Analysis:
         if kind in primitives.CUMULATIVE and any(flags) and self.resumed:
             steps = combined(label_of(step), by_row(np.moveaxis(inputs[0], params["axis"], 0)))
             return [self._outputs(self._resume(steps), inputs[0].shape, params["axis"])]
+        if kind in primitives.CUMULATIVE and any(flags):
+            return [combined(kind, terms.accumulated(inputs[0], params["axis"]))]
         found = primitives.applied(step, inputs, flags if kind in loops.READS else ())
         if kind == "iota" and any(flags):
             return [self._range(found[0], params["dimension"], params["dtype"])]

@@ -132,6 +132,11 @@ class SeriesLayout(Layout):
         return self.threads.extent.first_gap < row
 
     def restore(self, tails: Arrays, data: Arrays) -> Arrays:
+        if "position" in data:
+            raise ValueError(
+                "This learner was saved with a memory that its model's code does not show to be true, so its forecasts "
+                "may have been wrong. Give a new learner the same rounds."
+            )
         # Format 1 has neither column, since it allowed no gaps or groups.
         plain = {"group": np.zeros(len(data["y"]), np.int32), "seen": np.ones(len(data["y"]), bool)} | data
         return self.threads.follow(plain["group"], plain["seen"], 0, keep=True)

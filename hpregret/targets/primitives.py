@@ -1,6 +1,7 @@
 """Which elements of its inputs each of JAX's primitives reads. One that is not listed here reads them all."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,7 +41,7 @@ ELEMENTWISE = _WORKED_OUT.keys() | set(
     """acos acosh acospi add_any asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e cbrt ceil clz
     complex conj cos cosh cospi digamma eq_to erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd igamma igammac
     imag integer_pow is_finite le_to lgamma log log1p log2 log2p1 logistic lt_to nextafter one_minus_square polygamma
-    population_count pow real reduce_precision regularized_incomplete_beta round rsqrt shift_left
+    polynomial population_count pow real reduce_precision regularized_incomplete_beta round rsqrt shift_left
     shift_right_arithmetic shift_right_logical sin sinh sinpi sqrt square tan tanh tanpi xor zeta""".split()  # noqa: SIM905
 )
 _REDUCTIONS = {"argmax", "argmin"} | {f"reduce_{x}" for x in ("and", "max", "min", "or", "prod", "sum", "xor")}
@@ -126,10 +127,12 @@ def _computed(step: Any, inputs: Sequence[Terms]) -> Terms | list[Terms] | None:
         return _elementwise(step, inputs)
     if name in _REDUCTIONS:
         return combined(name, folded(inputs[0], params["axes"]))
-    if name in CUMULATIVE and not params["reverse"]:
-        return combined(name, terms.accumulated(inputs[0], params["axis"]))
-    if name in CUMULATIVE | {"sort"}:
-        axis = [params["dimension" if name == "sort" else "axis"]]
+    if name == "bitcast_convert_type" and inputs[0].shape == shape:
+        return combined(label_of(step), inputs[0])
+    if name == "call_hi_primitive" and re.search(r"SearchSorted\[.*batch_dims=0\b", label := label_of(step)):
+        return combined(label, folded(inputs[0]), inputs[1]) if inputs[0].ndim == 1 else None
+    if name in CUMULATIVE | {"sort", "top_k"}:
+        axis = [params.get("dimension", params.get("axis", -1)) % len(shape)]
         whole = combined(label_of(step), *(folded(x, axis, keepdims=True) for x in inputs))
         return [combined(n, whole, position=positions(shape, axis)) for n in range(len(step.outvars))]
     if name in _OF_MATRICES:
