@@ -1,5 +1,7 @@
 """Properties of dated panels that every family and engine must have."""
 
+from dataclasses import dataclass
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -8,6 +10,8 @@ import pandas as pd
 import pytest
 
 import hpregret as hp
+from hpregret.engines import Forecaster
+from hpregret.families import BaseFamily
 from hpregret.families.counts import forest
 from models import garch, pooled_panel
 
@@ -35,6 +39,37 @@ def walk(y):
 def two_means(y):
     which, shift = numpyro.sample("which", dist.Bernoulli(0.5)), numpyro.sample("shift", dist.Normal(0, 0.3))
     numpyro.sample("y", dist.Normal(jnp.array([-0.3, 0.3])[which] + shift, 1), obs=y)
+
+
+def two_levels(y):
+    which = numpyro.sample("which", dist.Bernoulli(0.5))
+    hp.kalman("y", y, state_cov=0.1, noise_cov=jnp.array([0.7, 1.4])[which], initial_cov=1)
+
+
+class InTurn(Forecaster):
+    """A user's forecaster, which knows nothing of times."""
+
+    block, posterior, state, restore = 8, None, None, None
+
+    def __init__(self):
+        self.inner = hp.Markov(2).exact(None)
+
+    def advance(self, rounds):
+        return self.inner.advance(rounds.in_turn())
+
+    def peek(self, rounds):
+        return self.inner.peek(rounds)
+
+    def ahead(self, futures):
+        return self.inner.ahead(futures)
+
+
+@dataclass(frozen=True, repr=False)
+class Own(BaseFamily):
+    space = hp.Markov(2).space
+
+    def exact(self, horizon):
+        return InTurn()
 
 
 def scaled(y):
@@ -66,6 +101,8 @@ CASES = {
     "latent": slow(walk, SMC, True),
     "choice": slow(two_means, SMC, True),
     "choice of a law": slow(hp.Family(two_means).at(shift=0), None, True),
+    "choice with a state": slow(two_levels, None, True),
+    "own": (Own(), None, False),
     "training": slow(hp.Family(scaled, training=2), SMC, True),
 }
 every_case = pytest.mark.parametrize(("family", "engine", "are_numbers"), CASES.values(), ids=CASES)
@@ -173,9 +210,15 @@ def whole_panel(are_numbers, sites=5, days=30):
     return table.assign(y=rng.normal(size=len(table)) if are_numbers else rng.binomial(1, 0.7, len(table)))
 
 
-@pytest.mark.parametrize("name", ["chain", "tree", "universal", "adaptive", "numbers"])
-def test_closed_forms_forecast_a_whole_day_and_then_learn_it(name):
-    family, _, are_numbers = CASES[name]
+@pytest.mark.parametrize(
+    ("family", "are_numbers"),
+    [
+        *(CASES[name][::2] for name in ("chain", "tree", "universal", "adaptive", "numbers", "own")),
+        slow(hp.Mixture([hp.Family(two_means).at(shift=0), hp.Family(normal).at(mean=0.1)]), True),
+        slow(hp.Mixture([two_levels, hp.Family(normal).at(mean=0.1)]), True),
+    ],
+)
+def test_closed_forms_forecast_a_whole_day_and_then_learn_it(family, are_numbers):
     run = hp.predict(family, table := whole_panel(are_numbers), **NAMES)
     ours = run.forecasts.mean()[run.order, None] if are_numbers else run.probabilities
     np.testing.assert_allclose(ours, one_day_at_a_time(family, table), rtol=1e-9)
@@ -206,7 +249,7 @@ def test_later_steps_start_from_the_cutoffs_own_group(family, engine):
     assert (abs(frame["median"] - frame["outcome"]) < 1.2).all()
 
 
-@pytest.mark.parametrize(("family", "engine"), [(hp.adaptive(2, 2), None), slow(hp.Markov(2), SMC)])
+@pytest.mark.parametrize(("family", "engine"), [(hp.adaptive(2, 2), None), (Own(), None), slow(hp.Markov(2), SMC)])
 def test_events_at_one_time_see_their_own_groups_and_no_other(family, engine):
     log = pd.concat([whole_panel(False, 3, 6).assign(y=lambda t, n=n: np.roll(t["y"], n)) for n in range(3)])
     log = log.sort_values(["date", "site"], kind="stable", ignore_index=True)

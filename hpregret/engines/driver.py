@@ -45,7 +45,7 @@ class Call(NamedTuple):
 class DeviceForecaster(Forecaster):
     # How many draws from the prior it still needs before its first round.
     draws_wanted = 0
-    longest_block = 4096
+    longest_block, takes_sections = 4096, True
     # Whether its laws stay the same from round to round, so that a carry is of use; and whether it will look ahead.
     follows_one_law, is_watched = True, False
 
@@ -64,10 +64,6 @@ class DeviceForecaster(Forecaster):
             paths = self.paths if self.target.inexactness else program.round_choices
             most = min(most, _WATCHED_ROUNDS, 2**23 // (self.particles * (program.dimension + paths * (states + 1))))
         return min(1 << max(most, 16).bit_length() - 1, self.longest_block, capacity_for(self.target.horizon or 255))
-
-    @property
-    def takes_sections(self) -> bool:  # type: ignore[override]
-        return not self.target.program.choices
 
     def process(self) -> Process:
         return replace(self.target.process(self.paths, self.follows_one_law), is_watched=self.is_watched)
@@ -149,7 +145,7 @@ class DeviceForecaster(Forecaster):
         lacks_carries = (futures.cutoffs < futures.seen - 1).any() and (
             isinstance(self.process(), Stepped) or self.target.program.inexactness(not rounds.seen.all())
         )
-        if lacks_carries or (rounds.has_simultaneous and not self.takes_sections):
+        if lacks_carries:
             return super().advance_looking(rounds, futures, rows)
         summaries, prospects = [], []
         for span, (summary,) in self._pieces([self], [rounds]):

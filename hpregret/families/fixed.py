@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from hpregret.engines.contract import Forecaster, Posterior
-from hpregret.engines.driver import Call, DeviceForecaster, summarised
+from hpregret.engines.driver import IN_TURN, Call, DeviceForecaster, summarised
 from hpregret.families.counts.excerpts import block_for
 from hpregret.families.counts.walking import Walker, pushed, walk
 from hpregret.forecasts import Prospect, Table
@@ -146,7 +146,10 @@ def _read(
     log_likelihoods, readout = jax.tree.map(lambda array: jnp.asarray(array)[:, None], by_round)
     rows = stretch.rows(span[0], width)
     weights = jnp.where(stretch.made[rows, None], 1.0, jnp.nan)
-    return carry, summarised(process, readout, jnp.where(stretch.learned[rows, None], log_likelihoods, 0), weights, {})
+    summary = summarised(process, readout, jnp.where(stretch.learned[rows, None], log_likelihoods, 0), weights, {})
+    if stretch.with_next is not None:
+        summary[IN_TURN] = jnp.where(stretch.learned[rows], log_likelihoods[:, 0], jnp.nan)
+    return carry, summary
 
 
 def _carry_at(

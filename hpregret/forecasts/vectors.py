@@ -15,6 +15,7 @@ from hpregret.forecasts import components, joints
 from hpregret.forecasts.blend import Blend, Part
 from hpregret.forecasts.scalars import Scalar
 from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.keys import threefry_key
 
 # Distances between forecasts of vectors are averages over this many draws from the truth.
 _DRAWS = 256
@@ -108,7 +109,7 @@ class VectorBlend(Blend):
 
 def _drawn(kind: JointKind, leaves: Arrays, rounds: int) -> Array:
     # Every round uses the same keys, so that its answer does not depend on which others are beside it.
-    keys = jax.random.split(jax.random.key(0), _DRAWS)
+    keys = jax.random.split(threefry_key(0), _DRAWS)
     return jax.vmap(lambda row: jax.vmap(kind.draw)(row, keys), axis_size=rounds)(leaves)
 
 

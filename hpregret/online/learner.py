@@ -204,8 +204,7 @@ class Learner(Displayed):
             now, saved = stream.family.signature(), arrays["signature"]
             if now.shape != saved.shape or not np.allclose(now, saved, rtol=1e-6, equal_nan=True):
                 raise ValueError(f"family is not the model that {path} was saved with: their densities differ.")
-            stream.forecaster.restore(under("forecaster", arrays))
-            stream.rounds, stream.record = Tape(under("rounds", arrays)), Tape(under("record", arrays))
+            stream.restore(under("rounds", arrays), under("record", arrays), under("forecaster", arrays))
             stream.calibration.misfits = under("misfits", arrays)
             stream.encoder.groups = {label: number for number, label in enumerate(settings["groups"])}
             stream.encoder.columns = settings.get("columns", {})

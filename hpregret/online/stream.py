@@ -29,6 +29,7 @@ from hpregret.sequences.inputs import Covariates, Label
 from hpregret.sequences.leaks import refuse_copies_of_the_outcome
 from hpregret.sequences.rounds import Encoder, Rounds
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
+from hpregret.targets.layouts import StaleStateError
 from hpregret.targets.program import in_one_call
 from hpregret.targets.target import capacity_for, live_capacity
 from hpregret.warning import warn
@@ -109,6 +110,14 @@ class Stream:
                 forecaster.play(block)
             self._forecaster = forecaster
         return self._forecaster
+
+    def restore(self, rounds: Arrays, record: Arrays, state: Arrays) -> None:
+        forecaster, self.rounds, self.record = self.forecaster, Tape(rounds), Tape(record)
+        try:
+            forecaster.restore(state)
+        except StaleStateError:
+            self._forecaster = None
+            self.check(self.played()[:0], are_known=False)
 
     def afresh(self) -> Forecaster:
         return self.family.forecaster(self.engine, self.seed, self.horizon)

@@ -18,6 +18,10 @@ from hpregret.targets.stepping import carries_covariates
 from hpregret.targets.threads import Threads
 
 
+class StaleStateError(ValueError):
+    """A saved engine read its rounds in a way that is no longer used, so it must learn them again."""
+
+
 class Rows(NamedTuple):
     data: Arrays
     # The rounds that get a forecast, and those among them whose outcomes enter the likelihood.
@@ -133,10 +137,7 @@ class SeriesLayout(Layout):
 
     def restore(self, tails: Arrays, data: Arrays) -> Arrays:
         if "position" in data:
-            raise ValueError(
-                "This learner was saved with a memory that its model's code does not show to be true, so its forecasts "
-                "may have been wrong. Give a new learner the same rounds."
-            )
+            raise StaleStateError("It was saved with a memory that its model's code does not show to be true.")
         # Format 1 has neither column, since it allowed no gaps or groups.
         plain = {"group": np.zeros(len(data["y"]), np.int32), "seen": np.ones(len(data["y"]), bool)} | data
         return self.threads.follow(plain["group"], plain["seen"], 0, keep=True)

@@ -29,7 +29,11 @@ class SeriesProgram(ModelProgram):
         log_likelihoods, readout, beliefs = self._by_choice(parameters, data)
         rounds = len(log_likelihoods)
         readout = {name: jnp.broadcast_to(x, (rounds, *x.shape[1:])) for name, x in readout.items()}
-        return jax.vmap(weighed)(beliefs[:-1], log_likelihoods, readout)[::2]
+        # The groups share the choices, so a forecast has the belief from before its cross-section.
+        held, weigh = beliefs[:-1], jax.vmap(weighed)
+        if "with_next" in data:
+            held = beliefs[lax.cummax(jnp.arange(rounds) * jnp.append(True, ~data["with_next"][:-1]))]
+        return weigh(beliefs[:-1], log_likelihoods, {})[0], weigh(held, log_likelihoods, readout)[2]
 
     def _by_choice(self, parameters: Parameters, data: Arrays) -> tuple[Array, Arrays, Array]:
         """With the static discrete latents' values along axis 1; and their probabilities between the rounds."""

@@ -29,6 +29,8 @@ class Stepped(Process):
     is_single: bool = True
     # Gradients come from here.
     whole: WholeSeries | None = None
+    # Whether the carry also has, as "held", the evidence for the static choices before the latest cross-section.
+    holds_choices: bool = False
 
     @property
     def is_estimate(self) -> bool:
@@ -41,7 +43,7 @@ class Stepped(Process):
     def blank_carries(self, *particles: int) -> Carry:
         choices = (self.program.choice_count,) * bool(self.program.choices)
         slots = {f"slots/{name}": (self.slots, *choices, *x.shape, x.dtype) for name, x in self.filter.blank().items()}
-        shared = {"evidence": (*choices, float)} if choices else {}
+        shared = dict.fromkeys(("evidence",) * bool(choices) + ("held",) * self.holds_choices, (*choices, float))
         shared |= dict.fromkeys(("total", "noise") * self.is_estimate, (float,))
         return {name: np.zeros((*particles, *shape), dtype) for name, (*shape, dtype) in (slots | shared).items()}
 
@@ -79,9 +81,14 @@ class Stepped(Process):
         if self.program.choices:
             moved, terms, readout = jax.vmap(step)(self.program.choices, state)
             terms = self.filter.if_it_informs(terms, window, data["place"][row])
-            belief = jax.nn.softmax(self.program.log_weights_of_choices(parameters) + carry["evidence"])
-            log_likelihood, _, readout = weighed(belief, terms, readout)
+            prior = self.program.log_weights_of_choices(parameters)
+            log_likelihood = weighed(jax.nn.softmax(prior + carry["evidence"]), terms, {})[0]
+            readout = weighed(
+                jax.nn.softmax(prior + carry["held" if self.holds_choices else "evidence"]), terms, readout
+            )[2]
             shared["evidence"] = carry["evidence"] + jnp.maximum(jnp.nan_to_num(terms, nan=-jnp.inf), -1e100)
+            if self.holds_choices:
+                shared["held"] = jnp.where(data["with_next"][row], carry["held"], shared["evidence"])
         else:
             moved, log_likelihood, readout = step({}, state)
         if self.is_estimate:

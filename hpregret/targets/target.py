@@ -139,13 +139,17 @@ class Target:
             sliding = program.findings.sampling or self._whole_history(table[1])
             paths = max(paths // 4, min(paths, 16)) if sliding.is_whole else paths
             fills_gaps = self._has_gaps and program.reads_outcomes
-            return Stepped(program, Sampling(program, sliding, paths, fills_gaps), slots, is_single)
+            return self._stepped(Sampling(program, sliding, paths, fills_gaps), slots, is_single)
         whole = self._whole_series(program, follows_one_law)
         if not follows_one_law or program.findings.sliding is None:
             return whole
         exact = (Summing if program.latents else Filter)(program, program.findings.sliding)
         slots = slots if extent.is_tangled or self._expected.is_tangled else 1
-        return Stepped(program, exact, slots, is_single or exact.sliding.window == 1, whole)
+        return self._stepped(exact, slots, is_single or exact.sliding.window == 1, whole)
+
+    def _stepped(self, filter: Filter, slots: int, is_single: bool, whole: WholeSeries | None = None) -> Stepped:
+        holds_choices = bool(filter.program.choices) and "with_next" in self.tape.rows()
+        return Stepped(filter.program, filter, slots, is_single, whole, holds_choices)
 
     def stepped_like(self, process: Process) -> Stepped | None:
         """A way to run the rounds one at a time, for a process that has a past to read."""
@@ -156,7 +160,7 @@ class Target:
         sliding = program.findings.sliding or short_window(program) or Sliding(longest, is_whole=True)
         is_tangled = self.layout.threads.extent.is_tangled or self._expected.is_tangled
         exact = (Summing if program.latents else Filter)(program, sliding)
-        return Stepped(program, exact, slots if is_tangled else 1, slots == 1 or sliding.window == 1)
+        return self._stepped(exact, slots if is_tangled else 1, slots == 1 or sliding.window == 1)
 
     @property
     def state_shapes(self) -> tuple[tuple[str, tuple[int, ...], Any], ...]:
@@ -237,6 +241,8 @@ class Target:
         learned = learned & (self.length >= self.program.training)
         data = self._with_extent(repeat_last(under("data", rows), size))
         with_next = padded(rows["with_next"], size) if "with_next" in rows else None
+        if with_next is not None and self.program.choices:
+            data["with_next"] = with_next
         return Stretch(data, made, learned, np.array(start), with_next=with_next)
 
     def _with_extent(self, data: Arrays) -> Arrays:

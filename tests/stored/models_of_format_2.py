@@ -39,11 +39,20 @@ def walk(y):
     numpyro.sample("y", dist.Normal(10 + jnp.cumsum(steps), noise), obs=y)
 
 
+def moving_mean(y):
+    """Its memory is true, but only by a cancellation."""
+    sums = jnp.cumsum(jnp.concatenate([jnp.zeros(1), y]))
+    numpyro.sample(
+        "y", dist.Normal((sums[2:-1] - sums[:-3]) / 2, numpyro.sample("noise", dist.LogNormal(0, 0.5))), obs=y[2:]
+    )
+
+
 # The family, engine, outcomes and groups of each file.
 LEARNERS = {
     "exact": (hp.Markov(["dry", "wet"], 2), hp.Exact(), SYMBOLS, SITES),
     "smc": (normal, hp.SMC(64), NUMBERS, None),
     "smc-latent": (walk, hp.SMC(64), NUMBERS, None),
+    "smc-memory": (hp.Family(moving_mean, memory=2), hp.SMC(64), NUMBERS, None),
     "nuts": (normal, hp.NUTS(chains=2, draws=32, warmup=32), NUMBERS, None),
     "broderick": (normal, hp.StreamingVB(nodes=32), NUMBERS, None),
     "svb": (hp.Markov(["dry", "wet"]), hp.StreamingVB("svb", nodes=32), SYMBOLS, None),
