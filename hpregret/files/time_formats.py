@@ -1,6 +1,7 @@
 """Read times by a format that the user gives, or that the headers of a date's several columns spell."""
 
 import re
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,7 +38,7 @@ def joined_columns(names: Sequence[str], columns: Sequence[Cells], words: Words 
     texts = [[clean_label(text) for text in cells.texts] for cells in columns]
     joined = [" ".join(own[code] for own, code in zip(texts, codes, strict=True)) for codes in distinct]
     cells, codes = Cells(joined, positions, columns[0].place), [CODE_OF.get(name_key(name)) for name in names]
-    if words is None or (len(names) == 2 and ":" in texts[1][0]):
+    if words is None or (len(names) == 2 and any(":" in text for text in texts[1])):
         return cells, None
     if codes[1:] == ["%H"] and codes[0] is None:
         return Cells([f"{text}:00" for text in joined], positions, cells.place), None
@@ -47,14 +48,18 @@ def joined_columns(names: Sequence[str], columns: Sequence[Cells], words: Words 
             f" two, as in {joined[0][:40]!r}, {words.format}, such as '%Y %m'."
         )
     codes = ["%j" if code == "%d" and "%m" not in codes else code for code in codes]
-    return cells, " ".join(_as_written(str(code), own[0]) for code, own in zip(codes, texts, strict=True))
+    return cells, " ".join(_as_written(str(code), own) for code, own in zip(codes, texts, strict=True))
 
 
-def _as_written(code: str, text: str) -> str:
-    """Such as Q%q for Q3, and %b for a month by name."""
-    if code == "%m" and text.isalpha():
-        return "%b"
-    return "%y" if code == "%Y" and len(text) <= 2 else re.sub(r"\d+|^$", code, text.replace("%", "%%"), count=1)
+def _as_written(code: str, texts: list[str]) -> str:
+    """Such as Q%q for Q3, and %b for a month by name. A few cells may be mistakes, so the commonest form decides."""
+
+    def form_of(text: str) -> str:
+        if not re.search(r"\d", text):
+            return "%b" if code == "%m" and text.isalpha() else code
+        return "%y" if code == "%Y" and len(text) <= 2 else re.sub(r"\d+", code, text.replace("%", "%%"), count=1)
+
+    return statistics.mode(map(form_of, texts))
 
 
 def read_by_format(

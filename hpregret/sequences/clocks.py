@@ -51,15 +51,19 @@ def holds_times(index: pd.Index) -> bool:
     return index.inferred_type in _TIMES or looks_like_dates(str(index.name), sample_of(index))
 
 
-def split_index(index: pd.Index, groups: np.ndarray | None) -> tuple[list[pd.Index], list[pd.Index]]:
-    """The levels that hold times, and those that hold ids. `groups` are numbers for any that were given besides."""
+def split_index(index: pd.Index, has_groups: bool = False) -> tuple[list[pd.Index], list[pd.Index]]:
+    """The levels that hold times, and those that hold ids."""
     levels = [index.get_level_values(level) for level in range(index.nlevels)]
-    has_groups = index.nlevels > 1 or (groups is not None and bool(groups.any()))
-    are_times = [holds_times(level) or (has_groups and names_a_time(level.name)) for level in levels]
-    if not any(are_times) and groups is not None and levels[-1].dtype.kind in "iuf" and not levels[-1].is_unique:
-        # Such as the row numbers of several Series that were joined end to end.
-        are_times[-1] = not pd.DataFrame({"group": groups, "time": levels[-1]}).duplicated().any()
+    are_times = [holds_times(x) or ((has_groups or len(levels) > 1) and names_a_time(x.name)) for x in levels]
     return [*compress(levels, are_times)], [*compress(levels, np.logical_not(are_times))]
+
+
+def shared_numbers(index: pd.Index, groups: np.ndarray) -> list[pd.Index]:
+    """An index of numbers that groups share, as the row numbers are of several Series that were joined end to end."""
+    numbers = index.get_level_values(-1)
+    if numbers.dtype.kind not in "iuf" or numbers.is_unique:
+        return []
+    return [] if pd.DataFrame({"group": groups, "time": numbers}).duplicated().any() else [numbers]
 
 
 def clock_of(columns: Sequence[pd.Index], groups: np.ndarray, is_named: bool, consecutive: bool) -> Clock | None:
@@ -103,7 +107,7 @@ def refuse_disorder(objects: Mapping[str, Any]) -> None:
     """For rows that are no rounds of a timeline, and are taken as they come."""
     for name, values in objects.items():
         if isinstance(values, pd.Series | pd.DataFrame) and holds_times(values.index):
-            clock = clock_of(split_index(values.index, None)[0], np.zeros(len(values), int), False, True)
+            clock = clock_of(split_index(values.index)[0], np.zeros(len(values), int), False, True)
             if clock is not None and (falls := clock.times[1:] < clock.times[:-1]).any():
                 raise ValueError(
                     f"The index of {name} goes back in time at position {falls.argmax() + 1}, so the past would be"

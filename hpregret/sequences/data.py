@@ -1,6 +1,6 @@
 """A call's outcomes, groups, covariates and times: taken out of any table, paired by label, and put on a timeline."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 
 from hpregret import checks
-from hpregret.display import brief
 from hpregret.files.sequence_file import Reading
-from hpregret.files.time_column import unnamed_time
 from hpregret.sequences.alignment import aligned, is_default
 from hpregret.sequences.arrays import Arrays
-from hpregret.sequences.clocks import Clock, clock_of, holds_times, sample_of, split_index
+from hpregret.sequences.clocks import Clock, clock_of, holds_times, shared_numbers, split_index
 from hpregret.sequences.libraries import as_pandas
 from hpregret.sequences.rounds import Encoder, Rounds, numbered_groups
 from hpregret.sequences.spaces import Shape, as_outcomes
-from hpregret.times import PYTHON, Timeline, lay_out_times
+from hpregret.sequences.tables import Named
+from hpregret.times import Timeline, lay_out_times
 from hpregret.times.timeline import ranks_of
 
 
@@ -70,96 +69,50 @@ def data_of(y: Any, groups: Any, covariates: Any, column: Any, time: Any, consec
     """From the arguments of `predict`."""
     checks.instance("consecutive", consecutive, bool | np.bool_, "True")  # type: ignore[arg-type]
     laid_out, time = (time._asdict(), False) if isinstance(time, LaidOut) else ({}, time)
-    y, groups, time, covariates = map(as_pandas, (y, groups, time, covariates))
-    table = y if isinstance(y, pd.DataFrame) and column is not None else None
-    if table is None and column is not None:
-        raise ValueError("column names a table's outcomes, so y takes a DataFrame of pandas, polars or Arrow.")
-    is_named, claimed = time is not None, [x for x in (column, groups) if isinstance(x, Hashable)]
-    if isinstance(y, pd.Series | pd.DataFrame):
-        if table is None and isinstance(y, pd.DataFrame) and any(_is_name(x) and x in y for x in (groups, time)):
-            raise ValueError(f"y is a table, so name its outcomes with column=, one of {brief(list(y.columns))}.")
-        y, groups, covariates, time = _by_name(y, column, groups, covariates, time)
-    parts = time if isinstance(time, _Columns) else [] if time is None or time is False else [time]
-
+    named = Named(as_pandas(y), column)
+    y, covariates = named.outcomes(), named.covariates(as_pandas(covariates))
     inputs = dict(covariates.items()) if isinstance(covariates, Mapping | pd.DataFrame) else {}
-    names = {f"covariate {name!r}": name for name in inputs}
-    every = {"y": y, "groups": groups} | others | {key: inputs[name] for key, name in names.items()}
-    every |= {"time" + "*" * number: part for number, part in enumerate(parts)}
-    every = aligned({name: as_pandas(values) for name, values in every.items()}, "y")
+    parts = [] if time is False else named.parts(time, "time")
+
+    # Each goes by the name that a message would call it.
+    keys = {f"covariate {name!r}": name for name in inputs}
+    times = {"time" if len(parts) == 1 else f"time[{number}]": part for number, part in enumerate(parts)}
+    every = {"y": y, "groups": _as_one(named.parts(groups, "groups"))} | others | times
+    every |= {key: inputs[name] for key, name in keys.items()}
+    every = aligned({key: as_pandas(values) for key, values in every.items()}, "y")
+
     outcomes, shape = as_outcomes(y)
-    data = Data(
-        outcomes,
-        shape,
-        y.index if isinstance(y, pd.Series | pd.DataFrame) else pd.RangeIndex(len(outcomes)),
-        every["groups"],
-        {name: every[key] for key, name in names.items()} if inputs else covariates,
-        {name: every[name] for name in others},
-        **laid_out,
-    )
+    index = y.index if isinstance(y, pd.Series | pd.DataFrame) else pd.RangeIndex(len(outcomes))
+    covariates = {name: every[key] for key, name in keys.items()} if inputs else covariates
+    data = Data(outcomes, shape, index, every["groups"], covariates, {name: every[name] for name in others}, **laid_out)
     if time is False or not len(data):
         return data
-
-    columns = [_as_times(every["time" + "*" * number], len(data)) for number in range(len(parts))]
-    index = data.index
     if is_default(index):
         labelled = (x.index for x in every.values() if isinstance(x, pd.Series | pd.DataFrame) and len(x) == len(data))
         index = next(filter(holds_times, labelled), index)
-    if not columns and table is None and is_default(index):
+    return _with_clock(data, [_as_times(every[key], len(data)) for key in times], index, named, consecutive)
+
+
+def _with_clock(data: Data, given: list[pd.Index], index: pd.Index, named: Named, consecutive: bool) -> Data:
+    """The times are those `given`, or else those of the index, or else those of the table."""
+    if not given and named.column is None and is_default(index):
         return data
-    codes = None if data.groups is None else numbered_groups(data.groups, len(data))[0]
-    levels, ids = split_index(index, codes)
-    if levels and ids and not columns and data.groups is None:
-        data.groups = ids[0] if len(ids) == 1 else pd.MultiIndex.from_arrays(ids).to_flat_index()
-        codes = numbered_groups(data.groups, len(data))[0]
-    if not columns and not levels and table is not None:
-        rest = {n: (str(name), sample_of(own)) for n, (name, own) in enumerate(table.items()) if name not in claimed}
-        found = unnamed_time(rest, codes is not None and bool(codes.any()), PYTHON)
-        levels = [] if found is None else [pd.Index(table.iloc[:, found])]
-    if not (columns := columns or levels):
-        return data
-    codes = np.zeros(len(data), int) if codes is None else codes
-    clock = clock_of(columns, codes, is_named, consecutive)
-    return data if clock is None else replace(data, clock=clock, reading=clock.reading)
+    levels, ids = split_index(index, has_groups=data.groups is not None)
+    groups, codes = _as_one(ids) if levels and data.groups is None else data.groups, np.zeros(len(data), int)
+    if groups is not None:
+        # Numbered once, which is slow for many rows of text.
+        codes, labels = numbered_groups(groups, len(data))
+        groups = pd.Categorical.from_codes(codes, pd.Index(labels, object, tupleize_cols=False))
+    columns = given or levels or named.unnamed_time(bool(codes.any())) or shared_numbers(index, codes)
+    clock = clock_of(columns, codes, bool(given), consecutive) if columns else None
+    return replace(data, groups=groups, clock=clock, reading=data.reading if clock is None else clock.reading)
 
 
-class _Columns(list):
-    """The several columns of a date."""
-
-
-def _is_name(value: Any) -> bool:
-    return isinstance(value, str | int) and not isinstance(value, bool)
-
-
-def _by_name(y: pd.Series | pd.DataFrame, column: Any, groups: Any, covariates: Any, time: Any) -> tuple[Any, ...]:
-    """The arguments, with a table's columns, or an index's levels, in place of their names."""
-    names = [*(y.columns if column is not None else ()), *(name for name in y.index.names if name is not None)]
-
-    def taken(name: Any, purpose: str) -> pd.Series:
-        if names.count(name) != 1 and not (name in y.index.names and name in names):
-            problem = "several columns" if name in names else "no column"
-            raise ValueError(f"The table has {problem} {name!r} for {purpose}. Its columns are {brief(names)}.")
-        is_column = column is not None and name in y.columns
-        return y[name] if is_column else y.index.get_level_values(name).to_series(y.index)
-
-    def listed(value: Any) -> list[Any]:
-        """The names that an argument gives, if it gives names and not values."""
-        own = [value] if _is_name(value) else value if isinstance(value, list) and all(map(_is_name, value[:9])) else []
-        is_short = column is not None and (len(own) != len(y) or own is not value)
-        return own if is_short or (len(own) < 9 and all(name in names for name in own)) else []
-
-    if ids := [taken(name, "groups") for name in listed(groups)]:
-        groups = ids[0] if len(ids) == 1 else pd.Series(pd.MultiIndex.from_arrays(ids).to_flat_index(), y.index)
-    if parts := [taken(name, "time") for name in listed(time)]:
-        time = _Columns(parts)
-    if column is None:
-        return y, groups, covariates, time
-    if _is_name(covariates) or isinstance(covariates, list | tuple):
-        covariates = {
-            name: taken(name, "covariates") for name in ([covariates] if _is_name(covariates) else covariates)
-        }
-    if isinstance(column, list):
-        return pd.concat([taken(name, "column") for name in column], axis=1), groups, covariates, time
-    return taken(column, "column"), groups, covariates, time
+def _as_one(ids: list[Any]) -> Any:
+    """Several columns of ids make one of tuples."""
+    if len(ids) < 2:
+        return next(iter(ids), None)
+    return pd.Series(pd.MultiIndex.from_arrays(ids).to_flat_index(), getattr(ids[0], "index", None))
 
 
 def _as_times(values: Any, length: int) -> pd.Index:

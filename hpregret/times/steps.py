@@ -154,28 +154,27 @@ def _commonest(values: np.ndarray) -> tuple[Any, int]:
 def _unit_step(earlier: np.ndarray, later: np.ndarray) -> Step:
     if earlier.dtype.kind != "M":
         return Step(1, "number")
-    times = np.sort(pd.unique(np.concatenate([earlier, later])))
-    clocks = np.unique(_split(times)[1])
+    dates, clocks = (np.sort(pd.unique(own)) for own in _split(np.concatenate([earlier, later])))
     lead, odd = _NO_TIME, (later - earlier) % _DAY
     if odd.any():
         # When the clocks change, a day is an hour longer or shorter.
         is_shifted = len(clocks) == 2 and clocks[1] - clocks[0] in (_HOUR, 23 * _HOUR)
         if not is_shifted or (later - earlier).min() < 23 * _HOUR:
-            return _within_days(earlier, later, times, clocks)
+            return _within_days(earlier, later, clocks) if len(dates) >= 3 else Step(1, "second")
         first = clocks[0] if clocks[1] - clocks[0] == _HOUR else clocks[1]
         lead = _DAY - first if first >= 10 * _HOUR else _NO_TIME
-    before, after, dates = (_split(own + lead)[0] for own in (earlier, later, times))
-    if (anchor := _day_of_month(before, after, dates)) is not None:
+    before, after = (_split(own + lead)[0] for own in (earlier, later))
+    if (anchor := _day_of_month(before, after)) is not None:
         return Step(1, "month", anchor=anchor, lead=lead)
     return Step(1, "day", _working_week(before, after), lead=lead)
 
 
-def _day_of_month(earlier: np.ndarray, later: np.ndarray, dates: np.ndarray) -> pd.DateOffset | int | None:
+def _day_of_month(earlier: np.ndarray, later: np.ndarray) -> pd.DateOffset | int | None:
     """None unless the dates are months apart."""
     distances = (later - earlier).astype(np.int64)
     if distances.min() < 22:
         return None
-    before, after, every = map(pd.DatetimeIndex, (earlier, later, dates))
+    before, after, every = map(pd.DatetimeIndex, (earlier, later, np.union1d(earlier, later)))
     # The end of a short month stands for any later day.
     ends = (before.is_month_end & (after.day > before.day)) | (after.is_month_end & (before.day > after.day))
     if (ends | (before.day == after.day)).all():
@@ -199,11 +198,11 @@ def _working_week(earlier: np.ndarray, later: np.ndarray) -> tuple[bool, ...]:
     return _MONDAY_TO_FRIDAY if skips_weekends else _EVERY_DAY
 
 
-def _within_days(earlier: np.ndarray, later: np.ndarray, times: np.ndarray, clocks: np.ndarray) -> Step:
+def _within_days(earlier: np.ndarray, later: np.ndarray, clocks: np.ndarray) -> Step:
     """Opening hours show in three days of rows that skip the same hours each night, or that skip the weekends."""
     plain, size = Step(1, "second"), _commonest(later - earlier)[0]
     (before, _), (after, _) = _split(earlier), _split(later)
-    if size >= _DAY or not (after > before).any() or len(np.unique(_split(times)[0])) < 3:
+    if size >= _DAY or not (after > before).any():
         return plain
     week, waits = _working_week(before[after > before], after[after > before]), np.diff(clocks, append=clocks[0] + _DAY)
     has_nights = waits.max() >= _SHORTEST_NIGHT and waits.max() > size
