@@ -1,10 +1,11 @@
 # Each target makes its own environment. Choose the interpreter with PYTHON=python3.13.
 PYTHON ?= python3
 VENV ?= .venv
+HPREGRET_PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 SEATTLE = $$($(BIN)/python -c "from vega_datasets import data; print(data.seattle_weather.filepath)")
 
-.PHONY: demo test test-thorough lint notebooks benchmarks validity environment
+.PHONY: demo test test-thorough lint notebooks benchmarks peers validity environment
 
 demo: $(VENV)/examples.installed
 	@mkdir -p output
@@ -32,8 +33,17 @@ lint: $(VENV)/dev.installed
 notebooks: $(VENV)/dev.installed
 	HPREGRET_SMALL=1 PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute notebooks/*.ipynb
 
-benchmarks: $(VENV)/test.installed
-	$(BIN)/python -m benchmarks speed
+SUITES ?= speed
+benchmarks: $(VENV)/test.installed $(if $(filter-out speed,$(SUITES)),peers)
+	HPREGRET_PEERS="$(HPREGRET_PEERS)" $(BIN)/python -m benchmarks $(SUITES)
+
+# statsforecast needs an older pandas than ours, and particles an older NumPy, so each has an environment of its own.
+peers: $(HPREGRET_PEERS)/forecasting/installed $(HPREGRET_PEERS)/particles/installed
+
+$(HPREGRET_PEERS)/%/installed: benchmarks/peers/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@
 
 validity: $(VENV)/test.installed
 	$(BIN)/python -m benchmarks validity ranks searches

@@ -1,4 +1,4 @@
-"""Print the benchmarks as Markdown tables. The exit status is 1 if any misses its target."""
+"""Print the benchmarks as Markdown tables. The exit status is 1 if any misses its target, or lacks its peer."""
 
 import argparse
 import os
@@ -14,7 +14,9 @@ SUITES = (
     "any_loss",
     "samplers",
     "latents",
+    "refits",
     "backtests",
+    "competitions",
     "adaptive",
     "ranks",
     "health",
@@ -31,6 +33,7 @@ def main() -> int:
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
     os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+    from benchmarks.measuring import MissingPeerError
     from hpregret.devices import device_name
 
     print(f"Python {sys.version.split()[0]}, JAX {version('jax')}, {device_name()}, {os.cpu_count()} cores")
@@ -39,9 +42,13 @@ def main() -> int:
         suite = import_module(f"benchmarks.{name}")
         print(f"\n## {name}\n\n| {' | '.join(suite.COLUMNS)} |\n|{'---|' * len(suite.COLUMNS)}", flush=True)
         for measure in (measure for measure in suite.MEASUREMENTS if arguments.only in measure.__name__):
-            for row in measure():
-                print(f"| {' | '.join(row.cells())} |{'' if row.passed else ' MISSED'}", flush=True)
-                passed &= row.passed
+            try:
+                for row in measure():
+                    print(f"| {' | '.join(row.cells())} |{'' if row.passed else ' MISSED'}", flush=True)
+                    passed &= row.passed
+            except MissingPeerError as error:
+                print(f"| `{measure.__name__}` | not measured |  | {error} | MISSED", flush=True)
+                passed = False
     return int(not passed)
 
 

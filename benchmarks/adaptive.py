@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 import hpregret as hp
-from benchmarks.measuring import COLUMNS, Row, data_folder, fastest, process
+from benchmarks.measuring import COLUMNS, Row, data_folder, fastest, peer, process
 from hpregret.files import read_sequence
 
 __all__ = ["COLUMNS", "MEASUREMENTS"]
 
-# Each file with its options, and the bits a symbol of a first prototype of the mixture.
+# Each file with its options, and the bits a symbol that `adaptive` may exceed by at most 0.5%.
 SEQUENCES = {
     "Seattle, wet or dry": ("seattle-weather.csv", {"column": "precipitation", "edges": [0]}, 0.835),
     "Seattle, five kinds of weather": ("seattle-weather.csv", {"column": "weather"}, 1.339),
@@ -41,7 +41,7 @@ def chain(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def real_sequences() -> Iterator[Row]:
     if (folder := data_folder()) is None:
         return
-    for name, (path, options, prototype) in SEQUENCES.items():
+    for name, (path, options, reference) in SEQUENCES.items():
         file = read_sequence(folder / path, **options)
         runs = {}
 
@@ -57,11 +57,22 @@ def real_sequences() -> Iterator[Row]:
             name,
             ours,
             " bits",
-            most=round(prototype * 1.005, 3),
+            most=round(reference * 1.005, 3),
             detail=detail,
             also=ours < theirs and slow <= 3 * quick,
             digits=4,
         )
+
+
+def text_against_ppmd() -> Iterator[Row]:
+    if (folder := data_folder()) is None:
+        return
+    file = read_sequence(folder / "alice29.txt")
+    # PPMd knows which bytes are letters, and does worse on our codes.
+    theirs, variant, order = peer("forecasting", "ppmd.py", "".join(file.outcomes))
+    ours = bits(hp.predict(hp.adaptive(file.states), file.outcomes))
+    detail = f"{ours:.3f} against {theirs:.3f} bits, by variant {variant} at order {order}"
+    yield Row("Alice, bits over PPMd's", ours / theirs, most=1, detail=detail, digits=4)
 
 
 def in_a_new_process() -> Iterator[Row]:
@@ -97,7 +108,7 @@ def changing_chains() -> Iterator[Row]:
             f"From 500 rounds after a change, {states} states",
             ours,
             " nats a round",
-            most=0.025 if states < 6 else np.inf,
+            most=0.025,
             detail=f"`universal` {theirs:.3f}",
         )
 
@@ -125,4 +136,4 @@ def steady_chains() -> Iterator[Row]:
         yield Row(name, cost.max(), " nats", most=most, detail=f"mean {cost.mean():.2g}")
 
 
-MEASUREMENTS = [real_sequences, in_a_new_process, changing_chains, steady_chains]
+MEASUREMENTS = [real_sequences, text_against_ppmd, in_a_new_process, changing_chains, steady_chains]

@@ -1,18 +1,13 @@
 """Backtests beside statsforecast, and what several steps cost beside one."""
 
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from statsmodels import datasets
 
 import hpregret as hp
-from benchmarks.measuring import COLUMNS, Row, fastest, process
+from benchmarks.measuring import COLUMNS, Row, afresh, cold_and_warm, fastest, peer
 
 __all__ = ["COLUMNS", "MEASUREMENTS"]
 
@@ -27,28 +22,32 @@ def _el_nino() -> pd.Series:
 
 
 MONTHLY = {"co2": _co2, "elnino": _el_nino}
-# By step: the errors of a first prototype of `adaptive()`, and of AutoETS, told the season and fitted once.
-_PEERS = {"co2": {1: (0.248, 0.250), 12: (0.754, 0.641)}, "elnino": {1: (0.378, 0.392), 12: (0.800, 0.918)}}
-_TIMED = """
-import time, hpregret as hp
-from benchmarks.backtests import MONTHLY, scan_model
-{before}
-hp.predict, start = hp.predict, time.perf_counter()
-result = {work}
-print([time.perf_counter() - start, {also}])
-"""
+# The largest error allowed, by step.
+_TARGETS = {"co2": {1: 0.255, 12: 0.777}, "elnino": {1: 0.389, 12: 0.824}}
+_IMPORTS = "from benchmarks.backtests import MONTHLY, scan_model\n"
+
+
+def _auto_ets(y: list[float], cutoffs: int, refit: bool) -> tuple[list, pd.DataFrame]:
+    costs, rows = peer("forecasting", "ets_backtest.py", [y, cutoffs, refit])
+    return costs, pd.DataFrame(rows)
+
+
+def _error_and_coverage(frame: pd.DataFrame, step: int) -> tuple[float, float]:
+    rows = frame[frame["step"] == step].tail(120)
+    return abs(rows["median"] - rows["outcome"]).mean(), rows["outcome"].between(rows["low"], rows["high"]).mean()
 
 
 def errors() -> Iterator[Row]:
-    for name, peers in _PEERS.items():
+    for name, targets in _TARGETS.items():
         y = MONTHLY[name]()
-        frame = hp.backtest(hp.adaptive(), y, 12, since=-131).to_frame()
-        for step, (prototype, peer) in peers.items():
-            rows = frame[(frame["step"] == step) & (frame["time"] >= y.index[-120])]
-            held = rows["outcome"].between(rows["low"], rows["high"]).mean()
-            detail = f"AutoETS {peer:.3f}; seasonal naive {abs(y.diff(12))[-120:].mean():.3f}; coverage {held:.0%}"
-            error = abs(rows["median"] - rows["outcome"]).mean()
-            yield Row(f"`{name}`, error at step {step}", error, "", most=round(1.03 * prototype, 3), detail=detail)
+        ours = hp.backtest(hp.adaptive(), y, 12, since=-131).to_frame().sort_values("time")
+        # The peer wants 12 outcomes after each cutoff. Those that are added are never seen or scored.
+        theirs = _auto_ets(y.tolist() + [0.0] * 11, 131, refit=False)[1].query(f"time < {len(y)}")
+        for step, most in targets.items():
+            (error, held), (other, other_held) = (_error_and_coverage(frame, step) for frame in (ours, theirs))
+            detail = f"AutoETS {other:.3f}; seasonal naive {abs(y.diff(12))[-120:].mean():.3f}"
+            detail += f"; coverage {held:.0%} against {other_held:.0%}"
+            yield Row(f"`{name}`, error at step {step}", error, "", most=most, detail=detail, also=error <= other)
 
 
 def short_seasons(count: int = 30) -> Iterator[Row]:
@@ -65,27 +64,15 @@ def short_seasons(count: int = 30) -> Iterator[Row]:
     )
 
 
-def _first_time(work: str, before: str = "", also: str = "0") -> list[float]:
-    return process("-c", _TIMED.format(work=work, before=before, also=also)).json()
-
-
 def against_statsforecast() -> Iterator[Row]:
-    if not (python := os.environ.get("HPREGRET_STATSFORECAST_PYTHON")):
-        print("Skipped statsforecast: HPREGRET_STATSFORECAST_PYTHON is not set.", file=sys.stderr)
-        return
-    peer = [python, Path(__file__).with_name("statsforecast_peer.py")]
-    theirs = json.loads(
-        subprocess.run(peer, input=json.dumps(_co2().tolist()), capture_output=True, text=True, check=True).stdout
-    )
-    work, error = "hp.backtest(hp.adaptive(), y, 12, since=-131).summary()", "float(result.loc[12, 'mae'])"
-    ours = _first_time(work, "y = MONTHLY['co2']()", error)
-    detail = f"{ours[0]:.2g} against {theirs[0]:.3g} s; errors at step 12 of {ours[1]:.3f} and {theirs[1]:.3f}"
-    yield Row(
-        "`co2`, 12 steps from 120 cutoffs, against AutoETS refitted at each",
-        theirs[0] / ours[0],
-        least=10,
-        detail=detail,
-    )
+    y = _co2()
+    ours = afresh("hp.backtest(hp.adaptive(), y, 12, since=-131).summary()", _IMPORTS + "y = MONTHLY['co2']()")
+    error = hp.backtest(hp.adaptive(), y, 12, since=-131).summary().loc[12, "mae"]
+    for how, refit, least in (("fitted once", False, 1), ("refitted at each", True, 10)):
+        theirs, frame = _auto_ets(y.tolist(), 120, refit)
+        more = f"; errors at step 12 of {error:.3f} and {_error_and_coverage(frame, 12)[0]:.3f}"
+        name = f"`co2`, 12 steps from 120 cutoffs, against AutoETS {how}"
+        yield from cold_and_warm(name, ours, theirs, (least, least), more)
 
 
 def scan_model(name: str) -> tuple[hp.Family, np.ndarray]:
@@ -100,7 +87,7 @@ def scan_model(name: str) -> tuple[hp.Family, np.ndarray]:
 def twelve_steps_over_one() -> Iterator[Row]:
     for name in ("garch", "seasonal_smoothing"):
         works = "hp.backtest(*given, steps=12).summary()", "hp.predict(*given)"
-        many, one = (_first_time(work, f"given = scan_model({name!r})")[0] for work in works)
+        many, one = (afresh(work, f"{_IMPORTS}given = scan_model({name!r})", calls=1)[0, 1] for work in works)
         yield Row(
             f"`{name}`, 500 rounds: 12 steps from every cutoff over `predict`",
             many / one,

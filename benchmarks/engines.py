@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy import stats
+from scipy.special import logsumexp
 
 import hpregret as hp
 from benchmarks.measuring import COLUMNS, PAPER, Row, data_folder, seconds
 from models import covariate_transitions, poisson_autoregression
 
 __all__ = ["COLUMNS", "MEASUREMENTS"]
-
-_EARTHQUAKE_EVIDENCE = -352.605994
 
 
 def distance_from_exact() -> Iterator[Row]:
@@ -38,11 +38,22 @@ def distance_from_exact() -> Iterator[Row]:
         )
 
 
+def _by_quadrature(counts: np.ndarray) -> float:
+    """The log evidence of the gallery's Poisson autoregression, on a grid that holds the earthquakes' posterior."""
+    step, lagged = 0.01, np.log1p(np.append(20, counts[:-1])) - 3
+    level, slope = np.meshgrid(np.arange(2.5, 3.5, step), np.arange(-0.5, 1.5, step))
+    likelihood = stats.poisson.logpmf(counts, np.exp(level[..., None] + slope[..., None] * lagged)).sum(axis=-1)
+    return logsumexp(likelihood + stats.norm.logpdf(level, 3) + stats.norm.logpdf(slope), b=step**2)
+
+
 def evidence_of_earthquakes() -> Iterator[Row]:
     if (folder := data_folder()) is not None:
         counts = pd.read_csv(folder / "earthquakes_1900_2006.csv")["count"]
         found = [hp.predict(poisson_autoregression.model, counts, seed=seed).log_evidence for seed in range(5)]
-        error, detail = np.mean(abs(np.array(found) - _EARTHQUAKE_EVIDENCE)), "against quadrature; five seeds"
+        error, detail = (
+            np.mean(abs(np.array(found) - _by_quadrature(counts.to_numpy()))),
+            "against quadrature; five seeds",
+        )
         yield Row("Mean error in log evidence, earthquakes", error, " nats", most=0.5, detail=detail)
 
 

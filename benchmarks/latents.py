@@ -1,13 +1,8 @@
-"""Models with latents, vectors, gaps and groups, against exact answers, refits and the `particles` package."""
+"""Models with latents, vectors, gaps and groups, against exact answers and the `particles` package."""
 
 import functools
 import itertools
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
@@ -19,7 +14,7 @@ from statsmodels.datasets import nile
 
 import hpregret as hp
 from benchmarks import exact_answers
-from benchmarks.measuring import COLUMNS, Row, process, refit_seconds
+from benchmarks.measuring import COLUMNS, Row, cold_and_warm, peer, process
 from models import garch, pooled_panel, regime_switching, stochastic_volatility, structural, vector_autoregression
 
 __all__ = ["COLUMNS", "MEASUREMENTS"]
@@ -96,51 +91,43 @@ def _by_a_grid_filter(rounds: int) -> float:
 _VOLATILITY = """
 import sys, time, hpregret as hp
 from benchmarks.latents import returns, stochastic_volatility
-y, found = returns(int(sys.argv[1])), []
+y, found, predict = returns(int(sys.argv[1])), [], hp.predict
 for seed in range(int(sys.argv[2])):
-    start = time.perf_counter()
-    evidence = hp.predict(stochastic_volatility.model, y, seed=seed).log_evidence
-    found.append([time.perf_counter() - start, evidence])
+    cpu, start = time.process_time(), time.perf_counter()
+    evidence = predict(stochastic_volatility.model, y, seed=seed).log_evidence
+    found.append([time.process_time() - cpu, time.perf_counter() - start, evidence])
 print(found)
 """
 
 
 @functools.cache
 def _volatility(rounds: int, seeds: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """In a new process: each seed's time and log evidence, and the peak memory. The first time includes compilation."""
+    """In a new process: each seed's `Cost` and log evidence, and the peak memory. The first seed is cold."""
     done = process("-c", _VOLATILITY, rounds, seeds)
-    return *np.array(done.json()).T, done.gibibytes
+    found = np.array(done.json())
+    return found[:, :2], found[:, 2], done.gibibytes
 
 
-def volatility_against_a_grid_and_refits() -> Iterator[Row]:
-    times, evidence, _ = _volatility(500, len(SEEDS))
-    error = abs(evidence - _by_a_grid_filter(500)).mean()
+def volatility_against_a_grid() -> Iterator[Row]:
+    error = abs(_volatility(500, len(SEEDS))[1] - _by_a_grid_filter(500)).mean()
     yield Row("Error in the log evidence of stochastic volatility, 500 rounds", error, " nats", most=1)
-    theirs = refit_seconds(stochastic_volatility.model, returns(250))
-    name = "The same, compilation included, against a NumPyro refit each round"
-    yield Row(name, 500 * theirs / times[0], least=100, detail=f"{times[0]:.3g} s against 500 × {theirs:.3g} s")
 
 
 def volatility_against_the_particles_package() -> Iterator[Row]:
-    if not (python := os.environ.get("HPREGRET_PARTICLES_PYTHON")):
-        print("Skipped the particles package: HPREGRET_PARTICLES_PYTHON is not set.", file=sys.stderr)
-        return
-    command, given = [python, Path(__file__).with_name("particles_peer.py")], json.dumps(returns(200).tolist())
-    theirs = np.array(
-        json.loads(subprocess.run(command, input=given, text=True, stdout=subprocess.PIPE, check=True).stdout)
+    theirs = np.array(peer("particles", "smc_squared.py", returns(200).tolist()))
+    (ours, evidence, _), exact = _volatility(200, len(SEEDS)), _by_a_grid_filter(200)
+    own, other = (abs(found - exact).mean() for found in (evidence, theirs[:, 2]))
+    yield Row(
+        "The same on 200 rounds", own, " nats", detail=f"at most that of `particles`, {other:.3g}", also=own <= other
     )
-    (times, evidence, _), exact = _volatility(200, len(SEEDS)), _by_a_grid_filter(200)
-    errors, seconds = [abs(own - exact).mean() for own in (evidence, theirs[:, 1])], np.median(theirs[:, 0])
-    detail = f"{times[0]:.3g} s ({times[-1]:.2g} s once compiled) against {seconds:.3g} s"
-    detail += f"; errors of {errors[0]:.2f} and {errors[1]:.2f} nats"
-    name = "The same on 200 rounds, against SMC² from `particles`"
-    yield Row(name, seconds / times[0], least=1, detail=detail, also=errors[0] <= errors[1])
+    costs = ([side[0, :2], np.median(side[1:, :2], axis=0)] for side in (ours, theirs))
+    yield from cold_and_warm("Its speed against SMC² from `particles`", *costs, least=(1, 1))
 
 
 def volatility_on_ten_times_the_rounds() -> Iterator[Row]:
     (short, _, little), (long, _, much) = _volatility(500, len(SEEDS)), _volatility(5000, 2)
-    name, base = "Stochastic volatility, 5,000 rounds over 500", np.median(short[1:])
-    yield Row(f"{name}: time, compiled", long[1] / base, most=20, detail=f"{long[1]:.3g} against {base:.3g} s")
+    name, base = "Stochastic volatility, 5,000 rounds over 500", np.median(short[1:, 1])
+    yield Row(f"{name}: time, compiled", long[1, 1] / base, most=20, detail=f"{long[1, 1]:.3g} against {base:.3g} s")
     yield Row(f"{name}: memory", much / little, most=10, detail=f"{much:.2f} against {little:.2f} GiB")
 
 
@@ -171,7 +158,7 @@ def intervals_and_changed_futures() -> Iterator[Row]:
 MEASUREMENTS = [
     nile_against_quadrature,
     intervals_and_changed_futures,
-    volatility_against_a_grid_and_refits,
+    volatility_against_a_grid,
     volatility_against_the_particles_package,
     volatility_on_ten_times_the_rounds,
 ]

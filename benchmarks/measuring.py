@@ -7,13 +7,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
-from numpyro.infer import MCMC, NUTS
+import numpy as np
 
 import hpregret as hp
 
@@ -39,8 +38,11 @@ class Row:
 
     def cells(self) -> list[str]:
         limits = [f"{sign} {limit:g}" for sign, limit in (("≥", self.least), ("≤", self.most)) if math.isfinite(limit)]
-        value = f"{self.value:,.0f}" if abs(self.value) >= 100 else f"{self.value:.{self.digits}g}"
-        return [self.name, value + self.unit, ", ".join(limits), self.detail]
+        return [self.name, figure(self.value, self.digits) + self.unit, ", ".join(limits), self.detail]
+
+
+def figure(value: float, digits: int = 3) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{digits}g}"
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -55,10 +57,24 @@ def fastest(*works: Callable[[], Any], repeats: int = 5) -> list[float]:
     return [min(column) for column in zip(*times, strict=True)]
 
 
-def refit_seconds(model: Callable, *data: Any) -> float:
-    """One NumPyro fit on all the data, compilation included, as each round of a loop of refits would pay."""
-    fit = MCMC(NUTS(model), num_warmup=500, num_samples=1000, progress_bar=False)
-    return seconds(lambda: (fit.run(jax.random.key(0), *data), jax.block_until_ready(fit.get_samples())))
+class Cost(NamedTuple):
+    """Seconds of CPU time, over all threads, and seconds on the clock."""
+
+    cpu: float
+    wall: float
+
+
+def cost(work: Callable[[], Any]) -> Cost:
+    start = time.process_time()
+    wall = seconds(work)
+    return Cost(time.process_time() - start, wall)
+
+
+def cold_and_warm(name: str, ours: Any, theirs: Any, least: Any = (-math.inf,) * 2, more: str = "") -> Iterator[Row]:
+    """Each side is a cold `Cost` and a warm one. The ratio is of CPU time, so that a second core flatters neither."""
+    for when, own, other, floor in zip(("cold", "warm"), ours, theirs, least, strict=True):
+        cpu, wall = (f"{figure(a)} against {figure(b)} s" for a, b in zip(own, other, strict=True))
+        yield Row(f"{name}, {when}", other[0] / own[0], least=floor, detail=f"{cpu}; on the clock, {wall}{more}")
 
 
 @dataclass
@@ -82,6 +98,36 @@ def process(*arguments: Any) -> Process:
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
         elapsed = time.perf_counter() - start
         return Process(elapsed, int(peak.read()) / 2 ** (30 if sys.platform == "darwin" else 20), done.stdout)
+
+
+# Names in hpregret load on first use, and no side's imports are timed.
+_AFRESH = """
+import json, numpy as np, hpregret as hp
+from benchmarks.measuring import cost
+hp.predict, hp.backtest, hp.simulate
+{before}
+print(json.dumps([cost(lambda: {work}) for _ in range({calls})]))
+"""
+
+
+def afresh(work: str, before: str = "", calls: int = 2) -> np.ndarray:
+    """The `Cost` of each call of an expression in a new process. The first is cold: it pays for all compilation."""
+    return np.array(process("-c", _AFRESH.format(work=work, before=before, calls=calls)).json())
+
+
+class MissingPeerError(Exception):
+    pass
+
+
+def peer(environment: str, script: str, given: Any) -> Any:
+    """Run a script of `benchmarks/peers` in an environment from `make peers`, with JSON in and out."""
+    here = Path(__file__).parent
+    folder = Path(os.environ.get("HPREGRET_PEERS") or here.parent / ".venv-peers", environment)
+    if not (folder / "installed").exists():
+        raise MissingPeerError(f"{folder} is not installed; run `make peers`")
+    command = [folder / "bin" / "python", here / "peers" / script]
+    done = subprocess.run(command, input=json.dumps(given), stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout)
 
 
 def data_folder() -> Path | None:

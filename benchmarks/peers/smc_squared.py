@@ -1,6 +1,6 @@
-"""SMC² from Chopin's `particles` package, on the gallery's stochastic volatility. It needs an older NumPy than ours.
+"""SMC² from Chopin's `particles` package, on the gallery's stochastic volatility.
 
-Reads the returns as JSON, and prints the time and log evidence for each of five seeds.
+Reads the returns as JSON, and prints the CPU time, the time on the clock and the log evidence for each of five seeds.
 """
 
 import json
@@ -17,11 +17,11 @@ laws = {"mu": distributions.Normal(), "rho": distributions.Beta(9, 1), "sigma": 
 returns, found = json.load(sys.stdin), []
 for seed in range(5):
     np.random.seed(seed)
-    start = time.perf_counter()
+    cpu, start = time.process_time(), time.perf_counter()
     model = smc_samplers.SMC2(
         state_space_models.StochVol, distributions.StructDist(laws), returns, init_Nx=100, wastefree=False, len_chain=4
     )
     sampler = particles.SMC(fk=model, N=200)
     sampler.run()
-    found.append([time.perf_counter() - start, sampler.logLt])
+    found.append([time.process_time() - cpu, time.perf_counter() - start, sampler.logLt])
 print(json.dumps(found))
