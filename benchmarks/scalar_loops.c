@@ -1,4 +1,4 @@
-/* Plain scalar loops that do the same work as hp.simulate and hp.predict, as speed baselines. */
+/* Scalar loops that do the same work as hp.simulate and hp.predict, as speed baselines. */
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -13,13 +13,17 @@ static inline double uniform(uint64_t *state) { /* SplitMix64 */
 
 /* Chains with uniformly drawn rows, a learner with the uniform prior, and the 0-1 loss.
    out is (4, runs, marks): regret, TV and KL per round, and the log ratio, at each listed round. */
-void study(int states, int order, int runs, int marks, const int64_t *times, double *out) {
+void study(int states, int order, int runs, int marks, int seed, const int64_t *times, double *out) {
     int contexts = (int)pow(states, order), cells = contexts * states;
     double *p = malloc(cells * sizeof *p), *log_p = malloc(cells * sizeof *log_p);
     int *counts = malloc(cells * sizeof *counts), *totals = malloc(contexts * sizeof *totals);
     int *oracle = malloc(contexts * sizeof *oracle), *successor = malloc(cells * sizeof *successor);
     for (int cell = 0; cell < cells; cell++) successor[cell] = cell % contexts;
-    uint64_t random = 0;
+    /* Every forecast is a ratio of whole numbers, so a table saves calling log in the inner loop. */
+    int64_t most = times[marks - 1] + states;
+    double *logs = malloc((most + 1) * sizeof *logs);
+    for (int64_t n = 1; n <= most; n++) logs[n] = log(n);
+    uint64_t random = seed;
     for (int run = 0; run < runs; run++) {
         for (int c = 0; c < contexts; c++) {
             double *row = p + c * states, sum = 0;
@@ -42,7 +46,7 @@ void study(int states, int order, int runs, int marks, const int64_t *times, dou
                 double ratios[states];
                 for (int z = 0; z < states; z++) {
                     double q = (counts[base + z] + 1) * scale;
-                    ratios[z] = log_p[base + z] - log(q);
+                    ratios[z] = log_p[base + z] - logs[counts[base + z] + 1] + logs[totals[c] + states];
                     tv += 0.5 * fabs(p[base + z] - q);
                     kl += p[base + z] * ratios[z];
                     if (counts[base + z] > counts[base + action]) action = z;
@@ -57,7 +61,7 @@ void study(int states, int order, int runs, int marks, const int64_t *times, dou
             for (int k = 0; k < 4; k++) out[((int64_t)k * runs + run) * marks + mark] = values[k];
         }
     }
-    free(p), free(log_p), free(counts), free(totals), free(oracle), free(successor);
+    free(p), free(log_p), free(counts), free(totals), free(oracle), free(successor), free(logs);
 }
 
 /* A chain with Dirichlet(1/2) rows, started on zeros: each round's forecast, score, action and 0-1 loss. */
@@ -77,7 +81,69 @@ void predict(int states, int order, int64_t rounds, const int64_t *y, double *pr
         actions[t] = action;
         losses[t] = action != y[t];
         row[y[t]]++;
-        c = (int)(c * states + y[t]) % contexts;
+        /* Dropping the oldest symbol is quicker than a remainder. */
+        c = c * states + y[t] - (t < order ? 0 : y[t - order] * contexts);
     }
     free(counts);
+}
+
+/* A context tree with Dirichlet(1/2) rows, in one table with a row for every context: the forecast, score, action and
+   0-1 loss of each round from `depth` on. A node keeps its chance of splitting, given the past. */
+void tree(int states, int depth, int64_t rounds, const int64_t *y, double *probabilities,
+          double *log_scores, int64_t *actions, double *losses) {
+    int64_t nodes = ((int64_t)pow(states, depth + 1) - 1) / (states - 1), path[depth + 1];
+    int *counts = calloc(nodes * states, sizeof *counts);
+    double *splits = calloc(nodes, sizeof *splits), prior = pow(2, 1 - states);
+    for (int64_t t = 0; t < rounds - depth; t++) {
+        int outcome = y[t + depth], action = 0;
+        double *q = probabilities + t * states;
+        path[0] = 0;
+        for (int d = 1; d <= depth; d++) path[d] = path[d - 1] * states + 1 + y[t + depth - d];
+        for (int z = 0; z < states; z++) q[z] = 0;
+        for (int d = depth; d >= 0; d--) {
+            int *row = counts + path[d] * states, total = 0;
+            for (int z = 0; z < states; z++) total += row[z];
+            double split = d == depth ? 0 : total ? splits[path[d]] : prior, deeper = split * q[outcome];
+            double scale = (1 - split) / (total + 0.5 * states);
+            for (int z = 0; z < states; z++) q[z] = split * q[z] + (row[z] + 0.5) * scale;
+            splits[path[d]] = deeper / q[outcome];
+            row[outcome]++;
+        }
+        for (int z = 1; z < states; z++)
+            if (q[z] > q[action]) action = z;
+        log_scores[t] = log(q[outcome]);
+        actions[t] = action;
+        losses[t] = action != outcome;
+    }
+    free(counts), free(splits);
+}
+
+/* Random-walk Metropolis-Hastings on the chances of a 0 in eight contexts, from their counts of 0s and 1s.
+   Returns the mean chance in one context, over the last four fifths of the steps. */
+double metropolis(const int64_t *counts, int context, int steps, int seed) {
+    uint64_t random = seed;
+    double chances[8], widths[8], proposal[8], current = -INFINITY, sum = 0;
+    for (int c = 0; c < 8; c++) {
+        double total = counts[2 * c] + counts[2 * c + 1] + 2;
+        chances[c] = (counts[2 * c] + 1) / total;
+        widths[c] = 3 * sqrt(chances[c] * (1 - chances[c]) / (total + 1));
+    }
+    for (int step = 0; step < steps; step++) {
+        int inside = 1;
+        for (int c = 0; c < 8; c++) {
+            proposal[c] = chances[c] + widths[c] * (uniform(&random) - 0.5);
+            inside &= proposal[c] > 0 && proposal[c] < 1;
+        }
+        if (inside) {
+            double proposed = 0;
+            for (int c = 0; c < 8; c++)
+                proposed += counts[2 * c] * log(proposal[c]) + counts[2 * c + 1] * log(1 - proposal[c]);
+            if (proposed - current > log(uniform(&random))) {
+                memcpy(chances, proposal, sizeof chances);
+                current = proposed;
+            }
+        }
+        if (step >= steps / 5) sum += chances[context];
+    }
+    return sum / (steps - steps / 5);
 }
