@@ -65,9 +65,13 @@ class Cost(NamedTuple):
 
 
 def cost(work: Callable[[], Any]) -> Cost:
-    start = time.process_time()
+    def used() -> float:
+        # The C compiler is a child process.
+        return time.process_time() + os.times().children_user + os.times().children_system
+
+    start = used()
     wall = seconds(work)
-    return Cost(time.process_time() - start, wall)
+    return Cost(used() - start, wall)
 
 
 def cold_and_warm(name: str, ours: Any, theirs: Any, least: Any = (-math.inf,) * 2, more: str = "") -> Iterator[Row]:

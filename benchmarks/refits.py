@@ -53,6 +53,7 @@ class Case:
     draws: int
     dense: bool = False
     least_cold: float = -math.inf
+    reference_chains: int = 1
 
     def ours(self, y: np.ndarray, **covariates: np.ndarray) -> np.ndarray:
         with small_engines():
@@ -61,8 +62,10 @@ class Case:
     def nuts(self, **data: np.ndarray) -> loops.Loop:
         return loops.nuts(self.model, tuple(data.values()), self.warmup, self.draws, self.dense)
 
-    def long_nuts(self, **data: np.ndarray) -> loops.Loop:
-        return loops.nuts(self.model, tuple(data.values()), 300, max(8 * self.draws, 4000), self.dense, seed=1)
+    def reference(self, rounds: list[int], **data: np.ndarray) -> np.ndarray:
+        settings = self.model, tuple(data.values()), 300, max(8 * self.draws, 4000), self.dense
+        chains = (loops.nuts(*settings, seed=1 + chain) for chain in range(self.reference_chains))
+        return np.median([[*map(chain, rounds)] for chain in chains], axis=0)
 
 
 CASES = {
@@ -105,7 +108,14 @@ CASES = {
         least_cold=100,
     ),
     "panel": Case(
-        "50 pooled series of 200 rounds", hp.Family(pooled, memory=0), pooled_data, loops.centred_panel, 100, 100
+        "50 pooled series of 200 rounds",
+        hp.Family(pooled, memory=0),
+        pooled_data,
+        loops.centred_panel,
+        warmup=100,
+        draws=200,
+        # About one chain in twenty goes astray here, so the reference is a median.
+        reference_chains=3,
     ),
 }
 
@@ -153,7 +163,7 @@ def accuracy() -> Iterator[Row]:
             others["The same, by Metropolis-Hastings"] = loops.metropolis(**data)
             reference = hp.predict(PAPER, **data).log_scores[chosen]
         else:
-            reference = np.array([*map(case.long_nuts(**data), chosen)])
+            reference = case.reference(chosen, **data)
         ours = abs(case.ours(**data)[chosen] - reference).mean()
         for label, loop in others.items():
             theirs = abs([*map(loop, chosen)] - reference).mean()

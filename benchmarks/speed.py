@@ -10,7 +10,7 @@ import numpy as np
 
 import hpregret as hp
 from benchmarks import baselines, refits
-from benchmarks.measuring import COLUMNS, PAPER, Row, afresh, data_folder, fastest, seconds
+from benchmarks.measuring import COLUMNS, PAPER, Row, afresh, data_folder, fastest, figure, seconds
 from hpregret.files import read_sequence
 
 __all__ = ["COLUMNS", "MEASUREMENTS"]
@@ -20,7 +20,7 @@ _SYMBOLS = "np.random.default_rng(0).integers(4, size={})"
 
 def _rates(count: float, ours: float, theirs: float, unit: str = "M") -> str:
     scale = count / {"M": 1e6, "k": 1e3}[unit]
-    return f"{scale / ours:.3g} against {scale / theirs:.3g} {unit}/s"
+    return f"{figure(scale / ours)} against {figure(scale / theirs)} {unit}/s"
 
 
 def _cold(name: str, ours: str, theirs: str, y: str = "None") -> Row:
