@@ -124,6 +124,19 @@ def broken_chains(family: Any, truth: hp.Markov, horizon: int, **settings: Any) 
     return make
 
 
+def dated_panels(family: Any, truth: Any, sites: int, days: int, **settings: Any) -> Callable[[int], tuple]:
+    """Sites that report on the same days. One row in ten is absent."""
+
+    def make(trial: int) -> tuple:
+        law, kept = truth.draw(1, trial), np.random.default_rng(trial).random(sites * days) > 0.1
+        y = np.concatenate([law.sample(2 + site, trial, days, {}) for site in range(sites)])[kept]
+        rows = dict(zip(("groups", "time"), np.divmod(np.flatnonzero(kept), days), strict=True))
+        runs = hp.predict(family, y, seed=trial, **rows, **settings), hp.predict(law, y, settings.get("loss"), **rows)
+        return law, *(run.in_time_order for run in runs), truth
+
+    return make
+
+
 def try_worst_moment(trials: int, horizon: int = 2000, deltas: tuple[float, ...] = DELTAS) -> Iterator[Tally]:
     """The martingale certificate where it is tightest: a near tie, a known law, and the worst time to stop."""
     law = hp.HiddenMarkov(2, hidden=1).at(initial=[1], transitions=[[1]], emissions=[[0.4999, 0.5001]])

@@ -12,7 +12,15 @@ import numpy as np
 import hpregret as hp
 from benchmarks.coverage import calibrated_coverage
 from benchmarks.measuring import PAPER
-from benchmarks.trials import Tally, broken_chains, from_prior, try_certificates, try_envelopes, try_worst_moment
+from benchmarks.trials import (
+    Tally,
+    broken_chains,
+    dated_panels,
+    from_prior,
+    try_certificates,
+    try_envelopes,
+    try_worst_moment,
+)
 from hpregret.bounds import martingale
 from hpregret.losses import Brier, Costs, Log, Squared
 from models import covariate_transitions, gaussian_autoregression, poisson_autoregression
@@ -74,6 +82,7 @@ def _hindsight() -> Iterator[Tally]:
         "gaps and groups": (1000, broken_chains(chain, chain, 600)),
         "gaps and groups, order 0": (1000, broken_chains(hp.universal(2, 2), hp.Markov(2, 0), 600, loss=UMBRELLA)),
         "gaps and groups, SMC": (200, broken_chains(chain, chain, 300, engine=SMALL_SMC)),
+        "20 sites with the same dates": (1000, dated_panels(hp.adaptive(3, 2), chain, 20, 30)),
     }
     for case, (trials, make) in cases.items():
         yield from try_certificates("Hindsight certificate", case, trials, make)
@@ -92,6 +101,7 @@ def _martingale() -> Iterator[Tally]:
         "logistic, log loss, tempered": (100, from_prior(logistic, 200, loss=Log(), engine=tempered, **short)),
         "Gaussian, squared": (100, _stable(gaussian_autoregression.model, loss=Squared(-3, 3))),
         "Poisson, costs": (100, _stable(poisson_autoregression.model, loss=counts)),
+        "20 sites with the same dates": (100, dated_panels(hidden, hidden, 20, 30, loss=Brier(), engine=SMALL_SMC)),
     }
     yield from try_worst_moment(1000)
     for case, (trials, make) in cases.items():

@@ -166,6 +166,29 @@ def test_a_backtest_sees_nothing_after_its_cutoff_in_any_order(family, engine, a
         np.testing.assert_allclose(both["log_score_x"], both["log_score_y"], rtol=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_the_same_holds_on_random_panels_with_their_calibration(seed):
+    rng, are_numbers = np.random.default_rng(seed), seed % 3 == 0
+    family = hp.Autoregression(1) if are_numbers else hp.adaptive(2, 3)
+    times = pd.date_range("2023-12-15", periods=30, freq=rng.choice(["h", "D", "B", "W", "ME", "BQE"]))
+    table = whole_panel(are_numbers, sites := int(rng.integers(2, 9))).assign(date=np.tile(times, sites))
+    table["y"] = table["y"].where(rng.random(len(table)) > 0.1).iloc[rng.permutation(len(table))].to_numpy()
+    inner = ~table["date"].isin(times[[0, -1]])
+    time, shuffled = rng.choice(times[8:]), table[table["y"].notna() | ~inner].sample(frac=1, random_state=seed)
+    later = changed(shuffled, shuffled["date"] >= time, are_numbers)
+    blank, absent, other = (hp.backtest(family, own, 3, **NAMES).to_frame() for own in (table, shuffled, later))
+    pd.testing.assert_frame_equal(blank, absent, check_exact=True)
+    made = blank.filter(regex=r"^(p\(|mean|median|low|high|calibrated|set)").columns
+    pd.testing.assert_frame_equal(*(own.loc[own["cutoff"] < time, made] for own in (blank, other)), check_exact=True)
+    # A run's own calibration is that of its backtest.
+    cutoff = blank[(blank["cutoff"] == times[-2]) & (blank["group"] == "1")].iloc[0]
+    coming = hp.predict(family, table[table["date"] < times[-1]], **NAMES).forecast("1")
+    if are_numbers:
+        np.testing.assert_allclose(coming.interval(), cutoff[["calibrated_low", "calibrated_high"]].astype(float))
+    else:
+        assert coming.label_set() == cutoff["set"]
+
+
 ON_THE_COMMAND_LINE = {
     "adaptive": (hp.adaptive("01"), None, []),
     "numbers": (hp.adaptive(), None, ["--numbers"]),

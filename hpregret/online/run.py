@@ -39,7 +39,7 @@ def labels_of(data: Data, line: Timeline | None) -> dict[str, Any]:
     """The fields of a run that tie its rounds to the caller's rows."""
     if line is None:
         return {"index": data.index}
-    name = data.index.name if data.clock is None else data.clock.name
+    name = data.index.name if data.clock is None or holds_times(data.index) else data.clock.name
     return {"index": data.index, "order": line.given, "timeline": line, "time_name": name, "reading": data.reading}
 
 
