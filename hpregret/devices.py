@@ -49,6 +49,12 @@ def device(kind: str) -> Iterator[None]:
         yield
 
 
+def on_host() -> contextlib.AbstractContextManager[Any]:
+    """Run the enclosed calls on the CPU, unless `JAX_PLATFORMS` has left it out."""
+    allowed = jax.config.jax_platforms  # type: ignore[attr-defined]
+    return device("cpu") if not allowed or "cpu" in allowed.split(",") else contextlib.nullcontext()
+
+
 def on_this_device(function: Callable) -> Callable:
     """The function, for another thread to call: JAX's choice of device does not cross threads."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]

@@ -445,4 +445,4 @@ def test_a_kill_while_saving_loses_nothing_and_the_next_save_clears_up(feed):
     assert subprocess.run(command, cwd=ROOT).returncode == -9
     assert (Path("state").read_bytes(), len(list(Path().glob(".*.partial")))) == (before, 1)
     assert feed(DAYS[:30])["rounds"] == 30
-    assert sorted(path.name for path in Path().iterdir()) == ["rows.csv", "state"]
+    assert sorted(path.name for path in Path().iterdir()) == [".state.lock", "rows.csv", "state"]

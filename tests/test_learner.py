@@ -113,7 +113,7 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     monkeypatch.setattr(np, "savez_compressed", fail)
     with pytest.raises(OSError, match="No space"):
         learner.save(path)
-    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+    assert (path.read_bytes(), [found for found in tmp_path.iterdir() if found.suffix != ".lock"]) == (before, [path])
 
 
 def test_damage_is_found_and_the_file_is_left_alone(tmp_path):
@@ -175,7 +175,10 @@ def test_a_save_does_not_lose_another_writers_rounds(tmp_path):
         late.update("c")
         with pytest.raises(ValueError, match="has changed since"):
             late.save(path)
-    assert (len(hp.Learner.load(path)), list(tmp_path.iterdir())) == (52, [path])
+    assert (len(hp.Learner.load(path)), [found for found in tmp_path.iterdir() if found.suffix != ".lock"]) == (
+        52,
+        [path],
+    )
 
 
 def test_writers_that_hold_the_lock_take_turns(tmp_path):

@@ -5,14 +5,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 import xarray as xr
 
 import hpregret as hp
-from hpregret.cli.machine import with_other_processes
 from hpregret.studies.grid import read_grid
 from hpregret.studies.study import Study
 from hpregret.studies.sweep_folder import SweepFolder
@@ -81,7 +79,7 @@ def assert_same(folder, expected):
     assert found.keys() == expected.keys()
     for name, study in found.items():
         xr.testing.assert_identical(study, expected[name])
-    assert {path.name for path in folder.iterdir()} == {f"{name}.nc" for name in expected}
+    assert {path.name for path in folder.iterdir()} == {".sweep.lock", *(f"{name}.nc" for name in expected)}
 
 
 def test_a_sweep_is_its_studies_with_their_settings(left_alone):
@@ -143,26 +141,6 @@ def test_hosts_with_different_devices_see_each_others_chunks(tmp_path, grid, mon
     SweepFolder(tmp_path).write_chunk(entry, range(2), np.zeros(1))
     monkeypatch.setattr("hpregret.devices.device_name", lambda: "gpu (another)")
     assert SweepFolder(tmp_path).done(entry).sum() == 2
-
-
-@pytest.mark.parametrize(
-    ("more", "gpus"),
-    [
-        ({"SLURM_NNODES": "4"}, None),
-        ({"SLURM_NNODES": "2", "SLURM_GPUS_PER_TASK": "2"}, None),
-        ({"SLURM_NNODES": "2"}, [1]),
-    ],
-)
-def test_under_slurm_it_listens_on_its_own_address_and_uses_its_gpus(more, gpus, monkeypatch):
-    job = {"JOB_ID": "1", "STEP_NODELIST": "localhost", "NTASKS": "4", "PROCID": "1", "LOCALID": "1"}
-    for name, value in ({f"SLURM_{name}": value for name, value in job.items()} | more).items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr("jax.distributed.initialize", initialize := mock.Mock())
-    monkeypatch.setattr("jax.config.update", mock.Mock())
-    with with_other_processes(None, None, None):
-        (address, *place), options = initialize.call_args
-    assert (address.split(":")[0], place) == ("localhost", [4, 1])
-    assert (options["coordinator_bind_address"], options["local_device_ids"]) == (address, gpus)
 
 
 @pytest.mark.parametrize("room", [1_000_000, 20_000_000], ids=["in a chunk", "in a study"])

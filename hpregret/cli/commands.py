@@ -9,7 +9,8 @@ import typer
 
 from hpregret import __version__
 from hpregret.cli import options
-from hpregret.cli.machine import on_device, use_every_core, with_other_processes
+from hpregret.cli.cluster import with_other_processes
+from hpregret.cli.machine import on_device, use_every_core
 
 # Plain help and errors: rich takes longer to import than all the rest, and would read [red] as markup.
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -241,7 +242,7 @@ def sweep(
         bool, typer.Option("--distributed", help="Share the work among the tasks of a Slurm or MPI job.")
     ] = False,
     coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Without a scheduler: where process 0 listens.")
+        str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 listens, if no scheduler says.")
     ] = None,
     processes: Annotated[int | None, typer.Option(metavar="N", help="With --coordinator: how many there are.")] = None,
     process_id: Annotated[int | None, typer.Option(metavar="I", help="With --coordinator: this one, from 0.")] = None,

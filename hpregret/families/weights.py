@@ -1,6 +1,5 @@
 """The weights of a mixture's members, as their log scores come in."""
 
-import jax
 import numpy as np
 from jax import Array, lax
 from scipy.special import logsumexp
@@ -69,7 +68,7 @@ class Weights:
         else:
             size = next_size(len(rates), 2048)
             # The loop is short and cannot be split, so it is no work for an accelerator.
-            with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            with devices.on_host():
                 later = _switched_in_turn(weights[0], padded(chances, size, 1), self.prior, padded(rates, size))
             weights[1:] = np.asarray(later)[: len(rates)]
         self.logs, self.scored = np.log(weights[-1]), self.scored + int(counts.sum())

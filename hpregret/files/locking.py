@@ -1,6 +1,7 @@
 """Keep two writers off one file."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,8 @@ def locked(path: str | os.PathLike[str], wait: float = 600) -> Iterator[None]:
     A thread may take it again while it holds it. The system drops the lock if its process dies.
     """
     target = Path(os.path.realpath(path))
-    lock = FileLock(target.with_name(f".{target.name[:200]}.lock"), is_singleton=True)
+    # The lock file stays, as removing it could let two writers in. That also rules out locks that outlive a crash.
+    lock = FileLock(target.with_name(f".{target.name[:200]}.lock"), is_singleton=True, preserve_lock_file=True)
     try:
         # The library would make a missing folder, and hide a mistyped path.
         target.parent.stat()
@@ -23,12 +25,9 @@ def locked(path: str | os.PathLike[str], wait: float = 600) -> Iterator[None]:
     except Timeout:
         raise ValueError(f"Another process is writing {path}. Try again when it has finished.") from None
     except OSError as error:
-        raise ValueError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from error
+        cause = "its file system has no locks" if error.errno in (errno.ENOSYS, errno.ENOLCK) else error.strerror
+        raise ValueError(f"Cannot write {path}: {cause}. Choose another folder.") from error
     try:
         yield
     finally:
-        if lock.lock_counter == 1:
-            # Safe while it is held: whoever locks the removed file notices, and tries again.
-            with contextlib.suppress(OSError):
-                os.unlink(lock.lock_file)
         lock.release()

@@ -19,7 +19,8 @@ from hpregret.sequences.arrays import next_size
 
 def lane_count(cells: int, runs: int) -> int:
     """Runs in a block. On a CPU it depends on the tables alone, so every run meets the same compiled code."""
-    most, room = (256, 2**22) if devices.platform() == "cpu" else (min(next_size(runs, 256), 2**16), 2**28)
+    share = -(-runs // jax.device_count(devices.platform()))
+    most, room = (256, 2**22) if devices.platform() == "cpu" else (min(next_size(share, 256), 2**16), 2**28)
     return max(min(most, next_size(room // cells + 1, 1) // 2), 1)
 
 
