@@ -130,6 +130,14 @@ def test_tail_redundancy_holds_for_the_mixture_by_enumeration():
         assert np.where(ys, chance, 1 - chance).prod(axis=1)[regrets > envelope].sum() <= delta
 
 
+@pytest.mark.parametrize(("horizon", "delta"), [(1000, 1e-4), (10_000, 1e-6)])
+def test_tail_redundancy_is_nearly_met_by_a_learner_on_the_wrong_side_of_a_fair_coin(horizon, delta):
+    # The learner always plays tails and the oracle heads, so the regret is a binomial count.
+    envelope = bounds.tail_redundancy(redundancy=horizon * np.log(0.5000001 / 0.4999999), horizon=horizon, delta=delta)
+    quantile = 2 * stats.binom.isf(delta, horizon, 0.5000001) / horizon - 1
+    assert 0.85 * envelope < quantile <= envelope
+
+
 @pytest.mark.parametrize("family", [PAPER, hp.Markov(5, 2, 0.1), hp.universal(2, 3), hp.Markov(1)])
 def test_plan_is_the_first_horizon_that_is_enough(family):
     horizon = hp.plan(family, regret=0.1, delta=0.01, loss=hp.losses.Brier())

@@ -39,6 +39,11 @@ def test_each_model_learns_its_own_truth(name):
     certificate = hp.certify(replay.learner)
     assert replay.regret[-1] * 120 <= certificate.bound * certificate.rounds < 25
     assert replay.oracle.pit[1:].std() == pytest.approx(12**-0.5, abs=0.04)
+    posterior = replay.learner.to_arviz().posterior
+    for site, truth in TRUTHS[name].items():
+        mean, spread = posterior[site].mean(("chain", "draw")), posterior[site].std(("chain", "draw"))
+        assert (abs(mean - np.array(truth)) < 4 * spread).all(), site
+        assert spread.max() < np.abs(truth).max(), site
 
 
 def test_the_search_finds_the_best_three_regimes_of_the_earthquakes(data):
