@@ -1,9 +1,10 @@
-"""Whether an engine's warnings can be believed, against log evidences found by quadrature."""
+"""Whether an engine's warnings can be believed, against exact log evidences."""
 
 import functools
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +14,15 @@ import numpyro.distributions as dist
 from scipy.special import logsumexp
 
 import hpregret as hp
+from benchmarks.linear_gaussian import Regression
 from benchmarks.measuring import COLUMNS, Row
 from benchmarks.trials import small_engines
 
 __all__ = ["COLUMNS", "MEASUREMENTS"]
 
 ROUNDS, SEEDS = 100, 5
+# A run is good within the first of these nats of the exact evidence, and bad if it is short by the second.
+GOOD, BAD = 1, 6
 TIME = np.arange(ROUNDS, dtype=float)
 N, LOG_NORMAL = dist.Normal, dist.LogNormal
 
@@ -108,29 +112,109 @@ def _cases() -> dict[str, Case]:
     }
 
 
+ENGINES = {"`SMC()`": hp.SMC(), "`NUTS()`": hp.NUTS(), "`StreamingVB()`": hp.StreamingVB()}
+
+
+class Trial(NamedTuple):
+    label: str
+    shortfall: float
+    causes: tuple[str, ...]
+
+
+def _trial(label: str, exact: float, family: Any, y: np.ndarray, **settings: Any) -> Trial:
+    with small_engines():
+        run = hp.predict(family, y, **settings)
+    trial = Trial(label, exact - run.log_evidence, run.health.causes)
+    print(label, run.health.engine, f"{trial.shortfall:.1f}", *trial.causes, sep="; ", file=sys.stderr, flush=True)
+    return trial
+
+
+def _share(name: str, among: list[Trial], is_wrong: Callable[[Trial], Any], most: float) -> Row:
+    wrong = [trial.label for trial in among if is_wrong(trial)]
+    detail = f"{len(wrong)} of {len(among)}{': ' * bool(wrong)}{'; '.join(dict.fromkeys(wrong))}"
+    return Row(name, 100 * len(wrong) / max(len(among), 1), "%", most=most, detail=detail)
+
+
+def _alarms_and_silences(name: str, trials: list[Trial]) -> Iterator[Row]:
+    good, bad = [x for x in trials if abs(x.shortfall) <= GOOD], [x for x in trials if x.shortfall >= BAD]
+    yield _share(f"{name}: runs within {GOOD} nat that warn", good, lambda trial: trial.causes, 5)
+    yield _share(f"{name}: runs {BAD} nats short in silence", bad, lambda trial: not trial.causes, 0)
+
+
 def warnings_against_quadrature() -> Iterator[Row]:
-    engines = {"`SMC()`": hp.SMC(), "`NUTS()`": hp.NUTS(), "`StreamingVB()`": hp.StreamingVB()}
-    found: dict[str, list] = {name: [] for name in engines}
+    found: dict[str, list[Trial]] = {name: [] for name in ENGINES}
     for label, case in _cases().items():
         family = hp.Family(case.model, memory=1)
         for seed in range(SEEDS):
             y = case.series(seed)
             exact = case.log_evidence(y)
-            for name, engine in engines.items():
-                with small_engines():
-                    run = hp.predict(family, y, engine=engine, covariates={"t": TIME}, seed=seed)
-                is_vague = any("too vague" in note for note in run.health.notes)
-                found[name].append((exact - run.log_evidence, bool(run.health.warnings), is_vague, label))
-        print(label, *(f"{name} {runs[-1][0]:.1f}" for name, runs in found.items()), file=sys.stderr, flush=True)
-    for name, runs in found.items():
-        good, bad = [run for run in runs if abs(run[0]) <= 1], [run for run in runs if run[0] >= 10]
-        alarms, silent = [run[3] for run in good if run[1]], [run[3] for run in bad if not (run[1] or run[2])]
-        for what, wrong, among, most in [
-            ("within 1 nat that warn", alarms, good, 5),
-            ("10 nats short in silence", silent, bad, 0),
-        ]:
-            detail = f"{len(wrong)} of {len(among)}{': ' * bool(wrong)}{', '.join(dict.fromkeys(wrong))}"
-            yield Row(f"{name}: runs {what}", 100 * len(wrong) / max(len(among), 1), "%", most=most, detail=detail)
+            for name, engine in ENGINES.items():
+                found[name].append(_trial(label, exact, family, y, engine=engine, covariates={"t": TIME}, seed=seed))
+    for name, trials in found.items():
+        yield from _alarms_and_silences(name, trials)
 
 
-MEASUREMENTS = [warnings_against_quadrature]
+# The engines' thresholds were chosen on other models than these, and on seeds below 100.
+FIRST_SEED = 100
+WITH_A_LATENT = [
+    Regression(10, "cumsum", 100, drift=0.2),
+    Regression(10, "scan", 200, drift=0.5, persistence=0.7),
+    Regression(10, "walk", 100, drift=1, noise=0.1),
+    Regression(11, "walk", 150, drift=0.1, correlation=0.5),
+    Regression(12, "cumsum", 200, drift=0.5, noise=0.5),
+    Regression(12, "scan", 100, drift=0.1, prior=20),
+    Regression(13, "scan", 200, drift=0.6, persistence=0.95, noise=0.3),
+    Regression(15, "cumsum", 200, drift=0.3),
+    Regression(18, "scan", 100, drift=0.3, persistence=0.9, prior=0.3),
+    Regression(24, "scan", 100, drift=0.2, noise=2, prior=0.5),
+    Regression(30, "cumsum", 200, drift=0.5, noise=0.5),
+    Regression(50, "scan", 100, drift=0.5, persistence=0.8),
+]
+# Each with the number of seeds for NUTS, whose runs take minutes.
+WITHOUT = {
+    Regression(10): 3,
+    Regression(10, prior=100): 3,
+    Regression(16, correlation=0.8): 2,
+    Regression(25, noise=0.05): 1,
+    Regression(35, prior=0.3): 1,
+    Regression(50, noise=0.5, prior=2): 1,
+}
+
+
+def _trials(case: Regression, model: Callable, engine: Any, seeds: int) -> Iterator[Trial]:
+    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
+        y, x = case.data(seed)
+        yield _trial(case.label, case.log_scores(y, x).sum(), model, y, engine=engine, covariates={"x": x}, seed=seed)
+
+
+def _false_causes(name: str, cases: Any, trials: list[Trial]) -> Row:
+    true = {case.label: case.causes for case in cases}
+    warned = [trial for trial in trials if trial.causes]
+    return _share(f"{name}: warnings that name a false cause", warned, lambda x: set(x.causes) - true[x.label], 0)
+
+
+def warnings_with_a_sampled_latent() -> Iterator[Row]:
+    name = "`SMC()` with a latent"
+    trials = [trial for case in WITH_A_LATENT for trial in _trials(case, case.model, hp.SMC(), 8)]
+    yield from _alarms_and_silences(name, trials)
+    yield _false_causes(name, WITH_A_LATENT, trials)
+    collapsed = {trial.label for trial in trials if {"collapse", "few paths"} & set(trial.causes)}
+    cases = [case for case in WITH_A_LATENT if case.label in collapsed]
+    mended = [trial for case in cases for trial in _trials(case, case.by_kalman, hp.SMC(), 1)]
+    yield _share(
+        f"Models told to use `hp.kalman`: runs with it that are {BAD} nats short, and not warned of a vague prior",
+        mended,
+        lambda trial: trial.shortfall >= BAD and trial.causes != ("vague",),
+        0,
+    )
+
+
+def warnings_with_many_parameters() -> Iterator[Row]:
+    for name, engine in ENGINES.items():
+        seeds = WITHOUT if isinstance(engine, hp.NUTS) else dict.fromkeys(WITHOUT, SEEDS)
+        trials = [trial for case, count in seeds.items() for trial in _trials(case, case.model, engine, count)]
+        yield from _alarms_and_silences(f"{name} with no latent", trials)
+        yield _false_causes(f"{name} with no latent", WITHOUT, trials)
+
+
+MEASUREMENTS = [warnings_against_quadrature, warnings_with_a_sampled_latent, warnings_with_many_parameters]

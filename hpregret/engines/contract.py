@@ -122,6 +122,10 @@ class Forecaster(ABC):
     def health(self) -> Health:
         return Health("Exact" if self.is_exact else type(self).__name__)
 
+    def health_so_far(self) -> Health | None:
+        """What is known while more rounds are to come, or None if nothing is new. It is cheap to ask every round."""
+        return None
+
     @property
     def is_bayesian(self) -> bool:
         """Whether `posterior` draws from the family's own posterior, but for the error of sampling."""

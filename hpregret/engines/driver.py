@@ -86,6 +86,10 @@ class DeviceForecaster(Forecaster):
     def take(self, result: Any, start: int, stop: int, keep: bool) -> Arrays:
         """Those rounds' summaries, from the call's result. With `keep`, the new state is kept too."""
 
+    def learn(self, result: Any, rounds: Rounds) -> Arrays:
+        """`take` for the latest rounds on the tape."""
+        return self.take(result, self.target.length - len(rounds), self.target.length, keep=True)
+
     def catch_up(self, stop: int) -> None:
         """For a new forecaster: learn from rounds that are on the tape already, and keep no forecasts."""
         begin_all([self])
@@ -125,8 +129,8 @@ class DeviceForecaster(Forecaster):
             for each, own in zip(batch, coming, strict=True):
                 each._append(own[:count])
             begin_all(batch)
-            results = zip(batch, _run_all(batch, start), strict=True)
-            yield range(done, done + count), [each.take(own, start, start + count, keep=True) for each, own in results]
+            results = zip(batch, _run_all(batch, start), coming, strict=True)
+            yield range(done, done + count), [each.learn(result, own[:count]) for each, result, own in results]
             done += count
 
     def _forecast(self, summaries: Sequence[Arrays]) -> Any:

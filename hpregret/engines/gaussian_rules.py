@@ -44,8 +44,8 @@ def standard_nodes(count: int, dimension: int) -> np.ndarray:
     return nodes @ (axes / np.sqrt(variances)) @ axes.T
 
 
-def nearest(energy: Callable, belief: Gaussian, nodes: jax.Array) -> Gaussian:
-    """The Gaussian that minimises E energy(point, offset) minus its entropy, by L-BFGS from `belief`.
+def nearest(energy: Callable, belief: Gaussian, nodes: jax.Array) -> tuple[Gaussian, jax.Array]:
+    """The Gaussian that minimises E energy(point, offset) minus its entropy, by L-BFGS from `belief`, and that minimum.
 
     `offset` is the point in the coordinates where `belief` is standard. The search has a line search
     and keeps its start unless it does better, so it cannot diverge.
@@ -92,10 +92,11 @@ def nearest(energy: Callable, belief: Gaussian, nodes: jax.Array) -> Gaussian:
         return (count == 0) | ((count < _MOST_ITERATIONS) & steep & (value < previous))
 
     free, state, _ = lax.while_loop(unfinished, iterate, (start, optimiser.init(start), jnp.array(jnp.inf)))
-    improved = optax.tree.get(state, "value") <= first
+    least = optax.tree.get(state, "value")
+    improved = least <= first
     step = relative(optax.tree.where(improved, free, start))
     found = Gaussian(belief.at(step.mean), belief.factor @ step.factor if full else belief.factor * step.factor)
-    return optax.tree.where(jnp.isfinite(first), found, belief)
+    return optax.tree.where(jnp.isfinite(first), found, belief), jnp.where(improved, least, first)
 
 
 def shrinkage(x: jax.Array) -> jax.Array:

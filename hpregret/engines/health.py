@@ -7,6 +7,12 @@ from typing import Any
 import pandas as pd
 
 from hpregret.display import Displayed
+from hpregret.warning import warn
+
+# A run warns once it is measured to be this many nats short of the exact mixture. The measure errs by a nat or two.
+MOST_SHORTFALL = 3.0
+# A score from weights of effective size n has a variance of about 1/n. A run is audited once those sum to this.
+LEAST_VARIANCE = 0.5
 
 OUT_OF_REACH = (
     "The outcome at position {position} lies so far from anything that the prior allows that the engine could not "
@@ -19,6 +25,25 @@ TOO_VAGUE = (
 FEW_PATHS = (
     "In many rounds only a few paths of the latents came near the outcome, so the forecasts may be poor. That happens "
     "when the latents move far more than the outcomes' own noise, or are many. Raise particles, or use hp.kalman."
+)
+FEW_PARTICLES = (
+    "The forecasts scored about {shortfall:,.0f} nats below the exact mixture's, because outcomes fell where few of "
+    "the engine's {points} were. Either the prior is too vague, or those outcomes are far from what the model expects. "
+    "Narrow the prior, or raise {setting}."
+)
+COLLAPSED = (
+    "SMC's particles have collapsed: its moves cannot mix {parameters} parameters while the likelihood is only "
+    "estimated, as it is with a sampled latent or gap. {cost} Make the likelihood exact: hp.kalman does so for a "
+    "linear Gaussian state, such as a local level. Otherwise use fewer parameters, or several times the particles."
+)
+UNMIXED = (
+    "SMC's moves did not mix the {parameters} parameters, so the particles no longer cover the posterior. {cost} "
+    "Raise moves and particles, or use hp.NUTS()."
+)
+MODES = (
+    "Two halves of SMC's particles explained the data differently, by over {nats:g} nats, at position {position}. The "
+    "posterior has modes or corners that few particles find, so the forecasts may be poor. Raise particles, or narrow "
+    "the prior."
 )
 
 
@@ -38,6 +63,7 @@ class Health(Displayed):
 
     `tempered_log_evidence` is SMC's own estimate of the evidence. It has seen each outcome before
     scoring it, so it is the better estimate under a vague prior, and no certificate uses it.
+    `causes` has a short name for the cause of each of the `warnings`.
     """
 
     engine: str
@@ -45,6 +71,10 @@ class Health(Displayed):
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     tempered_log_evidence: float | None = None
+    causes: tuple[str, ...] = ()
+
+    def add_warning(self, cause: str, message: str) -> None:
+        self.causes, self.warnings = (*self.causes, cause), (*self.warnings, message)
 
     @classmethod
     def of_members(cls, members: Sequence["Health"]) -> "Health":
@@ -54,6 +84,7 @@ class Health(Displayed):
             pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(),
             tuple(warning for health in members for warning in health.warnings),
             tuple(note for health in members for note in health.notes),
+            causes=tuple(cause for health in members for cause in health.causes),
         )
 
     def _over_refreshes(self, column: str, summary: str) -> Any:
@@ -86,3 +117,17 @@ class Health(Displayed):
 
     def _facts(self) -> Mapping[str, Any]:
         return self.summary()
+
+
+class Alarm:
+    """Raises one run's warnings, each cause once."""
+
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+
+    def sound(self, health: Health | None) -> None:
+        for cause, message in zip(health.causes, health.warnings, strict=True) if health else ():
+            if cause not in self._told:
+                # First, so that where warnings are errors the call can be made again.
+                self._told.add(cause)
+                warn(message, EngineWarning)

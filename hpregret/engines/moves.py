@@ -18,7 +18,7 @@ from hpregret.engines.reweighting import Tempered, spread, stretched
 from hpregret.targets.processes import Carry
 
 # Moves stop once no parameter is more correlated than this with where it began, and few particles have stayed put.
-_MIXED, _STAYED = 0.3, 0.1
+MIXED, _STAYED = 0.3, 0.1
 _MOST_WITHOUT_GRADIENTS = 20
 # Evaluations of the density in one move. A Hamiltonian move spends them on leapfrog steps.
 _MOST_LEAPS = 8
@@ -41,7 +41,7 @@ class Walk(NamedTuple):
 
     @property
     def is_mixed(self) -> Array:
-        return (self.correlation < _MIXED) & (self.has_moved.mean() > 1 - _STAYED)
+        return (self.correlation < MIXED) & (self.has_moved.mean() > 1 - _STAYED)
 
 
 def standing(points: Array, parts: tuple[Array, Array, Carry], step_size: Array, key: Array) -> Walk:

@@ -12,8 +12,8 @@ from numpyro.infer.hmc import hmc
 
 from hpregret import checks
 from hpregret.engines.chain_diagnostics import effective_sample_size, split_r_hat
-from hpregret.engines.health import TOO_VAGUE, Health
-from hpregret.engines.reweighting import Cloud, Reweighting, Tempered, resample, spread, stretched
+from hpregret.engines.health import FEW_PARTICLES, LEAST_VARIANCE, MOST_SHORTFALL, TOO_VAGUE, Health
+from hpregret.engines.reweighting import Cloud, Progress, Reweighting, Tempered, resample, spread, stretched
 from hpregret.sequences.arrays import Arrays
 
 _STATISTICS = {"diverging": bool, "energy": float, "acceptance_rate": float, "step_size": float, "n_steps": int}
@@ -131,7 +131,7 @@ class NUTS(Reweighting):
             "acceptance": statistics["acceptance_rate"].mean(),
         }
 
-    def judge(self, health: Health, log_evidence: np.ndarray, rounds: int) -> None:
+    def judge(self, health: Health, progress: Progress) -> None:
         refits = health.refreshes
         if refits.empty:
             return
@@ -146,11 +146,12 @@ class NUTS(Reweighting):
             > _MOST_DIVERGENT * self.chains * self.draws,
         }
         # Early refits have less data than parameters, and often struggle, but they serve few rounds.
-        served = np.diff(refits["position"], append=max(rounds, refits["position"].max() + 1))
+        served = np.diff(refits["position"], append=max(progress.rounds, refits["position"].max() + 1))
         is_bad = np.any(list(problems.values()), axis=0)
-        if served[is_bad].sum() > _MOST_ROUNDS_IN_DOUBT * served.sum():
+        if served[is_bad].sum() > _MOST_ROUNDS_IN_DOUBT * (served.sum() + progress.horizon - progress.rounds):
             found = "; ".join(problem for problem, present in problems.items() if present.any())
-            health.warnings = (
+            health.add_warning(
+                "unconverged",
                 f"NUTS may not have converged in {is_bad.sum()} of {len(refits)} refits, the last at position "
                 f"{refits['position'][is_bad].max()}: {found}. Raise warmup, draws or target_acceptance, or "
                 "reparametrise the model. A step in the likelihood, such as a change point, has no gradient: "
@@ -163,3 +164,8 @@ class NUTS(Reweighting):
             )
         if refits["ess_before"].min() < _LONE_DRAWS:
             health.notes += (TOO_VAGUE.format(position=refits["position"][refits["ess_before"].idxmin()]),)
+        doubt = (1 / refits["ess_before"]).sum() / LEAST_VARIANCE
+        if doubt >= 1 and not health.warnings and np.isfinite(progress.scored):
+            shortfall, _ = progress.audit(doubt)
+            if shortfall > MOST_SHORTFALL:
+                health.add_warning("vague", FEW_PARTICLES.format(shortfall=shortfall, points="draws", setting="draws"))

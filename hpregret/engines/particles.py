@@ -1,6 +1,7 @@
 """The host's side of SMC and NUTS: the record of refreshes, saving, and starting again from the prior."""
 
 import copy
+import functools
 import math
 from typing import Any
 
@@ -8,19 +9,24 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from hpregret.engines import reweighting
+from hpregret.engines import audit, reweighting
 from hpregret.engines.contract import Posterior, check_dimension
 from hpregret.engines.driver import Call, DeviceForecaster
-from hpregret.engines.health import FEW_PATHS, Health
-from hpregret.engines.reweighting import EVERYTHING, NOTHING, SETTLED, Cloud, Reweighting
+from hpregret.engines.health import MOST_SHORTFALL, Health
+from hpregret.engines.reweighting import EVERYTHING, NOTHING, SETTLED, Cloud, Progress, Reweighting
 from hpregret.sequences.arrays import Arrays, Tape, joined, next_size, prefixed, under
 from hpregret.sequences.futures import Futures
+from hpregret.sequences.rounds import Rounds
 from hpregret.targets.processes import Process
 from hpregret.targets.program import Program
 from hpregret.targets.target import Target
 
-# The variance that a round may add, on average, to a particle filter's estimate of the log-likelihood.
-_MOST_NOISE = 0.25
+# A live run is judged as one of at least this many rounds, since its first refits often struggle and matter little.
+_LEAST_HORIZON = 100
+# Before a run ends it is audited only each time that the doubt has doubled, which keeps its time linear.
+_AUDIT_DURING, _AUDIT_AFTER = 2.0, 1.05
+# An audit's filters have this many times the paths, where the particles' own estimates have over this variance.
+_MORE_PATHS, _MOST_NOISE = 4, 6.0
 _SAVED = ("particles", "log_weights", "step_size", "log_evidence", "lead", "reread")
 
 
@@ -36,6 +42,10 @@ class Particles(DeviceForecaster):
 
     def forget(self) -> None:
         engine, target, seed, self.records, self.draws_wanted = self.engine, self.target, self.seed, Tape(), self.count
+        # The doubt at the latest audit, the shortfall found, and whether that was close.
+        self._audit = np.zeros(3)
+        # The refreshes and the rounds when `health_so_far` last had something to say.
+        self._judged = 0, 0
         self.cloud = Cloud(
             particles=np.zeros((self.count, target.program.dimension)),
             carries={},
@@ -91,6 +101,16 @@ class Particles(DeviceForecaster):
                 draws = self.target.program.draw(self.count, np.random.default_rng([self.seed, start]))
                 cloud = self._from_scratch(cloud._replace(particles=draws), process)
             result = self.run(self._call(cloud, process, stop))
+
+    def learn(self, result: Any, rounds: Rounds) -> Arrays:
+        """A forecast keeps only some of the paths, so it may score far worse than the kernel counts from them all."""
+        before, summary = self.cloud.log_evidence[0], super().learn(result, rounds)
+        scored, tempered = self.cloud.log_evidence
+        is_scored = self.is_bayesian and np.isfinite(scored) and self.target.length > self.target.program.training
+        if is_scored and self._noise is not None:
+            scores = self._forecast([summary]).log_density(rounds.outcomes)
+            self.cloud = self.cloud._replace(log_evidence=np.array([before + np.nansum(scores), tempered]))
+        return summary
 
     def _keep(self, cloud: Cloud, records: Arrays) -> None:
         types = {"position": int, "ess_before": float} | dict(self.engine.records)
@@ -154,17 +174,67 @@ class Particles(DeviceForecaster):
         return program.points_like(self.target.program, likely)
 
     def health(self) -> Health:
-        health = Health(type(self.engine).__name__, pd.DataFrame(self.records.rows(), copy=True))
-        self.engine.judge(health, self.cloud.log_evidence, self.target.length)
-        if "noise" in self.cloud.carries and self.cloud.carries["noise"].mean() > _MOST_NOISE * max(
-            self.cloud.round, 50
-        ):
-            health.warnings += (FEW_PATHS,)
+        return self._health(self.target.length, _AUDIT_AFTER)
+
+    def health_so_far(self) -> Health | None:
+        refreshes, rounds, horizon = self.records.length, self.target.length, self.target.horizon
+        if horizon == rounds or (refreshes == self._judged[0] and rounds < 1.125 * self._judged[1]):
+            return None
+        self._judged = refreshes, rounds
+        return self._health(max(horizon or _LEAST_HORIZON, rounds), _AUDIT_DURING)
+
+    @property
+    def _noise(self) -> float | None:
+        return float(self.cloud.carries["noise"].mean()) if "noise" in self.cloud.carries else None
+
+    def _health(self, horizon: int, growth: float) -> Health:
+        health, program = (
+            Health(type(self.engine).__name__, pd.DataFrame(self.records.rows(), copy=True)),
+            self.target.program,
+        )
+        scored, tempered = map(float, self.cloud.log_evidence)
+        # Nothing is scored until training ends.
+        has_scores = program.observed is not None and self.target.length > program.training
+        audited = functools.partial(self._audited, growth)
+        progress = Progress(
+            scored, tempered, self.target.length, horizon, program.dimension, self._noise, has_scores, audited
+        )
+        self.engine.judge(health, progress)
         return health
+
+    def _audited(self, growth: float, doubt: float) -> tuple[float, bool]:
+        latest, shortfall, _ = self._audit
+        if doubt >= growth * latest:
+            found, (scored, tempered) = self.estimate_evidence(), self.cloud.log_evidence
+            lost = max(found.log_evidence - (tempered if np.isnan(scored) else scored), 0)
+            # A later audit may fail where an earlier one did not, and the nats stay lost.
+            is_kept = shortfall > max(lost, MOST_SHORTFALL)
+            self._audit = np.array([doubt, shortfall if is_kept else lost, found.is_close])
+        return float(self._audit[1]), bool(self._audit[2])
+
+    def estimate_evidence(self) -> audit.Estimate:
+        """A second estimate, which changes nothing that has been learned."""
+        program, rng = self.target.program, np.random.default_rng([self.seed, 2, self.target.length])
+        # Given training rounds or side data, the scores add up to a ratio of two evidences.
+        is_comparable = program.observed is not None and not program.training and not program.has_side
+        noise = self._noise or 0
+        more = _MORE_PATHS if noise > _MOST_NOISE else 1
+        if not (
+            is_comparable and 0 < program.dimension <= audit.MOST_PARAMETERS and noise / more <= audit.MOST_VARIANCE
+        ):
+            return audit.Estimate(-np.inf, False)
+        process = self.process() if more == 1 else self.target.process(more * self.paths)
+        stretch, kernel = self.target.everything(process), program.compiled(audit.log_joint, process)
+
+        def density(points: np.ndarray) -> np.ndarray:
+            cloud = self.cloud._replace(carries={}, seed=rng.integers(2**62))
+            return np.asarray(kernel(cloud, stretch, points))
+
+        return audit.estimate_evidence(density, np.asarray(self.cloud.particles), self.cloud.log_weights, rng)
 
     def state(self) -> Arrays:
         own = {name: np.asarray(getattr(self.cloud, name)) for name in _SAVED}
-        own |= prefixed("carries", self.cloud.carries)
+        own |= prefixed("carries", self.cloud.carries) | {"audit": self._audit}
         return own | prefixed("target", self.target.state()) | prefixed("records", self.records.rows())
 
     def restore(self, state: Arrays) -> None:
@@ -175,5 +245,7 @@ class Particles(DeviceForecaster):
             records.setdefault(name, np.zeros(len(records["position"]), kind))
         self.records = Tape(records)
         counts: Arrays = {"round": np.array(self.target.length), "refreshes": np.array(self.records.length)}
+        # A file without the scores' sum can never be audited.
+        self._audit = state.get("audit", np.array([0 if "log_evidence" in state else np.inf, 0, 0]))
         saved = {name: state[name] for name in _SAVED if name in state}
         self.cloud = self.cloud._replace(**saved, **counts, carries=under("carries", state))

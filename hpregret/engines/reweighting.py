@@ -5,12 +5,11 @@ weights take in a cross-section all at once, when it ends.
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from hpregret.engines.contract import Engine, Forecaster, Source
@@ -93,6 +92,24 @@ class Tempered:
         return over_points(lambda one: function(*one), particles, self.process.rows_at_once(self.past))
 
 
+class Progress(NamedTuple):
+    """What an engine judges its run by, besides the record of refreshes."""
+
+    # The two sums of `Cloud.log_evidence`.
+    scored: float
+    tempered: float
+    rounds: int
+    # How many rounds the run is taken to have in the end.
+    horizon: int
+    parameters: int
+    # The variance of the estimated log-likelihood, or None where it is exact.
+    noise: float | None
+    # Whether the scores are those of forecasts, as a Gibbs posterior's are not.
+    has_scores: bool
+    # Given how great the doubt is: the nats lost by a second estimate of the evidence, and whether that is close.
+    audit: Callable[[float], tuple[float, bool]]
+
+
 class Reweighting(Engine):
     """An engine that says how many particles it has, and how to refresh them."""
 
@@ -121,7 +138,7 @@ class Reweighting(Engine):
     def blank_statistics(self) -> Arrays:
         return {}
 
-    def judge(self, health: Health, log_evidence: np.ndarray, rounds: int) -> None:
+    def judge(self, health: Health, progress: Progress) -> None:
         """Add any warnings and notes."""
 
     def start(self, source: Source, seed: int, horizon: int | None) -> Forecaster:

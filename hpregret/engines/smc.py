@@ -7,20 +7,40 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from hpregret import checks
 from hpregret.engines.contract import Forecaster, Source
-from hpregret.engines.health import OUT_OF_REACH, TOO_VAGUE, Health
-from hpregret.engines.moves import move
+from hpregret.engines.health import (
+    COLLAPSED,
+    FEW_PARTICLES,
+    FEW_PATHS,
+    LEAST_VARIANCE,
+    MODES,
+    MOST_SHORTFALL,
+    OUT_OF_REACH,
+    TOO_VAGUE,
+    UNMIXED,
+    Health,
+)
+from hpregret.engines.moves import MIXED, move
 from hpregret.engines.noisy_moves import move_with_estimates
 from hpregret.engines.particles import Particles
-from hpregret.engines.reweighting import Cloud, Reweighting, Tempered, effective_size, resample
+from hpregret.engines.reweighting import Cloud, Progress, Reweighting, Tempered, effective_size, resample
 from hpregret.sequences.arrays import Arrays
 
 _MOST_STAGES = 200
 _DISAGREEMENT = 4.0
+# A resampling errs in the cloud's covariance by about parameters²/particles nats, and moves that do not mix leave that
+# error in. At these sums of it, a run is audited; warns unless the audit clears it; and warns at once.
+_DOUBTFUL, _LIKELY, _COLLAPSED = 3.0, 10.0, 30.0
+# From this many parameters on, the tempered estimate of the evidence may itself be nats too low.
+MANY_PARAMETERS = 8
+# The variance that a round adds, on average, to a particle filter's estimate of the log-likelihood. Over the first it
+# explains a shortfall, and over the second it is a warning by itself.
+_MUCH_NOISE, _MOST_NOISE = 0.05, 0.25
+# The noise of fewer rounds is averaged over this many, since a vague first state spoils only the first few.
+_SHORT_RUN = 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,6 +68,7 @@ class SMC(Reweighting):
         "ess": float,
         "stages": int,
         "disagreement": float,
+        "unmixed": float,
     }
 
     particles: int = 1024
@@ -104,33 +125,67 @@ class SMC(Reweighting):
                 "acceptance": walk.acceptances / jnp.maximum(walk.steps, 1),
                 "moves": walk.steps,
                 "correlation": walk.correlation,
+                "unmixed": record["unmixed"] + jnp.where(walk.correlation < MIXED, 0, walk.correlation**2),
             }
             return cloud, power, record | {"stages": stages, "disagreement": disagreement}
 
-        blank = dict.fromkeys(("acceptance", "moves", "correlation", "disagreement"), jnp.zeros(())) | {
-            "stages": jnp.array(0)
-        }
+        names = "acceptance", "moves", "correlation", "disagreement", "unmixed"
+        blank = dict.fromkeys(names, jnp.zeros(())) | {"stages": jnp.array(0)}
         cloud, _, record = lax.while_loop(lambda loop: loop[1] < 1, stage, (cloud, jnp.zeros(()), blank))
         return cloud, record | {"ess": _worth_of_copies(cloud.particles)}
 
-    def judge(self, health: Health, log_evidence: np.ndarray, rounds: int) -> None:
-        refreshes, (scored, tempered) = health.refreshes, log_evidence
-        health.tempered_log_evidence = float(tempered) if self.learning_rate == 1 else None
+    def judge(self, health: Health, progress: Progress) -> None:
+        refreshes, scored, tempered = health.refreshes, progress.scored, progress.tempered
+        health.tempered_log_evidence = tempered if self.learning_rate == 1 else None
         if refreshes.empty:
             return
-        if len(unreached := refreshes["position"][refreshes["stages"] >= _MOST_STAGES]):
-            health.warnings = (OUT_OF_REACH.format(position=unreached.min()),)
-        elif len(split := refreshes["position"][refreshes["disagreement"] >= _DISAGREEMENT]):
-            health.warnings = (
-                f"Two halves of SMC's particles explained the data differently, by over {_DISAGREEMENT:g} nats, at "
-                f"position {split.min()}. The posterior has modes or corners that few particles find, so the forecasts "
-                "may be poor. Raise particles, or narrow the prior.",
-            )
+        self._diagnose(health, progress)
         if self.learning_rate == 1 and abs(scored - tempered) > 1:
-            health.notes = (
-                f"The log scores sum to {scored:.1f}, and SMC's tempered estimate of the evidence is {tempered:.1f}. "
-                + TOO_VAGUE.format(position=refreshes["position"][refreshes["stages"].idxmax()]),
-            )
+            note = f"The log scores sum to {scored:.1f}, and SMC's tempered estimate of the evidence is {tempered:.1f}."
+            if scored < tempered and not {"collapse", "unmixed", "few paths"} & set(health.causes):
+                note += " " + TOO_VAGUE.format(position=refreshes["position"][refreshes["stages"].idxmax()])
+            health.notes = (note,)
+
+    def _diagnose(self, health: Health, progress: Progress) -> None:
+        """One fault sets off the signs of others, so only the one at the root is named."""
+        refreshes, parameters, is_estimate = health.refreshes, progress.parameters, progress.noise is not None
+        errors = refreshes["unmixed"].cumsum() * parameters**2 / self.particles
+        error, noise = errors.iloc[-1], (progress.noise or 0) / max(progress.rounds, _SHORT_RUN)
+        unreached = refreshes["position"][(refreshes["stages"] >= _MOST_STAGES) & ~(errors.shift() >= _COLLAPSED)]
+        split = refreshes["position"][refreshes["disagreement"] >= _DISAGREEMENT]
+        is_collapsed = is_estimate and error >= _COLLAPSED
+        if len(unreached):
+            return health.add_warning("out of reach", OUT_OF_REACH.format(position=unreached.min()))
+        if noise > _MOST_NOISE and not (is_collapsed and parameters >= MANY_PARAMETERS):
+            return health.add_warning("few paths", FEW_PATHS)
+
+        # What the forecasts lost for want of particles near the outcomes, and the variance that this has by chance.
+        missed = progress.tempered - progress.scored if progress.has_scores else math.nan
+        variance = (1 / refreshes["ess_before"]).sum() if parameters >= MANY_PARAMETERS and math.isfinite(missed) else 0
+        shortfall, doubt = missed if missed > 0 else 0, max(error / _DOUBTFUL, variance / LEAST_VARIANCE)
+        if noise > _MUCH_NOISE:
+            doubt = max(doubt, noise / _MUCH_NOISE * max(progress.rounds / _SHORT_RUN, 1))
+        if doubt >= 1 and not is_collapsed:
+            audited, is_close = progress.audit(doubt)
+            shortfall, is_collapsed = max(shortfall, audited), is_estimate and error >= _LIKELY and not is_close
+        if not (is_collapsed or len(split) or shortfall > MOST_SHORTFALL):
+            return None
+
+        cost = "The forecasts may be far from the exact mixture's."
+        if shortfall > MOST_SHORTFALL and not is_collapsed:
+            cost = f"The forecasts have scored about {shortfall:,.0f} nats below the exact mixture's."
+        is_missed = missed > max(shortfall, MOST_SHORTFALL) / 2
+        if is_estimate and error >= (_LIKELY if is_missed else _DOUBTFUL):
+            return health.add_warning("collapse", COLLAPSED.format(parameters=parameters, cost=cost))
+        if noise > _MUCH_NOISE:
+            return health.add_warning("few paths", FEW_PATHS)
+        if error >= _LIKELY or (error >= _DOUBTFUL and not is_missed):
+            return health.add_warning("unmixed", UNMIXED.format(parameters=parameters, cost=cost))
+        # Halves also part by chance, where outcomes leave the weights on a few particles.
+        if len(split) and not (variance >= _DISAGREEMENT / 4 and shortfall > MOST_SHORTFALL):
+            return health.add_warning("modes", MODES.format(nats=_DISAGREEMENT, position=split.min()))
+        message = FEW_PARTICLES.format(shortfall=shortfall, points="particles", setting="particles")
+        return health.add_warning("vague", message)
 
 
 def _resampled_in_halves(key: Array, log_weights: Array, lead: Array) -> tuple[Array, Array]:

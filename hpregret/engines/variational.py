@@ -16,10 +16,10 @@ from hpregret import checks
 from hpregret.engines.contract import DRAWS, Engine, Forecaster, Posterior, Source, check_dimension
 from hpregret.engines.driver import IN_TURN, Call, DeviceForecaster, buffers_for, summarised, written
 from hpregret.engines.gaussian_rules import Gaussian, nearest, scaled_svb_step, standard_nodes, sva_step, svb_step
-from hpregret.engines.health import Health
+from hpregret.engines.health import FEW_PARTICLES, MOST_SHORTFALL, Health
 from hpregret.engines.particles import Particles
-from hpregret.engines.smc import SMC
-from hpregret.sequences.arrays import Arrays, Tensor, padded, prefixed, under
+from hpregret.engines.smc import MANY_PARAMETERS, SMC
+from hpregret.sequences.arrays import Arrays, Tensor, next_size, padded, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.targets.processes import Process, Stretch
 from hpregret.targets.program import Program
@@ -32,7 +32,9 @@ _LARGEST_FULL_COVARIANCE = 64
 _OVERSHOOT = 10
 # How many laws are drawn from the belief, to look ahead with.
 _MOST_LAWS = 2048
-_AUDITOR, _SHORTFALL = SMC(particles=256), 5.0
+_AUDITOR = SMC(particles=256)
+# Before a run ends, it is audited at this many rounds, and each time that they have quadrupled.
+_FIRST_AUDIT = 256
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,6 +89,8 @@ class State(NamedTuple):
     overshoots: Tensor
     # The sum of the log scores of the rounds learned from.
     log_evidence: Tensor
+    # By how much the updates' lower bounds on those scores exceed them: what the nodes lost, and the belief did not.
+    missed: Tensor
 
 
 class Belief(DeviceForecaster):
@@ -104,14 +108,15 @@ class Belief(DeviceForecaster):
         self.seed_of_draws = 0
         # A rule that tempers, or a Gibbs posterior, does not aim at the mixture's evidence.
         is_bayes = engine.rule != "sva" and engine.learning_rate in (None, 1) and not engine.scaled_steps
-        self.is_audited = is_bayes and target.program.observed is not None
+        self.is_audited = self._aims_at_evidence = is_bayes and target.program.observed is not None
         self.forget()
 
     def forget(self) -> None:
         self.draws_wanted, blank = 256, np.zeros((2, self.target.program.dimension))
         # The rounds that were last audited, and the shortfall on them.
         self._audit = np.array([0.5, 0])
-        counts = np.array(False), np.array(0), np.array(0), np.array(0.0)
+        self._next_audit = _FIRST_AUDIT
+        counts = np.array(False), np.array(0), np.array(0), np.array(0.0), np.array(0.0)
         self.now = State(Gaussian(*blank), Gaussian(*blank), Gaussian(*blank), self._nodes, blank, blank, *counts)
 
     def begin(self, draws: np.ndarray) -> None:
@@ -151,7 +156,8 @@ class Belief(DeviceForecaster):
                 f"impossible under its belief, or the step is not finite. Try {remedy}."
             )
         # A look ahead learns nothing, so its state is always safe to keep.
-        self.now = state._replace(log_evidence=np.array(0.0)) if stop == self.target.program.training else state
+        unscored: Arrays = dict.fromkeys(("log_evidence", "missed"), np.array(0.0))
+        self.now = state._replace(**unscored) if stop == self.target.program.training else state
         return summary
 
     def origins_now(self, futures: Futures) -> Arrays:
@@ -173,28 +179,53 @@ class Belief(DeviceForecaster):
         return program.points_like(self.target.program, self.now.belief.at(self.now.nodes))
 
     def health(self) -> Health:
+        """A Gaussian cannot tell all that it has missed, so a sampler reads the rounds too, each time they double."""
+        length = self.target.length
+        if self.is_audited and not self.now.overshoots and length >= 2 * self._audit[0]:
+            with contextlib.suppress(ValueError):
+                self._audit = np.array([length, self._shortfall()])
+        return self._health()
+
+    def health_so_far(self) -> Health | None:
+        length, horizon = self.target.length, self.target.horizon
+        if length >= self._next_audit:
+            self._next_audit = _audit_after(length)
+            # Near the end of a run, the last audit will do.
+            if self.is_audited and not self._health().warnings and 2 * length <= (horizon or np.inf):
+                with contextlib.suppress(ValueError):
+                    self._audit = np.array([self._audit[0], self._shortfall()])
+        is_short = max(self._audit[1], self.now.missed) > MOST_SHORTFALL
+        return self._health() if length != horizon and (is_short or self.now.overshoots) else None
+
+    def _health(self) -> Health:
         rule, health = self.engine.rule, Health("StreamingVB")
+        missed = float(self.now.missed) if self._aims_at_evidence else 0
+        shortfall = max(missed, float(self._audit[1]) if self.is_audited else 0)
         if self.now.overshoots:
-            health.warnings = (
+            health.add_warning(
+                "overshoot",
                 f"StreamingVB's rule {rule!r} overshot in {self.now.overshoots} rounds. "
                 "Lower learning_rate, or use rule='broderick'.",
             )
-        elif self.is_audited and (shortfall := self._shortfall()) > _SHORTFALL:
-            health.warnings = (
+        elif shortfall > MOST_SHORTFALL and missed > shortfall / 2:
+            health.add_warning("vague", FEW_PARTICLES.format(shortfall=shortfall, points="nodes", setting="nodes"))
+        elif shortfall > MOST_SHORTFALL:
+            uncorrelated = "" if self.full else "parameters that are correlated, "
+            health.add_warning(
+                "not Gaussian",
                 f"StreamingVB's forecasts scored about {shortfall:,.0f} nats below the exact mixture's, as a run of "
                 "SMC estimates that. Either the prior is too vague, or one Gaussian cannot follow this posterior, as "
-                "with a change point or several modes. Use hp.SMC().",
+                f"with {uncorrelated}a change point or several modes. Use hp.SMC().",
             )
         return health
 
     def _shortfall(self) -> float:
-        """A Gaussian cannot tell what it has missed, so a sampler reads the same rounds, each time that they double."""
-        if self.target.length >= 2 * self._audit[0]:
-            auditor = Particles(_AUDITOR, self.target, self.seed)
-            with contextlib.suppress(ValueError):
-                auditor.catch_up(self.target.length)
-                self._audit = np.array([self.target.length, auditor.cloud.log_evidence[1] - self.now.log_evidence])
-        return float(self._audit[1])
+        auditor = Particles(_AUDITOR, self.target, self.seed)
+        auditor.catch_up(self.target.length)
+        evidence = auditor.cloud.log_evidence[1]
+        if self.target.program.dimension >= MANY_PARAMETERS:
+            evidence = max(evidence, auditor.estimate_evidence().log_evidence)
+        return float(evidence - self.now.log_evidence)
 
     def state(self) -> Arrays:
         arrays = self.now._asdict()
@@ -206,11 +237,18 @@ class Belief(DeviceForecaster):
     def restore(self, state: Arrays) -> None:
         # A file without the scores' sum cannot be audited, and NaN never counts as a shortfall.
         fields = (
-            {"log_evidence": np.array(np.nan)} | state | {x: Gaussian(**under(x, state)) for x in ("prior", "belief")}
+            {"log_evidence": np.array(np.nan), "missed": np.array(0.0)}
+            | state
+            | {x: Gaussian(**under(x, state)) for x in ("prior", "belief")}
         )
         self.now, self.draws_wanted = State._make(map((fields | {"held": fields["belief"]}).get, State._fields)), 0
         self._audit = state.get("audit", self._audit)
         self.target.restore(under("target", state))
+        self._next_audit = _audit_after(self.target.length)
+
+
+def _audit_after(rounds: int) -> int:
+    return next_size(rounds + 1, _FIRST_AUDIT, 4)
 
 
 def _advance(
@@ -249,7 +287,9 @@ def _advance(
         if is_full:
             log_likelihoods, readout = expected_loss(state.belief)[1]
             energy = functools.partial(lax.cond, is_prior, to_prior, to_posterior)
-            belief = lax.cond(is_prior | learns, lambda: nearest(energy, state.belief, nodes), lambda: state.belief)
+            belief, least = lax.cond(
+                is_prior | learns, lambda: nearest(energy, state.belief, nodes), lambda: (state.belief, jnp.zeros(()))
+            )
             moved = state._replace(belief=belief, prior=optax.tree.where(is_prior, belief, state.prior))
         else:
             gradient, (log_likelihoods, readout) = jax.grad(expected_loss, has_aux=True)(state.belief)
@@ -258,6 +298,9 @@ def _advance(
         moved = moved._replace(
             updates=state.updates + learns, log_evidence=state.log_evidence + jnp.where(learns, score, 0)
         )
+        if is_full:
+            bound = len(state.belief.mean) / 2 - least
+            moved = moved._replace(missed=state.missed + jnp.where(learns & jnp.isfinite(bound), bound - score, 0))
         weights = jnp.full(log_likelihoods.shape, jnp.where(stretch.made[row], 1 / len(nodes), jnp.nan))
         is_sound = jnp.isfinite(score + moved.belief.mean.sum() + moved.belief.factor.sum())
         watched, held, in_turn = {name: x[None] for name, x in state.belief._asdict().items()}, moved.belief, {}
@@ -276,7 +319,7 @@ def _advance(
     # Two searches first fit the prior. The full rule makes them as turns of its loop, to compile the search once.
     fits, state = 2 * ~state.started, state._replace(started=jnp.array(True))
     if not is_full:
-        belief = lax.fori_loop(0, fits, lambda _, belief: nearest(to_prior, belief, state.nodes), state.belief)
+        belief = lax.fori_loop(0, fits, lambda _, belief: nearest(to_prior, belief, state.nodes)[0], state.belief)
         prior, held = optax.tree.where(fits > 0, (belief, belief), (state.prior, state.held))
         state = state._replace(belief=belief, prior=prior, held=held)
     summaries, first = buffers_for(lambda: turn(start, state)[1], len(flips)), start - fits * is_full
