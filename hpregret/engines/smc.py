@@ -175,10 +175,13 @@ class SMC(Reweighting):
         if shortfall > MOST_SHORTFALL and not is_collapsed:
             cost = f"The forecasts have scored about {shortfall:,.0f} nats below the exact mixture's."
         is_missed = missed > max(shortfall, MOST_SHORTFALL) / 2
-        if is_estimate and error >= (_LIKELY if is_missed else _DOUBTFUL):
-            return health.add_warning("collapse", COLLAPSED.format(parameters=parameters, cost=cost))
-        if noise > _MUCH_NOISE:
+        is_to_blame = is_estimate and error >= (_LIKELY if is_missed else _DOUBTFUL)
+        if noise > _MUCH_NOISE and not is_to_blame:
             return health.add_warning("few paths", FEW_PATHS)
+        # Halves that are resampled often and seldom mixed drift apart, whatever the posterior's shape.
+        drift = refreshes["unmixed"][refreshes["position"] <= split.min()].sum() * 8 / self.particles
+        if is_to_blame or (is_estimate and drift >= 1):
+            return health.add_warning("collapse", COLLAPSED.format(parameters=parameters, cost=cost))
         if error >= _LIKELY or (error >= _DOUBTFUL and not is_missed):
             return health.add_warning("unmixed", UNMIXED.format(parameters=parameters, cost=cost))
         # Halves also part by chance, where outcomes leave the weights on a few particles.
