@@ -204,7 +204,7 @@ def warnings_with_a_sampled_latent() -> Iterator[Row]:
     yield _share(
         f"Models told to use `hp.kalman`: runs with it that are {BAD} nats short, and not warned of a vague prior",
         mended,
-        lambda trial: trial.shortfall >= BAD and trial.causes != ("vague",),
+        lambda trial: trial.shortfall >= BAD and trial.causes != ("few particles",),
         0,
     )
 

@@ -41,7 +41,7 @@ class Regression:
             "collapse": self.latent is not None and self.regressors >= 10,
             "few paths": self.drift >= 5 * self.noise,
             # The prior's forecast is ten times as wide as the noise.
-            "vague": self.prior * np.sqrt(self.regressors) >= 10 * self.noise,
+            "few particles": self.prior * np.sqrt(self.regressors) >= 10 * self.noise,
         }
         return {cause for cause, is_so in is_present.items() if is_so}
 

@@ -29,7 +29,7 @@ FEW_PATHS = (
 FEW_PARTICLES = (
     "The forecasts scored about {shortfall:,.0f} nats below the exact mixture's, because outcomes fell where few of "
     "the engine's {points} were. Either the prior is too vague, or those outcomes are far from what the model expects. "
-    "Narrow the prior, or raise {setting}."
+    "Give the prior about the data's own location and scale, or raise {setting}."
 )
 COLLAPSED = (
     "SMC's particles have collapsed: its moves cannot mix {parameters} parameters while the likelihood is only "

@@ -168,4 +168,6 @@ class NUTS(Reweighting):
         if doubt >= 1 and not health.warnings and np.isfinite(progress.scored):
             shortfall, _ = progress.audit(doubt)
             if shortfall > MOST_SHORTFALL:
-                health.add_warning("vague", FEW_PARTICLES.format(shortfall=shortfall, points="draws", setting="draws"))
+                health.add_warning(
+                    "few particles", FEW_PARTICLES.format(shortfall=shortfall, points="draws", setting="draws")
+                )

@@ -188,7 +188,7 @@ class SMC(Reweighting):
         if len(split) and not (variance >= _DISAGREEMENT / 4 and shortfall > MOST_SHORTFALL):
             return health.add_warning("modes", MODES.format(nats=_DISAGREEMENT, position=split.min()))
         message = FEW_PARTICLES.format(shortfall=shortfall, points="particles", setting="particles")
-        return health.add_warning("vague", message)
+        return health.add_warning("few particles", message)
 
 
 def _resampled_in_halves(key: Array, log_weights: Array, lead: Array) -> tuple[Array, Array]:

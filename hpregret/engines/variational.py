@@ -208,7 +208,9 @@ class Belief(DeviceForecaster):
                 "Lower learning_rate, or use rule='broderick'.",
             )
         elif shortfall > MOST_SHORTFALL and missed > shortfall / 2:
-            health.add_warning("vague", FEW_PARTICLES.format(shortfall=shortfall, points="nodes", setting="nodes"))
+            health.add_warning(
+                "few particles", FEW_PARTICLES.format(shortfall=shortfall, points="nodes", setting="nodes")
+            )
         elif shortfall > MOST_SHORTFALL:
             uncorrelated = "" if self.full else "parameters that are correlated, "
             health.add_warning(
