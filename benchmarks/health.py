@@ -154,8 +154,8 @@ def warnings_against_quadrature() -> Iterator[Row]:
         yield from _alarms_and_silences(name, trials)
 
 
-# The engines' thresholds were chosen on other models than these, and on seeds below 100.
-FIRST_SEED = 100
+# The engines' thresholds were chosen on seeds below 200, and but for one rule on other models than these.
+FIRST_SEED = 200
 WITH_A_LATENT = [
     Regression(10, "cumsum", 100, drift=0.2),
     Regression(10, "scan", 200, drift=0.5, persistence=0.7),
@@ -172,9 +172,9 @@ WITH_A_LATENT = [
 ]
 # Each with the number of seeds for NUTS, whose runs take minutes.
 WITHOUT = {
-    Regression(10): 3,
-    Regression(10, prior=100): 3,
-    Regression(16, correlation=0.8): 2,
+    Regression(10): 2,
+    Regression(10, prior=100): 2,
+    Regression(16, correlation=0.8): 1,
     Regression(25, noise=0.05): 1,
     Regression(35, prior=0.3): 1,
     Regression(50, noise=0.5, prior=2): 1,

@@ -168,6 +168,9 @@ class SMC(Reweighting):
         if doubt >= 1 and not is_collapsed:
             audited, is_close = progress.audit(doubt)
             shortfall, is_collapsed = max(shortfall, audited), is_estimate and error >= _LIKELY and not is_close
+            # Unmixed halves creep over the line by chance, and a close audit knows better. A lost mode is a leap.
+            if is_estimate and is_close and error >= _DOUBTFUL and refreshes["disagreement"].max() < _DISAGREEMENT + 1:
+                split = split[:0]
         if not (is_collapsed or len(split) or shortfall > MOST_SHORTFALL):
             return None
 
