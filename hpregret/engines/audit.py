@@ -23,7 +23,7 @@ MOST_PARAMETERS = 64
 MOST_VARIANCE = 16.0
 # A pass has this many draws for each parameter, up to the most. It is the last if its weights keep this share of them.
 _DRAWS, _MOST_DRAWS, _ENOUGH = 24, 256, 0.1
-_MOST_PASSES = 8
+_MOST_PASSES, _MOST_WIDENING = 8, 1.5
 _RIDGE, _LEAST_PRECISION = 10.0, 0.2
 
 
@@ -56,12 +56,14 @@ def estimate_evidence(
             return Estimate(best, False)
         ratios = own + (noise**2).sum(axis=1) / 2 + np.linalg.slogdet(np.sqrt(2 * np.pi) * factor)[1]
         best = max(best, float(logsumexp(ratios) - np.log(count)))
-        if 1 / np.sum(softmax(ratios) ** 2) >= _ENOUGH * count:
-            return Estimate(best, True)
         drawn, heights = np.concatenate([drawn, draws[is_possible]]), np.append(heights, own[is_possible])
         # Only the upper half of the ratios counts: a light tail of the posterior sends the rest far down, harmlessly.
         middle, high = np.quantile(ratios[is_possible], [0.5, 0.84])
-        mean, factor = _refitted(mean, factor, drawn, heights)
+        before, (mean, factor) = factor, _refitted(mean, factor, drawn, heights)
+        # A proposal that is too narrow may have even weights, and miss most of the posterior.
+        is_wide = np.linalg.norm(np.linalg.solve(before, factor), 2) < _MOST_WIDENING
+        if is_wide and 1 / np.sum(softmax(ratios) ** 2) >= _ENOUGH * count:
+            return Estimate(best, True)
     return Estimate(best, (high - middle) ** 2 <= MOST_VARIANCE)
 
 
