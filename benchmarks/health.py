@@ -174,6 +174,7 @@ WITH_A_LATENT = [
 WITHOUT = {
     Regression(10): 2,
     Regression(10, prior=100): 2,
+    Regression(10, prior=1000): 3,
     Regression(16, correlation=0.8): 1,
     Regression(25, noise=0.05): 1,
     Regression(35, prior=0.3): 1,
@@ -201,12 +202,8 @@ def warnings_with_a_sampled_latent() -> Iterator[Row]:
     collapsed = {trial.label for trial in trials if {"collapse", "few paths"} & set(trial.causes)}
     cases = [case for case in WITH_A_LATENT if case.label in collapsed]
     mended = [trial for case in cases for trial in _trials(case, case.by_kalman, hp.SMC(), 1)]
-    yield _share(
-        f"Models told to use `hp.kalman`: runs with it that are {BAD} nats short, and not warned of a vague prior",
-        mended,
-        lambda trial: trial.shortfall >= BAD and trial.causes != ("few particles",),
-        0,
-    )
+    name = f"Models told to use `hp.kalman` that are still {BAD} nats short with it"
+    yield _share(name, mended, lambda trial: trial.shortfall >= BAD, 0)
 
 
 def warnings_with_many_parameters() -> Iterator[Row]:
