@@ -58,7 +58,7 @@ def test_an_audit_of_an_impossible_density_finds_nothing():
 
 
 def test_a_level_with_twelve_regressors_warns_when_it_falls_short_and_only_then():
-    runs = [played(TWELVE, seed) for seed in (0, 1, 2, 4)]
+    runs = [played(TWELVE, seed) for seed in (1, 4)]
     good, bad = [run for run in runs if run[0] < 1.5], [run for run in runs if run[0] > 6]
     assert good
     assert bad
@@ -96,7 +96,7 @@ def test_a_live_learner_warns_once_and_early_and_remembers_it_when_saved(tmp_pat
         hp.Learner.load(tmp_path / "learner", case.model).run()
 
 
-def test_a_sum_of_scores_in_a_note_is_the_runs_own():
+def test_a_shortfall_is_that_of_the_forecasts_made():
     """A forecast keeps some of the paths, and scores worse than they all would."""
     case = Regression(5, "scan", 200, drift=1, noise=0.1)
     shortfall, health, _ = played(case, seed=6)

@@ -125,6 +125,10 @@ class Alarm:
     def __init__(self) -> None:
         self._told: set[str] = set()
 
+    def __deepcopy__(self, memo: dict) -> "Alarm":
+        """A copy of a run has the same listener."""
+        return self
+
     def sound(self, health: Health | None) -> None:
         for cause, message in zip(health.causes, health.warnings, strict=True) if health else ():
             if cause not in self._told:
