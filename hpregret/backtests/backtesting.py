@@ -18,7 +18,7 @@ from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Loss
 from hpregret.online.cutoffs import DRAWS, Piece, Schedule
 from hpregret.online.prediction import prepared
-from hpregret.online.stream import LOST_PATHS, Stream, gaps_explained, warn_of_health
+from hpregret.online.stream import LOST_PATHS, Stream, gaps_explained
 from hpregret.sequences.arrays import Arrays, joined
 from hpregret.sequences.data import data_of
 from hpregret.sequences.inputs import Column, Covariates, Label, Times
@@ -104,7 +104,7 @@ def backtest(
         tabling.of_symbols(columns, stream.loss) if isinstance(space, Alphabet) else tabling.of_numbers(columns, counts)
     )
     table = _labelled(table, tabling, stream, index)
-    health = warn_of_health(stream.forecaster)
+    stream.alarm.sound(health := stream.forecaster.health())
     return Backtest(
         stream.family, stream.loss, level, period, health, space, rounds, index, table, bounds, line, reading
     )
@@ -129,6 +129,7 @@ def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
     # A second thread scores the last few pieces while the next are forecast.
     with ThreadPoolExecutor(1) as scorer:
         for piece in schedule.pieces(stream.forecaster, draws, stream.seed, is_marginal):
+            stream.alarm.sound(stream.forecaster.health_so_far())
             if len(pieces) >= _PIECES_WAITING:
                 pieces[-_PIECES_WAITING].result()
             pieces.append(scorer.submit(devices.on_this_device(scored), piece))

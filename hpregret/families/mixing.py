@@ -86,6 +86,10 @@ class MixtureForecaster(Forecaster):
             member.is_audited &= self.is_audited
         return Health.of_members([member.health() for member in self.members])
 
+    def health_so_far(self) -> Health | None:
+        news = [health for member in self.members if (health := member.health_so_far())]
+        return Health.of_members(news) if news else None
+
     def points(self, program: Program) -> list[np.ndarray]:
         return [points for member in self.members for points in member.points(program)]
 

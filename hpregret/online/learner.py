@@ -18,7 +18,7 @@ from hpregret.online.ahead import Ahead
 from hpregret.online.cutoffs import DRAWS
 from hpregret.online.dated import Dated
 from hpregret.online.run import Run
-from hpregret.online.stream import Stream, bound_family, check_choices, warn_of_health
+from hpregret.online.stream import Stream, bound_family, check_choices
 from hpregret.online.upcoming import Upcoming
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.clocks import clock_at
@@ -156,7 +156,7 @@ class Learner(Displayed):
         if not self._dated:
             raise ValueError("This learner has no rounds yet. Call update first.")
         stream, (order, line) = self._dated.settled(), self._dated.timeline()
-        warn_of_health(stream.forecaster)
+        stream.alarm.sound(stream.forecaster.health())
         # Past misfits never change, so those that either of the two works out serve both.
         shared, index = stream.calibration, pd.RangeIndex(len(self)) if line is None else line.index[order]
         return copy.deepcopy(stream, {id(shared): shared}).run(index, order=order, timeline=line)

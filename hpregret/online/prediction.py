@@ -12,7 +12,7 @@ from hpregret.families.user import Model
 from hpregret.forecasts import Table
 from hpregret.losses import Loss
 from hpregret.online.run import Run, labels_of, played
-from hpregret.online.stream import Stream, bound_family, bound_loss, check_choices, warn_of_health
+from hpregret.online.stream import Stream, bound_family, bound_loss, check_choices
 from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import prefixed
 from hpregret.sequences.data import Data, data_of
@@ -66,7 +66,7 @@ def predict(
     data = data_of(y, groups, covariates, column, time, consecutive)
     stream, rounds, line = prepared(family, data, loss, engine, seed)
     stream.feed(rounds)
-    warn_of_health(stream.forecaster)
+    stream.alarm.sound(stream.forecaster.health())
     return stream.run(**labels_of(data, line))
 
 

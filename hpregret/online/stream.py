@@ -12,6 +12,7 @@ import pandas as pd
 
 from hpregret import checks, devices
 from hpregret.engines import Engine, EngineWarning, Forecaster, Health
+from hpregret.engines.health import Alarm
 from hpregret.families import BaseFamily
 from hpregret.forecasts import Forecast
 from hpregret.grouping import NONE
@@ -94,7 +95,7 @@ class Stream:
         self.loss = bound_loss(loss, self.encoder.space)
         self.rounds, self.record = Tape(), Tape(room=horizon or 0)
         self.latest: Forecast | None = None
-        self.calibration = Calibration()
+        self.calibration, self.alarm = Calibration(), Alarm()
         self._forecaster: Forecaster | None = None
         self._checked, self._has_gaps, self._minds_gaps = 0, False, family.steps_through_gaps
 
@@ -149,6 +150,7 @@ class Stream:
                 self.rounds = Tape(rounds.arrays())
             if len(rounds) <= forecaster.block:
                 self._keep(forecaster.play(rounds), rounds)
+                self.alarm.sound(forecaster.health_so_far())
             else:
                 self._feed_in_blocks(forecaster, rounds)
         except BaseException:
@@ -162,6 +164,7 @@ class Stream:
         with progress("Predicting", len(rounds)) as advance, ThreadPoolExecutor(1) as keeper:
             for block in rounds.in_blocks(forecaster.block):
                 forecast = forecaster.play(block)
+                self.alarm.sound(forecaster.health_so_far())
                 if keeping is not None:
                     keeping.result()
                 keeping = keeper.submit(keep, forecast, block)
