@@ -35,6 +35,13 @@ def pytest_runtest_setup():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _thawed():
+    """Frozen garbage keeps its compiled code mapped, and a process crashes at Linux's limit of 65,530 maps."""
+    gc.unfreeze()
+    gc.collect()
+
+
 @pytest.fixture
 def data():
     """Real sequences, which are not part of the project."""
