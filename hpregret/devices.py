@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +22,22 @@ def float64_jit(function: Callable, **options: Any) -> Callable:
     def call(*args: Any, **kwargs: Any) -> Any:
         with jax.enable_x64(True):
             return jitted(*args, **kwargs)
+
+    return call
+
+
+def float64_jit_method(function: Callable, **options: Any) -> Callable:
+    """`float64_jit` for each first argument, which the options do not count. The compiled code is freed with it.
+
+    As a static argument it would be kept for good, and enough kernels use up the memory maps that Linux allows.
+    """
+    compiled: weakref.WeakKeyDictionary[Any, Callable] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def call(owner: Any, *args: Any) -> Any:
+        if owner not in compiled:
+            compiled[owner] = float64_jit(functools.partial(function, weakref.proxy(owner)), **options)
+        return compiled[owner](*args)
 
     return call
 

@@ -84,7 +84,8 @@ def test_a_vague_prior_is_scored_honestly_and_recovered_from():
         numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal(0, 1e5)), 1), obs=y)
 
     y = 1000 + np.random.default_rng(0).normal(size=30)
-    run = hp.predict(model, y)
+    with pytest.warns(hp.EngineWarning, match="prior is too vague"):
+        run = hp.predict(model, y)
     exact = stats.norm(y.mean(), 1).logpdf(y).sum() + np.log(2 * np.pi / 30) / 2 + stats.norm(0, 1e5).logpdf(y.mean())
     assert run.log_scores[0] < -30
     assert run.health.refreshes["stages"][0] > 2

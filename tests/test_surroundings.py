@@ -1,10 +1,13 @@
 """Models among callbacks, other threads, and other defaults of JAX."""
 
+import collections
+import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -94,3 +97,24 @@ def test_counts_are_drawn_whatever_the_default_kind_of_key():
         law = hp.Family(model, memory=1).at(base=4)
         assert hp.predict(law, [18, 8]).ahead(2, draws=256).paths.mean() == pytest.approx(8, abs=0.5)
         assert hp.replay(law, 0, 100).oracle.outcomes.mean() == pytest.approx(8, abs=1.5)
+
+
+def test_compiled_code_is_freed_with_its_model(monkeypatch):
+    """Or a process that tries a thousand models would crash, at Linux's limit on memory maps."""
+    monkeypatch.setattr("hpregret.targets.program._programs", programs := collections.OrderedDict())
+    monkeypatch.setattr("hpregret.targets.inspection._latest", latest := {})
+
+    def model(y):
+        sample("y", dist.StudentT(5, sample("mean", dist.Normal(0, 1)), 1).expand([len(y)]), obs=y)
+
+    def executables():
+        gc.collect()
+        return len(jax.extend.backend.get_backend().live_executables())
+
+    counts = []
+    for seed in range(2):
+        hp.predict(hp.Family(model).at(mean=seed), Y).to_frame()
+        programs.clear()
+        latest.clear()
+        counts.append(executables())
+    assert counts[1] <= counts[0]

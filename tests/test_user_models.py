@@ -252,7 +252,8 @@ def test_an_outcome_that_no_particle_allows():
     def model(y):
         numpyro.sample("y", dist.Uniform(0, numpyro.sample("top", dist.LogNormal(0, 1))), obs=y)
 
-    run = hp.predict(model, [0.5] * 30 + [3.0, 1.0])
+    with pytest.warns(hp.EngineWarning, match="infinitely far below"):
+        run = hp.predict(model, [0.5] * 30 + [3.0, 1.0])
     assert run.log_scores[30] == -np.inf
     assert run.next.mean == pytest.approx(1.55, abs=0.05)
     with pytest.raises(ValueError, match="position 1 has probability zero"):

@@ -27,7 +27,7 @@ FEW_PATHS = (
     "when the latents move far more than the outcomes' own noise, or are many. Raise particles, or use hp.kalman."
 )
 FEW_PARTICLES = (
-    "The forecasts scored about {shortfall:,.0f} nats below the exact mixture's, because outcomes fell where few of "
+    "The forecasts scored {shortfall} below the exact mixture's, because outcomes fell where few of "
     "the engine's {points} were. Either the prior is too vague, or those outcomes are far from what the model expects. "
     "Give the prior about the data's own location and scale, or raise {setting}."
 )
@@ -117,6 +117,10 @@ class Health(Displayed):
 
     def _facts(self) -> Mapping[str, Any]:
         return self.summary()
+
+
+def in_nats(shortfall: float) -> str:
+    return "infinitely far" if shortfall == float("inf") else f"about {shortfall:,.0f} nats"
 
 
 class Alarm:

@@ -22,6 +22,7 @@ from hpregret.engines.health import (
     TOO_VAGUE,
     UNMIXED,
     Health,
+    in_nats,
 )
 from hpregret.engines.moves import MIXED, move
 from hpregret.engines.noisy_moves import move_with_estimates
@@ -176,7 +177,7 @@ class SMC(Reweighting):
 
         cost = "The forecasts may be far from the exact mixture's."
         if shortfall > MOST_SHORTFALL and not is_collapsed:
-            cost = f"The forecasts have scored about {shortfall:,.0f} nats below the exact mixture's."
+            cost = f"The forecasts have scored {in_nats(shortfall)} below the exact mixture's."
         is_missed = missed > max(shortfall, MOST_SHORTFALL) / 2
         is_to_blame = is_estimate and error >= (_LIKELY if is_missed else _DOUBTFUL)
         if noise > _MUCH_NOISE and not is_to_blame:
@@ -190,7 +191,7 @@ class SMC(Reweighting):
         # Halves also part by chance, where outcomes leave the weights on a few particles.
         if len(split) and not (variance >= _DISAGREEMENT / 4 and shortfall > MOST_SHORTFALL):
             return health.add_warning("modes", MODES.format(nats=_DISAGREEMENT, position=split.min()))
-        message = FEW_PARTICLES.format(shortfall=shortfall, points="particles", setting="particles")
+        message = FEW_PARTICLES.format(shortfall=in_nats(shortfall), points="particles", setting="particles")
         return health.add_warning("few particles", message)
 
 

@@ -16,7 +16,7 @@ from hpregret import checks
 from hpregret.engines.contract import DRAWS, Engine, Forecaster, Posterior, Source, check_dimension
 from hpregret.engines.driver import IN_TURN, Call, DeviceForecaster, buffers_for, summarised, written
 from hpregret.engines.gaussian_rules import Gaussian, nearest, scaled_svb_step, standard_nodes, sva_step, svb_step
-from hpregret.engines.health import FEW_PARTICLES, MOST_SHORTFALL, Health
+from hpregret.engines.health import FEW_PARTICLES, MOST_SHORTFALL, Health, in_nats
 from hpregret.engines.particles import Particles
 from hpregret.engines.smc import MANY_PARAMETERS, SMC
 from hpregret.sequences.arrays import Arrays, Tensor, next_size, padded, prefixed, under
@@ -209,13 +209,13 @@ class Belief(DeviceForecaster):
             )
         elif shortfall > MOST_SHORTFALL and missed > shortfall / 2:
             health.add_warning(
-                "few particles", FEW_PARTICLES.format(shortfall=shortfall, points="nodes", setting="nodes")
+                "few particles", FEW_PARTICLES.format(shortfall=in_nats(shortfall), points="nodes", setting="nodes")
             )
         elif shortfall > MOST_SHORTFALL:
             uncorrelated = "" if self.full else "parameters that are correlated, "
             health.add_warning(
                 "not Gaussian",
-                f"StreamingVB's forecasts scored about {shortfall:,.0f} nats below the exact mixture's, as a run of "
+                f"StreamingVB's forecasts scored {in_nats(shortfall)} below the exact mixture's, as a run of "
                 "SMC estimates that. Either the prior is too vague, or one Gaussian cannot follow this posterior, as "
                 f"with {uncorrelated}a change point or several modes. Use hp.SMC().",
             )

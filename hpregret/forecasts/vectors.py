@@ -10,7 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from hpregret.devices import float64_jit
+from hpregret.devices import float64_jit_method
 from hpregret.forecasts import components, joints
 from hpregret.forecasts.blend import Blend, Part
 from hpregret.forecasts.scalars import Scalar
@@ -113,4 +113,4 @@ def _drawn(kind: JointKind, leaves: Arrays, rounds: int) -> Array:
     return jax.vmap(lambda row: jax.vmap(kind.draw)(row, keys), axis_size=rounds)(leaves)
 
 
-_draws = float64_jit(_drawn, static_argnums=(0, 2))
+_draws = float64_jit_method(_drawn, static_argnums=1)
