@@ -116,7 +116,7 @@ def _days_of_weeks(texts: list[str], habits: Sequence[str]) -> tuple[tuple[str, 
     parts = [_WEEK.fullmatch(text) for text in texts]
     years, numbers, days = np.array([[*map(int, (x[1], x[3], x[4] or 1))] if x else [1970, -1, 1] for x in parts]).T
     calendar, starts = weeks.week_starts(years, numbers, habits)
-    return (calendar,), [str(day) for day in starts.astype("datetime64[D]") + (days - 1)]
+    return (calendar,), [str(day) for day in starts.astype("datetime64[D]") + (days - 1) * weeks.DAY]
 
 
 def _is_date(text: str) -> bool:

@@ -90,7 +90,7 @@ def read_by_format(
     elif "q" in codes:
         parsed = _parsed(texts, form.replace("%q", "%m"))
         months = parsed.where(parsed.month <= 4).to_numpy().astype("datetime64[M]")
-        times = (months + 2 * (months.astype(np.int64) % 12)).astype("datetime64[us]")
+        times = (months + months.astype(np.int64) % 12 * np.timedelta64(2, "M")).astype("datetime64[us]")
     else:
         times = _parsed(texts, form).to_numpy()
         if "z" in codes:

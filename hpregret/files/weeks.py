@@ -9,6 +9,7 @@ _CALENDARS = {"weeks": (0, 4), "epidemiological weeks": (6, 4), "Monday weeks": 
 # How strftime's codes count weeks. Agencies number them in either of the first two ways, whatever they call them.
 _BY_CODE = {"V": [], "W": ["Monday weeks"], "U": ["Sunday weeks"]}
 HABITS = frozenset(_CALENDARS)
+DAY = np.timedelta64(1, "D")
 
 
 def week_starts(years: np.ndarray, weeks: np.ndarray, habits: Sequence[str], code: str = "V") -> tuple[str, np.ndarray]:
@@ -21,7 +22,7 @@ def week_starts(years: np.ndarray, weeks: np.ndarray, habits: Sequence[str], cod
 
     def faults(name: str) -> tuple[int, int]:
         days = np.unique(readings[name][~np.isnat(readings[name])])
-        gaps = 0 if name in habits else int((np.diff(days) > np.timedelta64(7, "D")).sum())
+        gaps = 0 if name in habits else int((np.diff(days) > 7 * DAY).sum())
         return int(np.isnat(readings[name]).sum()), gaps
 
     best = min(readings, key=faults)
@@ -30,10 +31,10 @@ def week_starts(years: np.ndarray, weeks: np.ndarray, habits: Sequence[str], cod
 
 def _starts(years: np.ndarray, weeks: np.ndarray, weekday: int, days_in_year: int) -> np.ndarray:
     def first_week(years: np.ndarray) -> np.ndarray:
-        earliest = (years - 1970).astype("datetime64[Y]").astype("datetime64[D]") + (days_in_year - 7)
+        earliest = (years - 1970).astype("datetime64[Y]") + (days_in_year - 7) * DAY
         return np.busday_offset(earliest, 0, "forward", np.arange(7) == weekday)
 
-    starts = first_week(years) + 7 * (weeks - 1)
+    starts = first_week(years) + 7 * (weeks - 1) * DAY
     # Only strftime's calendars have a week 0, for the days before the first whole week.
     exists = (weeks >= (days_in_year < 7)) & (starts < first_week(years + 1))
-    return np.where(exists, starts + -weekday % 7, np.datetime64("NaT")).astype("datetime64[us]")
+    return np.where(exists, starts + -weekday % 7 * DAY, np.datetime64("NaT", "D")).astype("datetime64[us]")

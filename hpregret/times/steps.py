@@ -97,7 +97,7 @@ class Step:
         return zoned.tz_convert(None).to_numpy()
 
     def _in_month(self, dates: np.ndarray, months: np.ndarray) -> np.ndarray:
-        starts, ends = months.astype("datetime64[D]"), (months + 1).astype("datetime64[D]") - _DAY
+        starts, ends = months.astype("datetime64[D]"), (months + np.timedelta64(1, "M")).astype("datetime64[D]") - _DAY
         if not isinstance(self.anchor, int):
             return (pd.DatetimeIndex(starts - _DAY) + self.anchor).to_numpy().astype("datetime64[D]")
         given = pd.DatetimeIndex(dates)
