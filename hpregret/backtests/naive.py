@@ -20,7 +20,7 @@ def period_of(rounds: Rounds, step: Step | None) -> int:
     if step is not None and step.period is not None:
         return step.period
     previous = previous_rounds(rounds.groups)
-    values = np.where(rounds.seen, rounds.outcomes, np.nan).reshape(len(rounds), -1)[:, 0]
+    values = rounds.as_columns()[:, 0]
     are_labels = rounds.outcomes.dtype.kind == "i"
     values = values if are_labels else values - np.where(previous == NONE, np.nan, values[previous])
     later = earlier = np.arange(len(rounds))[-_ROUNDS_TRIED:]

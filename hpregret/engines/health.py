@@ -26,11 +26,6 @@ FEW_PATHS = (
     "In many rounds only a few paths of the latents came near the outcome, so the forecasts may be poor. That happens "
     "when the latents move far more than the outcomes' own noise, or are many. Raise particles, or use hp.kalman."
 )
-FEW_PARTICLES = (
-    "The forecasts scored {shortfall} below the exact mixture's, because outcomes fell where few of "
-    "the engine's {points} were. Either the prior is too vague, or those outcomes are far from what the model expects. "
-    "Give the prior about the data's own location and scale, or raise {setting}."
-)
 COLLAPSED = (
     "SMC's particles have collapsed: its moves cannot mix {parameters} parameters while the likelihood is only "
     "estimated, as it is with a sampled latent or gap. {cost} Make the likelihood exact: hp.kalman does so for a "
@@ -121,6 +116,15 @@ class Health(Displayed):
 
 def in_nats(shortfall: float) -> str:
     return "infinitely far" if shortfall == float("inf") else f"about {shortfall:,.0f} nats"
+
+
+def few_particles(shortfall: float, setting: str) -> str:
+    """`setting` is the engine's word for its points, and the argument that counts them."""
+    return (
+        f"The forecasts scored {in_nats(shortfall)} below the exact mixture's, because outcomes fell where few of the "
+        f"engine's {setting} were. Either the prior is too vague, or those outcomes are far from what the model "
+        f"expects. Give the prior about the data's own location and scale, or raise {setting}."
+    )
 
 
 class Alarm:

@@ -12,7 +12,7 @@ from numpyro.infer.hmc import hmc
 
 from hpregret import checks
 from hpregret.engines.chain_diagnostics import effective_sample_size, split_r_hat
-from hpregret.engines.health import FEW_PARTICLES, LEAST_VARIANCE, MOST_SHORTFALL, TOO_VAGUE, Health, in_nats
+from hpregret.engines.health import LEAST_VARIANCE, MOST_SHORTFALL, TOO_VAGUE, Health, few_particles
 from hpregret.engines.reweighting import Cloud, Progress, Reweighting, Tempered, resample, spread, stretched
 from hpregret.sequences.arrays import Arrays
 
@@ -168,6 +168,4 @@ class NUTS(Reweighting):
         if doubt >= 1 and not health.warnings and np.isfinite(progress.scored):
             shortfall, _ = progress.audit(doubt)
             if shortfall > MOST_SHORTFALL:
-                health.add_warning(
-                    "few particles", FEW_PARTICLES.format(shortfall=in_nats(shortfall), points="draws", setting="draws")
-                )
+                health.add_warning("few particles", few_particles(shortfall, "draws"))

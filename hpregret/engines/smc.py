@@ -13,7 +13,6 @@ from hpregret import checks
 from hpregret.engines.contract import Forecaster, Source
 from hpregret.engines.health import (
     COLLAPSED,
-    FEW_PARTICLES,
     FEW_PATHS,
     LEAST_VARIANCE,
     MODES,
@@ -22,6 +21,7 @@ from hpregret.engines.health import (
     TOO_VAGUE,
     UNMIXED,
     Health,
+    few_particles,
     in_nats,
 )
 from hpregret.engines.moves import MIXED, move
@@ -191,7 +191,7 @@ class SMC(Reweighting):
         # Halves also part by chance, where outcomes leave the weights on a few particles.
         if len(split) and not (variance >= _DISAGREEMENT / 4 and shortfall > MOST_SHORTFALL):
             return health.add_warning("modes", MODES.format(nats=_DISAGREEMENT, position=split.min()))
-        message = FEW_PARTICLES.format(shortfall=in_nats(shortfall), points="particles", setting="particles")
+        message = few_particles(shortfall, "particles")
         return health.add_warning("few particles", message)
 
 

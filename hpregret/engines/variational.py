@@ -16,7 +16,7 @@ from hpregret import checks
 from hpregret.engines.contract import DRAWS, Engine, Forecaster, Posterior, Source, check_dimension
 from hpregret.engines.driver import IN_TURN, Call, DeviceForecaster, buffers_for, summarised, written
 from hpregret.engines.gaussian_rules import Gaussian, nearest, scaled_svb_step, standard_nodes, sva_step, svb_step
-from hpregret.engines.health import FEW_PARTICLES, MOST_SHORTFALL, Health, in_nats
+from hpregret.engines.health import MOST_SHORTFALL, Health, few_particles, in_nats
 from hpregret.engines.particles import Particles
 from hpregret.engines.smc import MANY_PARAMETERS, SMC
 from hpregret.sequences.arrays import Arrays, Tensor, next_size, padded, prefixed, under
@@ -208,9 +208,7 @@ class Belief(DeviceForecaster):
                 "Lower learning_rate, or use rule='broderick'.",
             )
         elif shortfall > MOST_SHORTFALL and missed > shortfall / 2:
-            health.add_warning(
-                "few particles", FEW_PARTICLES.format(shortfall=in_nats(shortfall), points="nodes", setting="nodes")
-            )
+            health.add_warning("few particles", few_particles(shortfall, "nodes"))
         elif shortfall > MOST_SHORTFALL:
             uncorrelated = "" if self.full else "parameters that are correlated, "
             health.add_warning(

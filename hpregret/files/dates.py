@@ -8,26 +8,25 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from hpregret.times.steps import keeps_local_time
+from hpregret.times.steps import DAY, keeps_local_time
 
 from . import weeks
 from .cells import Cells
 from .numerals import number_or_nan, read_numbers, with_decimal_points
 from .sequence_file import Reading
 from .spelling import NUMBER, clean_label, clean_text, is_missing, name_key
-from .time_formats import read_by_format
+from .time_formats import MONTH_NAME, read_by_format
 
 # Columns with these names hold times, even if they are plain numbers.
 NUMBERED_TIMES = ("year", "date", "timestamp", "yyyymm", "yyyymmdd")
 
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d?(?![\d.])|\.\d\d?\.\d|[- ]?W\d|\d{4}[T ]\d)")
 # 2023M01, 2021 Q1 and Q1 2021.
 _PART_OF_YEAR = re.compile(r"(?:(\d{4})[-/ ]?)?(Q[1-4]|M(?:0?[1-9]|1[0-2]))(?(1)|[-/ ](\d{4}))", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?:,?[ T](.+))?")
 _MONTH_AND_YEAR = re.compile(r"(\d\d?)/(\d{4})")
-_NAMED_MONTH = re.compile(rf"(?=.*\b{_MONTH}\b)(?=.*(\d{{4}}|\d\W+{_MONTH}\W+\d\d|\d, ?\d\d))", re.IGNORECASE)
-_SHORT_MONTH = re.compile(rf"{_MONTH}[-. ]'?(\d\d)", re.IGNORECASE)
+_NAMED_MONTH = re.compile(rf"(?=.*\b{MONTH_NAME}\b)(?=.*(\d{{4}}|\d\W+{MONTH_NAME}\W+\d\d|\d, ?\d\d))", re.IGNORECASE)
+_SHORT_MONTH = re.compile(rf"{MONTH_NAME}[-. ]'?(\d\d)", re.IGNORECASE)
 _WEEK = re.compile(r"((?:1[89]|2[01])\d\d)(?:[-/ ]?(W)|[-/]|(?=\d\d$))([0-4]?\d|5[0-3])(?:-([1-7]))?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
 # A time of day; its zone's name and offset; the name again, as some programs add it; and a year that comes last.
@@ -116,7 +115,7 @@ def _days_of_weeks(texts: list[str], habits: Sequence[str]) -> tuple[tuple[str, 
     parts = [_WEEK.fullmatch(text) for text in texts]
     years, numbers, days = np.array([[*map(int, (x[1], x[3], x[4] or 1))] if x else [1970, -1, 1] for x in parts]).T
     calendar, starts = weeks.week_starts(years, numbers, habits)
-    return (calendar,), [str(day) for day in starts.astype("datetime64[D]") + (days - 1) * weeks.DAY]
+    return (calendar,), [str(day) for day in starts.astype("datetime64[D]") + (days - 1) * DAY]
 
 
 def _is_date(text: str) -> bool:

@@ -91,7 +91,7 @@ class SequenceFile:
     @property
     def timeline(self) -> Timeline | None:
         """Of the rounds, each of which counts as a row."""
-        return None if self.times is None else Timeline.of(self.times, group_ranks(self.frame), self.step)
+        return None if (times := self.times) is None else Timeline.of(times, group_ranks(self.frame), self.step)
 
     @property
     def covariates(self) -> dict[str, np.ndarray]:

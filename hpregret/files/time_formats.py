@@ -17,6 +17,7 @@ from .spelling import clean_label, name_key
 from .weeks import week_starts
 
 NUMBER_FORMAT, SPREADSHEET_FORMAT = "number", "spreadsheet"
+MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _CODES = {
     "%Y": ("year", "yr", "yyyy", "mmwryear", "epiyear", "isoyear"),
     "%q": ("quarter", "qtr"),
@@ -78,7 +79,7 @@ def read_by_format(
         )
     if "b" in codes or "B" in codes:
         # Either code takes a month's name, in full or not.
-        texts = [re.sub(r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*", r"\1", x) for x in texts]
+        texts = [re.sub(rf"(?i)\b{MONTH_NAME}", r"\1", x) for x in texts]
         form = form.replace("%B", "%b")
     shown: tuple[str, ...] = () if codes & set("YyGdmbj") else ("times of day",)
     if (week := "".join(codes & set("VWU"))) and not codes & set("aAuw"):

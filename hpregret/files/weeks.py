@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hpregret.times.steps import DAY
+
 # The day on which a week begins, from Monday as 0; and how many of week 1's days must lie in its year.
 _CALENDARS = {"weeks": (0, 4), "epidemiological weeks": (6, 4), "Monday weeks": (0, 7), "Sunday weeks": (6, 7)}
 # How strftime's codes count weeks. Agencies number them in either of the first two ways, whatever they call them.
 _BY_CODE = {"V": [], "W": ["Monday weeks"], "U": ["Sunday weeks"]}
 HABITS = frozenset(_CALENDARS)
-DAY = np.timedelta64(1, "D")
 
 
 def week_starts(years: np.ndarray, weeks: np.ndarray, habits: Sequence[str], code: str = "V") -> tuple[str, np.ndarray]:

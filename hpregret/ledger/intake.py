@@ -46,7 +46,7 @@ def take_in(ledger: Ledger, rows: SequenceFile, overlap: str | None) -> tuple[Se
 
 def _without_times(rows: SequenceFile) -> SequenceFile:
     played = lay_out(replace(rows, reading=replace(rows.reading, end=None)))
-    if played.timeline is not None and played.timeline.with_next.any():
+    if (line := played.timeline) is not None and line.with_next.any():
         lack, remedy = ("names", "Give --group") if rows.groups_are_lines else ("dates", "Give each time its date")
         raise ValueError(
             f"The groups of {rows.name} share times, and without {lack} a state could not tell which of a later file's"

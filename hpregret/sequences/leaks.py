@@ -24,7 +24,7 @@ class LagError(ValueError):
 
 def _spellings(rounds: Rounds, space: Space) -> list[np.ndarray]:
     """The outcomes as a covariate might hold them, with NaN where they are missing."""
-    spellings = [*np.where(rounds.seen, rounds.outcomes, np.nan).reshape(len(rounds), -1).T]
+    spellings = [*rounds.as_columns().T]
     if isinstance(space, Alphabet):
         spellings += [space.decode(rounds.outcomes).astype(float)] if space.is_numeric else []
         spellings += [np.array([*map(label_code, space.labels), np.nan])[rounds.outcomes]]
@@ -65,7 +65,7 @@ def refuse_lags_within(steps: int, rounds: Rounds, space: Space) -> None:
     if not len(rows):
         return
     earlier = linked(previous, previous[rows], steps + _MOST_LAGS)
-    outcomes = np.where(rounds.seen, rounds.outcomes, np.nan).reshape(len(rounds), -1)
+    outcomes = rounds.as_columns()
     lagged = np.where((earlier != NONE)[..., None], outcomes[earlier], np.nan)
     others = np.hstack([x[previous[rows]].reshape(len(rows), -1) for x in rounds.covariates.values()])[:, :_MOST_OTHERS]
     for name, values in rounds.covariates.items():

@@ -70,6 +70,10 @@ class Rounds:
     def seen(self) -> np.ndarray:
         return self.outcomes >= 0 if self.outcomes.dtype.kind == "i" else ~np.isnan(self.outcomes)
 
+    def as_columns(self) -> np.ndarray:
+        """The outcomes as floats, with a column for each component and NaN for what is missing."""
+        return np.where(self.seen, self.outcomes, np.nan).reshape(len(self), -1)
+
     @property
     def given(self) -> np.ndarray:
         """The positions of those that had a row."""
@@ -186,7 +190,7 @@ def one_row(covariates: Covariates | None, labelled: Collection[str] = ()) -> Ar
     """One round's covariates, with a leading axis of length 1."""
     if isinstance(covariates, Mapping | pd.Series):
         covariates = {
-            name: [x] if name in labelled else np.ma.asarray(x)[None] if np.ma.isMaskedArray(x) else [x]
+            name: np.ma.asarray(x)[None] if name not in labelled and np.ma.isMaskedArray(x) else [x]
             for name, x in covariates.items()
         }
     return encode_covariates(covariates, 1, labelled)

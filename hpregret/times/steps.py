@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-_SECOND, _HOUR, _DAY = (np.timedelta64(1, unit) for unit in ("s", "h", "D"))
+_SECOND, _HOUR, DAY = (np.timedelta64(1, unit) for unit in ("s", "h", "D"))
 _NO_TIME = np.timedelta64(0, "us")
 _TOLERANCE = 1e-4
 _EVERY_DAY, _MONDAY_TO_FRIDAY = (True,) * 7, (True,) * 5 + (False,) * 2
@@ -67,7 +67,7 @@ class Step:
         (first, start), (last, end) = _split(earlier), _split(later)
         if self.unit == "month":
             return (last.astype("datetime64[M]") - first.astype("datetime64[M]")).astype(np.float64) / self.size
-        days = np.busday_count(first, last, self.week) if self.week != _EVERY_DAY else (last - first) / _DAY
+        days = np.busday_count(first, last, self.week) if self.week != _EVERY_DAY else (last - first) / DAY
         # A time that does not count lies between two steps.
         is_off = ~(np.is_busday(first, self.week) & np.is_busday(last, self.week))
         if self.unit == "day":
@@ -97,11 +97,11 @@ class Step:
         return zoned.tz_convert(None).to_numpy()
 
     def _in_month(self, dates: np.ndarray, months: np.ndarray) -> np.ndarray:
-        starts, ends = months.astype("datetime64[D]"), (months + np.timedelta64(1, "M")).astype("datetime64[D]") - _DAY
+        starts, ends = months.astype("datetime64[D]"), (months + np.timedelta64(1, "M")).astype("datetime64[D]") - DAY
         if not isinstance(self.anchor, int):
-            return (pd.DatetimeIndex(starts - _DAY) + self.anchor).to_numpy().astype("datetime64[D]")
+            return (pd.DatetimeIndex(starts - DAY) + self.anchor).to_numpy().astype("datetime64[D]")
         given = pd.DatetimeIndex(dates)
-        return np.minimum(starts + (np.where(given.is_month_end, self.anchor, given.day) - 1) * _DAY, ends)
+        return np.minimum(starts + (np.where(given.is_month_end, self.anchor, given.day) - 1) * DAY, ends)
 
     def _local(self, times: np.ndarray) -> np.ndarray:
         return (times if self.zone is None else _on_clocks_of(self.zone, times)) + self.lead
@@ -119,7 +119,7 @@ def _on_clocks_of(zone: tzinfo, times: np.ndarray) -> np.ndarray:
 def keeps_local_time(local: np.ndarray, utc: np.ndarray) -> bool:
     """Days and opening hours follow local clocks when those change. Rows that go round the clock do not."""
     here, there = (np.unique(_split(times[~np.isnat(times)])[1]) for times in (local, utc))
-    has_nights = len(here) > 0 and np.diff(here, append=here[0] + _DAY).max() >= _SHORTEST_NIGHT
+    has_nights = len(here) > 0 and np.diff(here, append=here[0] + DAY).max() >= _SHORTEST_NIGHT
     return has_nights and len(here) <= len(there) and len(np.unique(local)) == len(np.unique(utc))
 
 
@@ -155,14 +155,14 @@ def _unit_step(earlier: np.ndarray, later: np.ndarray) -> Step:
     if earlier.dtype.kind != "M":
         return Step(1, "number")
     dates, clocks = (np.sort(pd.unique(own)) for own in _split(np.concatenate([earlier, later])))
-    lead, odd = _NO_TIME, (later - earlier) % _DAY
+    lead, odd = _NO_TIME, (later - earlier) % DAY
     if odd.any():
         # When the clocks change, a day is an hour longer or shorter.
         is_shifted = len(clocks) == 2 and clocks[1] - clocks[0] in (_HOUR, 23 * _HOUR)
         if not is_shifted or (later - earlier).min() < 23 * _HOUR:
             return _within_days(earlier, later, clocks) if len(dates) >= 3 else Step(1, "second")
         first = clocks[0] if clocks[1] - clocks[0] == _HOUR else clocks[1]
-        lead = _DAY - first if first >= 10 * _HOUR else _NO_TIME
+        lead = DAY - first if first >= 10 * _HOUR else _NO_TIME
     before, after = (_split(own + lead)[0] for own in (earlier, later))
     if (anchor := _day_of_month(before, after)) is not None:
         return Step(1, "month", anchor=anchor, lead=lead)
@@ -191,10 +191,10 @@ def _working_week(earlier: np.ndarray, later: np.ndarray) -> tuple[bool, ...]:
     # Day 0 was a Thursday.
     before, after = ((dates.astype(np.int64) + 3) % 7 for dates in (earlier, later))
     seen = tuple((np.bincount(np.append(before, after), minlength=7) > 0).tolist())
-    has_own_week = 1 < sum(seen) < 7 and later.max() - earlier.min() >= 21 * _DAY
+    has_own_week = 1 < sum(seen) < 7 and later.max() - earlier.min() >= 21 * DAY
     if has_own_week and np.mean(np.busday_count(earlier, later, seen) == 1) >= _MOST:
         return seen
-    skips_weekends = not any(seen[5:]) and ((before == 4) & (later - earlier == 3 * _DAY)).any()
+    skips_weekends = not any(seen[5:]) and ((before == 4) & (later - earlier == 3 * DAY)).any()
     return _MONDAY_TO_FRIDAY if skips_weekends else _EVERY_DAY
 
 
@@ -202,9 +202,9 @@ def _within_days(earlier: np.ndarray, later: np.ndarray, clocks: np.ndarray) -> 
     """Opening hours show in three days of rows that skip the same hours each night, or that skip the weekends."""
     plain, size = Step(1, "second"), _commonest(later - earlier)[0]
     (before, _), (after, _) = _split(earlier), _split(later)
-    if size >= _DAY or not (after > before).any():
+    if size >= DAY or not (after > before).any():
         return plain
-    week, waits = _working_week(before[after > before], after[after > before]), np.diff(clocks, append=clocks[0] + _DAY)
+    week, waits = _working_week(before[after > before], after[after > before]), np.diff(clocks, append=clocks[0] + DAY)
     has_nights = waits.max() >= _SHORTEST_NIGHT and waits.max() > size
     if not has_nights and week == _EVERY_DAY:
         return plain
@@ -212,7 +212,7 @@ def _within_days(earlier: np.ndarray, later: np.ndarray, clocks: np.ndarray) -> 
     holes = np.where((waits - size < _HOUR) | (not has_nights), -(-waits // size), 1)
     hours = (
         np.repeat(clocks, holes) + size * (np.arange(holes.sum()) - np.repeat(holes.cumsum() - holes, holes))
-    ) % _DAY
+    ) % DAY
     step = Step(size / _SECOND, "second", week, tuple(np.sort(hours)))
     distances = step.count(earlier, later)
     is_kept = np.mean(distances == 1) >= _MOST and np.mean(distances[later - earlier >= waits.max()] <= 1) >= 0.5
