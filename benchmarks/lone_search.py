@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from scipy.optimize import minimize
 
-from hpregret.targets.maximum import Maximum
-from hpregret.targets.program import weighted_sum
+from hpregret.adapter.program import weighted_sum
+from hpregret.fit.maximum import Maximum
 
 _CANDIDATES, _STARTS_OF_EACH_KIND, _RESTARTS = 64, 4, 6
 

@@ -63,3 +63,7 @@ def distributions(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
 def instance(name: str, value: Any, kind: type, example: str) -> None:
     if not isinstance(value, kind):
         raise ValueError(f"{name} takes something like {example}, not {value!r}.")
+
+
+class ModelError(ValueError):
+    """A model that hpregret cannot read as a forecast of each round from the rounds before it."""

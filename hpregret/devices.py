@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,12 +17,13 @@ QUICK_TO_COMPILE = FOR_KERNELS | ({"xla_cpu_use_fusion_emitters": False} if jax.
 
 def float64_jit(function: Callable, **options: Any) -> Callable:
     """`jax.jit`, always traced and run in float64 whatever the caller's own precision."""
-    jitted = jax.jit(function, **options)
+    # A function may be traced in one way for a wide device, and in another for a narrow one.
+    narrow, wide = (jax.jit(functools.wraps(function)(functools.partial(function)), **options) for _ in range(2))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         with jax.enable_x64(True):
-            return jitted(*args, **kwargs)
+            return (wide if is_wide() else narrow)(*args, **kwargs)
 
     return call
 
@@ -86,6 +88,16 @@ def on_this_device(function: Callable) -> Callable:
 def platform() -> str:
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
+
+
+def is_wide() -> bool:
+    """Whether runs and series go side by side as an array axis, as suits a GPU, and not one after another."""
+    return platform() != "cpu" or os.environ.get("HPREGRET_WIDE", "0") not in ("", "0")
+
+
+def memory() -> int:
+    """The bytes that one device may use for a batch. A CPU does not tell, and counts as a small GPU."""
+    return (local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**34) // (1 if is_wide() else 8)
 
 
 def local_devices() -> list[Any]:

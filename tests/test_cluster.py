@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from hpregret.cli.cluster import with_other_processes
-from hpregret.families.weights import Weights
+from hpregret.combine.weights import Weights
 from hpregret.studies.lanes import lane_count
 
 HOSTS = {"node1": "192.0.2.1", "debian": "127.0.1.1", "localhost": "127.0.0.1"}

@@ -33,7 +33,7 @@ def test_published_binary_examples(start, y, chance):
 
 @pytest.mark.parametrize(("states", "depth"), [(2, 5), (4, 12)])
 def test_every_forecast_is_that_of_bayesml(states, depth, monkeypatch):
-    monkeypatch.setattr("hpregret.families.counts.counting.block_for", lambda states: 256)
+    monkeypatch.setattr("hpregret.conjugate.counting.block_for", lambda states: 256)
     y = hp.replay(hp.Markov(states, 2, 0.2), run=0, horizon=1500).learner.outcomes
     run = hp.predict(hp.ContextTree(states, depth, start=y[:depth]), y[depth:])
     np.testing.assert_allclose(run.probabilities, bayesml_forecasts(states, depth, y), rtol=1e-8)

@@ -12,10 +12,10 @@ from scipy import signal, stats
 
 import hpregret as hp
 from benchmarks.measuring import PAPER
+from hpregret.adapter.program import Program
 from hpregret.engines import chain_diagnostics
-from hpregret.targets.processes import WholeSeries
-from hpregret.targets.program import Program
-from hpregret.targets.stepped import Stepped
+from hpregret.processes.base import WholeSeries
+from hpregret.processes.stepped import Stepped
 from models import garch
 
 Y = np.random.default_rng(0).normal(size=150)
@@ -118,7 +118,7 @@ def test_rereading_gives_the_likelihood_and_gradient_of_the_rounds_so_far():
 
         def total(gain, stop, process=process, stretch=stretch):
             past = process.past(stretch, stop, (stretch.learned & (jnp.arange(192) < stop))[None].astype(float))
-            return process.reread({"gain": gain}, past)[0][0], process.slope({"gain": gain}, past, 1)[1]["gain"]
+            return process.reread({"gain": gain}, past)[0][0], process.gradient({"gain": gain}, past, 1)[1]["gain"]
 
         with jax.enable_x64(True):
             evaluate = jax.jit(total)
@@ -137,7 +137,7 @@ def test_hamiltonian_moves_follow_many_parameters():
     y = rng.normal(x @ rng.normal(size=40))
     run = hp.predict(hp.Family(model, memory=0), y, engine=hp.SMC(256), covariates={"x": x})
     assert run.log_evidence == pytest.approx(stats.multivariate_normal(cov=x @ x.T + np.eye(60)).logpdf(y), abs=1.5)
-    assert run.forecaster.cloud.step_size != 0.5
+    assert run.forecaster.state.step_size != 0.5
 
 
 def test_draws_of_built_in_rows_follow_their_prior():

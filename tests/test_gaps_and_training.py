@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import hpregret as hp
-from hpregret.targets.threads import Threads
+from hpregret.sequences.series import SeriesIndex
 from models import garch
 from tests import oracles
 
@@ -155,16 +155,16 @@ def test_a_seasonal_trend_as_numpyros_sgt_example_shapes_it():
 def test_threads_do_not_depend_on_how_the_rounds_are_cut():
     rng = np.random.default_rng(0)
     groups, seen = rng.integers(3, size=60).repeat(2), rng.random(120) > 0.2
-    whole, single = Threads(skip=2), Threads(skip=2)
+    whole, single = SeriesIndex(skip=2), SeriesIndex(skip=2)
     columns = whole.follow(groups, seen, 0, keep=True)
     for row in range(120):
         for keep in (False, True):
             own = single.follow(groups[row : row + 1], seen[row : row + 1], row, keep)
             assert {name: x[0] for name, x in own.items()} == {name: x[row] for name, x in columns.items()}
     assert whole.extent == single.extent
-    for thread in range(whole.extent.threads):
-        rows = np.flatnonzero(columns["thread"] == thread)
-        np.testing.assert_array_equal(columns["place"][rows], np.arange(len(rows)))
+    for series in range(whole.extent.series_count):
+        rows = np.flatnonzero(columns["series"] == series)
+        np.testing.assert_array_equal(columns["time_index"][rows], np.arange(len(rows)))
         np.testing.assert_array_equal(columns["previous"][rows[1:]], rows[:-1])
         assert seen[rows[:-1][:2]].all()
 

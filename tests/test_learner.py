@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import hpregret as hp
-from hpregret.families.counts.counting import ChainForecaster
+from hpregret.conjugate.counting import ChainForecaster
 from hpregret.files.locking import locked
 from hpregret.losses import Costs
 from hpregret.storage import learner_file

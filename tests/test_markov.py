@@ -27,7 +27,7 @@ def test_forecasts_are_the_smoothed_counts(rows, order, has_start, has_groups, a
 
 @pytest.mark.parametrize("order", [2, 7, 12])
 def test_blocks_carry_gaps_and_groups_across_their_edges(order, monkeypatch):
-    monkeypatch.setattr("hpregret.families.counts.counting.block_for", lambda states: 256)
+    monkeypatch.setattr("hpregret.conjugate.counting.block_for", lambda states: 256)
     rng = np.random.default_rng(order)
     y = [None if rng.random() < 0.03 else int(rng.random() < 0.1) for _ in range(1025)]
     groups = rng.integers(2, size=len(y)) * (np.arange(len(y)) > 400)

@@ -12,7 +12,7 @@ def coin(chance):
 
 
 def test_evidence_is_the_weighted_sum_of_the_members(monkeypatch):
-    monkeypatch.setattr("hpregret.families.counts.counting.block_for", lambda states: 256)
+    monkeypatch.setattr("hpregret.conjugate.counting.block_for", lambda states: 256)
     y = [None if t % 17 == 0 else symbol for t, symbol in enumerate(np.random.default_rng(0).integers(2, size=600))]
     members, weights = [hp.Markov(2, 1), hp.ContextTree(2, 3), coin(0.5)], np.array([1, 2, 5])
     expected = logsumexp([hp.predict(member, y).log_evidence for member in members], b=weights / 8)

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import hpregret as hp
+from hpregret.conjugate import forest
 from hpregret.engines import Forecaster
 from hpregret.families import BaseFamily
-from hpregret.families.counts import forest
 from models import garch, pooled_panel
 
 pytestmark = pytest.mark.filterwarnings("ignore::hpregret.EngineWarning")

@@ -9,8 +9,8 @@ from scipy import stats
 
 import hpregret as hp
 from benchmarks import rugged
+from hpregret.fit import maximum
 from hpregret.losses import Brier, Costs, Squared
-from hpregret.targets import maximum
 
 SMALL = hp.SMC(particles=64, moves=2)
 pytestmark = pytest.mark.filterwarnings("ignore::hpregret.EngineWarning")

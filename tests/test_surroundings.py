@@ -101,8 +101,8 @@ def test_counts_are_drawn_whatever_the_default_kind_of_key():
 
 def test_compiled_code_is_freed_with_its_model(monkeypatch):
     """Or a process that tries a thousand models would crash, at Linux's limit on memory maps."""
-    monkeypatch.setattr("hpregret.targets.program._programs", programs := collections.OrderedDict())
-    monkeypatch.setattr("hpregret.targets.inspection._latest", latest := {})
+    monkeypatch.setattr("hpregret.adapter.program._programs", programs := collections.OrderedDict())
+    monkeypatch.setattr("hpregret.adapter.inspection._latest", latest := {})
 
     def model(y):
         sample("y", dist.StudentT(5, sample("mean", dist.Normal(0, 1)), 1).expand([len(y)]), obs=y)

@@ -10,9 +10,9 @@ from numpyro import handlers, plate, sample
 from numpyro.contrib.control_flow import scan
 
 import hpregret as hp
-from hpregret.targets import stepping
-from hpregret.targets.filters import Filter
-from hpregret.targets.threads import window_at
+from hpregret.adapter import stepping
+from hpregret.filters.hidden import Filter
+from hpregret.sequences.series import window_at
 from models import garch, poisson_hidden_markov, regime_switching, seasonal_smoothing, stochastic_volatility, structural
 
 ROUNDS = 48
@@ -111,13 +111,16 @@ def shown(model, covariates, rounds=ROUNDS):
 
 
 def rounds_one_by_one(program, sliding, parameters, data):
-    data, plain = data | {"place": times(data["y"]), "seen": jnp.ones(len(data["y"]), bool)}, Filter(program, sliding)
+    data, plain = (
+        data | {"time_index": times(data["y"]), "seen": jnp.ones(len(data["y"]), bool)},
+        Filter(program, sliding),
+    )
 
     def step(state, row):
         window = window_at(data, row, jnp.array(0), sliding.window, True)
         return plain.step(parameters, state, window, row, None)[:2]
 
-    return lax.scan(step, plain.blank(), data["place"])[1], program.in_series(parameters, data)[0]
+    return lax.scan(step, plain.blank(), data["time_index"])[1], program.in_series(parameters, data)[0]
 
 
 @pytest.mark.parametrize("name", MEANS)

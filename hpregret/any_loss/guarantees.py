@@ -14,10 +14,10 @@ from hpregret.bounds import any_loss
 from hpregret.display import Displayed
 from hpregret.engines import Forecaster
 from hpregret.engines.gaussian_rules import Gaussian
-from hpregret.engines.particles import Particles
+from hpregret.engines.particles import Sampler
 from hpregret.engines.variational import Belief
+from hpregret.processes.target import Target
 from hpregret.sequences.arrays import Arrays, under
-from hpregret.targets.target import Target
 
 _ROUNDING = 1e-9
 
@@ -53,11 +53,11 @@ def guarantee_for(evidence: Evidence, best: np.ndarray, best_loss: float) -> Gua
     forecaster, total = evidence.forecaster, float(evidence.record["played"].sum())
     if reason := _missing_theorem(evidence) or _broken_range(evidence) or _broken_convexity(evidence, best):
         return Guarantee(reason=reason)
-    if isinstance(forecaster, Particles):
+    if isinstance(forecaster, Sampler):
         assert evidence.limits is not None
         low, high = evidence.limits
         # Hoeffding's lemma holds for the particles as they were, so their error cannot break this bound.
-        loss = -float(forecaster.cloud.log_evidence[0]) / evidence.rate
+        loss = -float(forecaster.state.log_evidence[0]) / evidence.rate
         comparator = "the best distribution p over parameters, charged KL(p‖prior)/η, as the particles estimate it"
         bound = any_loss.gibbs_bound(evidence.rate, high - low, len(evidence.record["played"]))
         conditions = f"a convex loss in [{low:g}, {high:g}], and a constant rate"
@@ -96,7 +96,7 @@ def _broken_range(evidence: Evidence) -> str | None:
     if evidence.limits is None:
         return None
     # The Gibbs bound averages over the particles, so it needs their losses in range too.
-    names = ("played", "least", "most") if isinstance(evidence.forecaster, Particles) else ("played",)
+    names = ("played", "least", "most") if isinstance(evidence.forecaster, Sampler) else ("played",)
     (low, high), losses = evidence.limits, np.stack([evidence.record[name] for name in names], axis=1)
     slack = _ROUNDING * (high - low)
     outside = np.argwhere((losses < low - slack) | (losses > high + slack))

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from hpregret import checks
+from hpregret.adapter.program import in_one_call
 from hpregret.any_loss.guarantees import Evidence, Guarantee, guarantee_for
+from hpregret.any_loss.program import LossProgram, RowLayout, check_not_nan, encode_rows
 from hpregret.bounds.any_loss import gibbs_rate
 from hpregret.display import Displayed
 from hpregret.engines import SMC, Engine, Forecaster, Health
+from hpregret.fit.maximum import Maximum, maximise
 from hpregret.online import exports
 from hpregret.online.stream import check_choices, warn_of_health
+from hpregret.processes.target import Target
 from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, under
 from hpregret.sequences.rounds import Rounds
-from hpregret.targets.gibbs import LossProgram, RowLayout, check_not_nan, encode_rows
-from hpregret.targets.maximum import Maximum, maximise
-from hpregret.targets.program import in_one_call
-from hpregret.targets.target import Target
 
 
 @dataclass(repr=False, eq=False)

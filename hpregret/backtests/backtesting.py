@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret import checks, devices
+from hpregret.adapter.program import in_one_call
 from hpregret.backtests.columns import columns_of
 from hpregret.backtests.naive import period_of
 from hpregret.backtests.result import Backtest
@@ -25,7 +26,6 @@ from hpregret.sequences.inputs import Column, Covariates, Label, Times
 from hpregret.sequences.keys import GOLDEN, scramble
 from hpregret.sequences.leaks import refuse_lags_within
 from hpregret.sequences.spaces import Alphabet
-from hpregret.targets.program import in_one_call
 from hpregret.times import Timeline
 from hpregret.warning import warn
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from hpregret import checks
+from hpregret.adapter.program import in_one_call
 from hpregret.backtests import Backtest
 from hpregret.certificates.refutation import CHANGE, LONGER_MEMORY, MEMORY_OF_NUMBERS, TOGETHER, challenge
 from hpregret.display import Displayed
@@ -21,7 +22,6 @@ from hpregret.sequences.alignment import is_default
 from hpregret.sequences.arrays import under
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, shape_of
-from hpregret.targets.program import in_one_call
 
 _ADVICE = {
     LONGER_MEMORY: "a higher order, or hp.adaptive(states), which needs none",

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, softmax
 
+from hpregret.conjugate.formulas import dirichlet_chance, weighted_at_node
 from hpregret.families.chains import context_numbers
-from hpregret.families.counts.formulas import dirichlet_chance, weighted_at_node
 from hpregret.families.defaults import UNIVERSAL_CONCENTRATIONS, UNIVERSAL_STOP, adaptive
 from hpregret.sequences.contexts import Chain, pair_numbers
 from hpregret.sequences.rounds import Rounds

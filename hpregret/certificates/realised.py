@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hpregret import checks
+from hpregret.adapter.program import in_one_call
 from hpregret.certificates.certificate import assumed
 from hpregret.families.user import Model
 from hpregret.forecasts import Blend, Forecast, Table
@@ -17,7 +18,6 @@ from hpregret.online.regret import MEANINGS, regret_by_round, spaced_times
 from hpregret.online.run import Run
 from hpregret.progress import progress
 from hpregret.sequences.spaces import Alphabet
-from hpregret.targets.program import in_one_call
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -1,8 +1,8 @@
 """How the mixture's predictive distribution is computed."""
 
-from hpregret.engines.contract import Engine, Forecaster
+from hpregret.core.forecaster import Engine, Forecaster
+from hpregret.core.health import EngineWarning, Health
 from hpregret.engines.exact import Exact
-from hpregret.engines.health import EngineWarning, Health
 from hpregret.engines.nuts import NUTS
 from hpregret.engines.smc import SMC
 from hpregret.engines.variational import StreamingVB

@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array
 from scipy.special import logsumexp, softmax
 
-from hpregret.engines.reweighting import Cloud, Tempered
+from hpregret.adapter.program import Program
+from hpregret.engines.reweighting import Particles, Tempered
+from hpregret.processes.base import Process, Stretch
 from hpregret.sequences.keys import quick_key
-from hpregret.targets.processes import Process, Stretch
-from hpregret.targets.program import Program
 
 # The fit has a term for each pair of parameters.
 MOST_PARAMETERS = 64
@@ -32,9 +32,9 @@ class Estimate(NamedTuple):
     is_close: bool
 
 
-def log_joint(program: Program, process: Process, cloud: Cloud, stretch: Stretch, points: Array) -> Array:
-    """A kernel: the density of each point and all the rounds that the cloud has seen."""
-    earlier, pending, _ = Tempered(process, stretch, cloud).parts_at(points, quick_key(cloud.seed))
+def log_joint(program: Program, process: Process, state: Particles, stretch: Stretch, points: Array) -> Array:
+    """A kernel: the density of each point and all the rounds that the particles has seen."""
+    earlier, pending, _ = Tempered(process, stretch, state).parts_at(points, quick_key(state.seed))
     return earlier + pending
 
 

@@ -16,18 +16,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hpregret.engines.contract import Forecaster
+from hpregret import batching
+from hpregret.adapter.program import Program
+from hpregret.core.forecaster import Forecaster
 from hpregret.engines.looking_ahead import rolled
 from hpregret.forecasts import Prospect
-from hpregret.sequences.arrays import Arrays, in_batches, joined, prefixed, under
+from hpregret.forecasts.outcomes import MOST_COMPONENTS
+from hpregret.processes.base import Carry, Process
+from hpregret.processes.rolling import Origins
+from hpregret.processes.stepped import Stepped
+from hpregret.processes.target import Target
+from hpregret.sequences.arrays import Arrays, capacity_for, in_batches, joined, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
-from hpregret.targets.outcomes import MOST_COMPONENTS
-from hpregret.targets.processes import Carry, Process
-from hpregret.targets.program import Program
-from hpregret.targets.rolling import Origins
-from hpregret.targets.stepped import Stepped
-from hpregret.targets.target import Target, capacity_for
 
 _WATCHED_ROUNDS = 128
 # Where rounds are simultaneous, the part of a summary that holds `Forecast.scores_in_turn`.
@@ -173,11 +174,11 @@ class DeviceForecaster(Forecaster):
     def origins(self, watched: Arrays, futures: Futures) -> Origins:
         return Origins(watched["laws"], watched["weights"], under("carry", watched))
 
-    def thread_carries(self, carries: Carry, futures: Futures) -> Arrays:
+    def series_carries(self, carries: Carry, futures: Futures) -> Arrays:
         process = self.process()
         if not isinstance(process, Stepped):
             return {}
-        return prefixed("carry", process.of_thread(carries, self.target.threads_of(futures)[0], axis=1))
+        return prefixed("carry", process.of_series(carries, self.target.series_of(futures)[0], axis=1))
 
     def peek(self, rounds: Rounds) -> Any:
         begin_all([self])
@@ -207,7 +208,7 @@ def begin_all(batch: Sequence[DeviceForecaster]) -> None:
 
 def _run_all(batch: Sequence[DeviceForecaster], start: int) -> list[Any]:
     def run(alike: list[tuple[Program, Call]]) -> list[Any]:
-        return alike[0][0].each(alike[0][1].kernel, alike[0][1].static, [call.arrays for _, call in alike])
+        return [*batching.each(alike[0][0], *alike[0][1][:2], [call.arrays for _, call in alike])]
 
     calls = [(each.target.program, each.call_for(start, each.target.length)) for each in batch]
     return in_batches(calls, lambda own: (own[0], *own[1][:2], *map(np.shape, jax.tree.leaves(own[1].arrays))), run)

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from hpregret.engines.contract import Engine, Forecaster, Source
+from hpregret.core.forecaster import Engine, Forecaster, Source
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,13 +6,14 @@ from typing import cast
 import jax
 import numpy as np
 
+from hpregret.adapter.model import ModelProgram
 from hpregret.forecasts import Prospect
+from hpregret.forecasts.outcomes import NAN_SHARE
+from hpregret.processes.base import Process
+from hpregret.processes.rolling import Origins, Rolling, roll
+from hpregret.processes.target import Target
 from hpregret.sequences.arrays import padded, prefixed
 from hpregret.sequences.futures import Futures
-from hpregret.targets.model import NAN_SHARE, ModelProgram
-from hpregret.targets.processes import Process
-from hpregret.targets.rolling import Origins, Rolling, roll
-from hpregret.targets.target import Target
 
 _CELLS_AT_ONCE = 2**19
 
@@ -30,9 +31,9 @@ def rolled(target: Target, process: Process, origins: Origins, futures: Futures,
     for span in (slice(first, first + size) for first in range(0, len(futures), size)):
         own, steps = futures[span], np.arange(futures.steps)
         data, places, made = target.coming(own, window)
-        rows = prefixed("data", data) | {"place": places, "step": np.broadcast_to(steps, places.shape)}
+        rows = prefixed("data", data) | {"time_index": places, "step": np.broadcast_to(steps, places.shape)}
         cutoffs = {"seed": own.seeds.astype(np.int64), "own_seed": own.own_seeds.astype(np.int64)}
-        cutoffs |= {"seen": own.seen, "slot": target.threads_of(own)}
+        cutoffs |= {"seen": own.seen, "slot": target.series_of(own)}
         arrays = jax.tree.map(
             lambda x: padded(x, size), (jax.tree.map(operator.itemgetter(span), origins), rows, cutoffs)
         )

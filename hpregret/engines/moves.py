@@ -1,6 +1,6 @@
 """Moving equally weighted particles, so that copies part ways and their distribution stays as it is.
 
-Cheap moves come first, and need no gradient: a fresh draw from a Gaussian fitted to the cloud, and where that is
+Cheap moves come first, and need no gradient: a fresh draw from a Gaussian fitted to the particles, and where that is
 seldom accepted, a step along the difference of two other particles (ter Braak 2006). With many parameters neither
 goes far, and Hamiltonian moves follow.
 """
@@ -15,7 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from numpyro.infer.hmc_util import IntegratorState, velocity_verlet
 
 from hpregret.engines.reweighting import Tempered, spread, stretched
-from hpregret.targets.processes import Carry
+from hpregret.processes.base import Carry
 
 # Moves stop once no parameter is more correlated than this with where it began, and few particles have stayed put.
 MIXED, _STAYED = 0.3, 0.1

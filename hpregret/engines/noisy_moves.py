@@ -3,7 +3,7 @@
 A move filters the whole past again for each proposal, and keeps the posterior exact. But the estimates grow noisier
 with the series, so such moves grow both dearer and less likely to be accepted. They therefore have a budget that is
 linear in the rounds. Where they leave most particles unmoved, those are shaken a little instead, in a way that keeps
-the cloud's mean and covariance (Liu and West 2001).
+the particles' mean and covariance (Liu and West 2001).
 """
 
 import jax
@@ -11,20 +11,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from hpregret.engines.moves import Walk, cheap_moves, standing
-from hpregret.engines.reweighting import Cloud, Tempered, spread, stretched
+from hpregret.engines.reweighting import Particles, Tempered, spread, stretched
 
 # The moves may reread this many rounds, and this many more for each round of the series.
 _FIRST_ROUNDS, _REREADINGS = 1000, 12
 _SHAKE = 0.35
 
 
-def move_with_estimates(cloud: Cloud, posterior: Tempered, power: Array, most: int, key: Array) -> Walk:
-    """For a cloud that has just been resampled. Each particle keeps the estimate with which it survived."""
-    points, (move_key, shake_key) = cloud.particles, jax.random.split(key)
+def move_with_estimates(state: Particles, posterior: Tempered, power: Array, most: int, key: Array) -> Walk:
+    """For particles that have just been resampled. Each particle keeps the estimate with which it survived."""
+    points, (move_key, shake_key) = state.particles, jax.random.split(key)
     priors = jax.vmap(posterior.process.program.prior)(points)
-    earlier = priors.log_density + priors.log_side + cloud.learning_rate * cloud.carries["total"] - cloud.pending
-    walk = standing(points, (earlier, cloud.pending, cloud.carries), cloud.step_size, move_key)
-    affordable = (_FIRST_ROUNDS + _REREADINGS * cloud.round - cloud.reread) // jnp.maximum(cloud.round, 1)
+    earlier = priors.log_density + priors.log_side + state.learning_rate * state.carries["total"] - state.pending
+    walk = standing(points, (earlier, state.pending, state.carries), state.step_size, move_key)
+    affordable = (_FIRST_ROUNDS + _REREADINGS * state.round - state.reread) // jnp.maximum(state.round, 1)
     walk = cheap_moves(walk, points, spread(points), posterior, power, jnp.minimum(affordable, most), first=1)
 
     noise = stretched(spread(walk.points), jax.random.normal(shake_key, points.shape))

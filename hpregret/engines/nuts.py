@@ -11,9 +11,9 @@ from jax import Array, lax
 from numpyro.infer.hmc import hmc
 
 from hpregret import checks
+from hpregret.core.health import LEAST_VARIANCE, MOST_SHORTFALL, TOO_VAGUE, Health, few_particles
 from hpregret.engines.chain_diagnostics import effective_sample_size, split_r_hat
-from hpregret.engines.health import LEAST_VARIANCE, MOST_SHORTFALL, TOO_VAGUE, Health, few_particles
-from hpregret.engines.reweighting import Cloud, Progress, Reweighting, Tempered, resample, spread, stretched
+from hpregret.engines.reweighting import Particles, Progress, Reweighting, Tempered, resample, spread, stretched
 from hpregret.sequences.arrays import Arrays
 
 _STATISTICS = {"diverging": bool, "energy": float, "acceptance_rate": float, "step_size": float, "n_steps": int}
@@ -81,12 +81,12 @@ class NUTS(Reweighting):
     def blank_statistics(self) -> Arrays:
         return {name: np.zeros(self.shape, kind) for name, kind in _STATISTICS.items()}
 
-    def refresh(self, cloud: Cloud, posterior: Tempered, key: Array) -> tuple[Cloud, Arrays]:
+    def refresh(self, state: Particles, posterior: Tempered, key: Array) -> tuple[Particles, Arrays]:
         """Each fit makes a new kernel state, so no energy or gradient survives from the old data."""
-        keys, factor = jax.random.split(key, self.chains + 1), spread(cloud.particles)
+        keys, factor = jax.random.split(key, self.chains + 1), spread(state.particles)
         # Start anywhere that the new posterior allows: chains that began at one point would flatter R-hat.
-        allowed = jnp.where(jnp.isfinite(cloud.pending), cloud.log_weights, -jnp.inf)
-        starts = cloud.particles[resample(keys[0], allowed, self.chains)]
+        allowed = jnp.where(jnp.isfinite(state.pending), state.log_weights, -jnp.inf)
+        starts = state.particles[resample(keys[0], allowed, self.chains)]
 
         def chain(key: Array, start: Array) -> tuple[Array, Array, Arrays]:
             # NumPyro traces this several times, and jit makes that once.
@@ -96,33 +96,39 @@ class NUTS(Reweighting):
 
             initialise, transition = hmc(potential)
 
-            def step(state: Any, _: None) -> Any:
-                state = transition(state)
-                values = state.diverging, state.energy, state.accept_prob, state.adapt_state.step_size, state.num_steps
-                return state, (
-                    (state.z, state.potential_energy),
+            def step(sampler: Any, _: None) -> Any:
+                sampler = transition(sampler)
+                values = (
+                    sampler.diverging,
+                    sampler.energy,
+                    sampler.accept_prob,
+                    sampler.adapt_state.step_size,
+                    sampler.num_steps,
+                )
+                return sampler, (
+                    (sampler.z, sampler.potential_energy),
                     {name: x.astype(kind) for (name, kind), x in zip(_STATISTICS.items(), values, strict=True)},
                 )
 
-            state = initialise(
+            sampler = initialise(
                 jnp.zeros_like(start),
                 self.warmup,
-                step_size=cloud.step_size,
+                step_size=state.step_size,
                 target_accept_prob=self.target_acceptance,
                 trajectory_length=None,
                 rng_key=key,
             )
-            path = lax.scan(step, state, length=self.warmup + self.draws)[1]
+            path = lax.scan(step, sampler, length=self.warmup + self.draws)[1]
             (offsets, heights), statistics = jax.tree.map(lambda values: values[self.warmup :], path)
             return start + stretched(factor, offsets), heights[:, None], statistics
 
         chains, heights, statistics = jax.vmap(chain)(keys[1:], starts)
-        particles = chains.reshape(cloud.particles.shape)
-        carries = posterior.over(posterior.parts, particles)[2] if cloud.carries else {}
+        particles = chains.reshape(state.particles.shape)
+        carries = posterior.over(posterior.parts, particles)[2] if state.carries else {}
         step_size = jnp.clip(jnp.median(statistics["step_size"][:, -1]), 1e-3, 1)
         tracks = jnp.concatenate([heights, chains], axis=2)
         r_hats, sizes = split_r_hat(tracks), effective_sample_size(tracks)
-        return cloud._replace(particles=particles, carries=carries, step_size=step_size, statistics=statistics), {
+        return state._replace(particles=particles, carries=carries, step_size=step_size, statistics=statistics), {
             "r_hat": r_hats[1:].max(),
             "ess": sizes[1:].min(),
             "density_r_hat": r_hats[0],

@@ -12,19 +12,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from hpregret.engines.contract import Engine, Forecaster, Source
+from hpregret.adapter.program import Program
+from hpregret.batching import over_points
+from hpregret.core.forecaster import Engine, Forecaster, Source
+from hpregret.core.health import Health
 from hpregret.engines.driver import IN_TURN, buffers_for, summarised, written
-from hpregret.engines.health import Health
+from hpregret.processes.base import Carry, Process, Stretch
 from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.keys import quick_key
-from hpregret.targets.processes import Carry, Process, Stretch
-from hpregret.targets.program import Program, over_points
 
 # What the weights have yet to take in: nothing and no refresh is due, the latest cross-section, all the data, or none.
 SETTLED, LATEST, EVERYTHING, NOTHING = range(4)
 
 
-class Cloud(NamedTuple):
+class Particles(NamedTuple):
     """Weighted particles. Each is an unconstrained point and its carry."""
 
     particles: Tensor
@@ -52,17 +53,17 @@ class Cloud(NamedTuple):
 class Tempered:
     """The posterior that a refresh aims at, with the pending part of the likelihood raised to some power."""
 
-    def __init__(self, process: Process, stretch: Stretch, cloud: Cloud) -> None:
+    def __init__(self, process: Process, stretch: Stretch, state: Particles) -> None:
         time = jnp.arange(len(stretch.made))
-        weights = cloud.learning_rate * (stretch.learned & (time < cloud.round))
-        self.is_all_pending = cloud.due == EVERYTHING
-        is_latest, opening = cloud.due == LATEST, cloud.round - 1
+        weights = state.learning_rate * (stretch.learned & (time < state.round))
+        self.is_all_pending = state.due == EVERYTHING
+        is_latest, opening = state.due == LATEST, state.round - 1
         if stretch.with_next is not None:
             is_latest |= stretch.with_next[jnp.maximum(opening, 0)]
             opening = jnp.max(jnp.where(~stretch.with_next & (time < opening), time + 1, 0))
         is_pending = self.is_all_pending | (is_latest & (time >= opening))
         weights *= jnp.stack([~is_pending, is_pending])
-        self.process, self.past = process, process.past(stretch, cloud.round, weights)
+        self.process, self.past = process, process.past(stretch, state.round, weights)
 
     def parts(self, point: Array, key: Array | None = None) -> tuple[Array, Array, Carry]:
         """The log density without the pending part, that part, and the carry. NaN counts as impossible."""
@@ -76,9 +77,11 @@ class Tempered:
         """It can be differentiated once, at about this many points at a time."""
         prior, (earlier, pending) = self.process.program.prior(point), self.past.weights
         fixed = lax.stop_gradient(prior.parameters)
-        total, slope = self.process.slope(fixed, self.past._replace(weights=(earlier + power * pending)[None]), points)
+        total, gradient = self.process.gradient(
+            fixed, self.past._replace(weights=(earlier + power * pending)[None]), points
+        )
         # Each of these terms is 0, and has the likelihood's gradient.
-        total += sum(jnp.sum(slope[name] * (prior.parameters[name] - fixed[name])) for name in fixed)
+        total += sum(jnp.sum(gradient[name] * (prior.parameters[name] - fixed[name])) for name in fixed)
         return _finite_or_impossible(
             total + prior.log_density + jnp.where(self.is_all_pending, power, 1) * prior.log_side
         )
@@ -95,7 +98,7 @@ class Tempered:
 class Progress(NamedTuple):
     """What an engine judges its run by, besides the record of refreshes."""
 
-    # The two sums of `Cloud.log_evidence`.
+    # The two sums of `Particles.log_evidence`.
     scored: float
     tempered: float
     rounds: int
@@ -124,10 +127,10 @@ class Reweighting(Engine):
         """The particles as (chains, draws)."""
 
     @abstractmethod
-    def refresh(self, cloud: Cloud, posterior: Tempered, key: Array) -> tuple[Cloud, Arrays]:
+    def refresh(self, state: Particles, posterior: Tempered, key: Array) -> tuple[Particles, Arrays]:
         """In JAX: draws from `posterior` with their carries, to be weighted equally, and a record of how it went.
 
-        The cloud's weights have yet to take in `cloud.pending`, and some particle survives that.
+        The particles' weights have yet to take in `cloud.pending`, and some particle survives that.
         """
 
     @property
@@ -142,9 +145,9 @@ class Reweighting(Engine):
         """Add any warnings and notes."""
 
     def start(self, source: Source, seed: int, horizon: int | None) -> Forecaster:
-        from hpregret.engines.particles import Particles
+        from hpregret.engines.particles import Sampler
 
-        return Particles(self, source.target(horizon), seed)
+        return Sampler(self, source.target(horizon), seed)
 
 
 def advance(
@@ -152,78 +155,78 @@ def advance(
     engine: Reweighting,
     process: Process,
     sizes: tuple[int, int, bool],
-    cloud: Cloud,
+    state: Particles,
     stretch: Stretch,
     stop: Array,
-) -> tuple[Cloud, Arrays, Arrays]:
-    """Forecast the rounds up to `stop`. Returns the cloud, the rounds' summaries and the refreshes' records.
+) -> tuple[Particles, Arrays, Arrays]:
+    """Forecast the rounds up to `stop`. Returns the particles, the rounds' summaries and the refreshes' records.
 
     `sizes` are the most rounds in a call, the rounds read at once, and whether the stretch has the past to reread.
     It returns early, with a refresh due, if it has no past or if no particle allows the latest outcome.
     """
-    (block, width, has_past), start, earlier = sizes, cloud.round, cloud.refreshes
+    (block, width, has_past), start, earlier = sizes, state.round, state.refreshes
 
     # Traced once, though it is needed both for its shapes and to run.
-    read_until_due = jax.jit(lambda cloud: _read_until_due(engine, process, width, cloud, stretch, stop))
+    read_until_due = jax.jit(lambda state: _read_until_due(engine, process, width, state, stretch, stop))
 
-    def reading(loop: tuple[Cloud, Arrays]) -> tuple[Cloud, Arrays]:
-        cloud, summary = read_until_due(loop[0])
-        return cloud, written(loop[1], summary, loop[0].round - start)
+    def reading(loop: tuple[Particles, Arrays]) -> tuple[Particles, Arrays]:
+        state, summary = read_until_due(loop[0])
+        return state, written(loop[1], summary, loop[0].round - start)
 
-    def read_on(cloud: Cloud, summaries: Arrays) -> tuple[Cloud, Arrays]:
+    def read_on(state: Particles, summaries: Arrays) -> tuple[Particles, Arrays]:
         return lax.while_loop(
-            lambda loop: (loop[0].due == SETTLED) & (loop[0].round < stop), reading, (cloud, summaries)
+            lambda loop: (loop[0].due == SETTLED) & (loop[0].round < stop), reading, (state, summaries)
         )
 
-    def can_refresh(cloud: Cloud) -> Array:
-        return (cloud.due != SETTLED) & jnp.isfinite(cloud.log_weights + cloud.pending).any()
+    def can_refresh(state: Particles) -> Array:
+        return (state.due != SETTLED) & jnp.isfinite(state.log_weights + state.pending).any()
 
-    def refreshed(cloud: Cloud, records: Arrays) -> tuple[Cloud, Arrays]:
-        key = jax.random.fold_in(quick_key(cloud.seed), cloud.refreshes)
-        fresh, record = engine.refresh(cloud, Tempered(process, stretch, cloud), key)
-        record |= {"position": cloud.round - 1, "ess_before": effective_size(cloud.log_weights + cloud.pending)}
-        records = {name: column.at[cloud.refreshes - earlier].set(record[name]) for name, column in records.items()}
-        even = jnp.full_like(cloud.log_weights, -jnp.log(len(cloud.log_weights)))
+    def refreshed(state: Particles, records: Arrays) -> tuple[Particles, Arrays]:
+        key = jax.random.fold_in(quick_key(state.seed), state.refreshes)
+        fresh, record = engine.refresh(state, Tempered(process, stretch, state), key)
+        record |= {"position": state.round - 1, "ess_before": effective_size(state.log_weights + state.pending)}
+        records = {name: column.at[state.refreshes - earlier].set(record[name]) for name, column in records.items()}
+        even = jnp.full_like(state.log_weights, -jnp.log(len(state.log_weights)))
         fresh = fresh._replace(log_weights=even, pending=jnp.zeros_like(even))
-        return fresh._replace(due=SETTLED * cloud.due, refreshes=cloud.refreshes + 1), records
+        return fresh._replace(due=SETTLED * state.due, refreshes=state.refreshes + 1), records
 
-    def turn(loop: tuple[Cloud, Arrays, Arrays]) -> tuple[Cloud, Arrays, Arrays]:
-        worn, summaries, records = loop
-        cloud, records = lax.cond(can_refresh(worn), refreshed, lambda *same: same, worn, records)
+    def turn(loop: tuple[Particles, Arrays, Arrays]) -> tuple[Particles, Arrays, Arrays]:
+        before, summaries, records = loop
+        state, records = lax.cond(can_refresh(before), refreshed, lambda *same: same, before, records)
         if IN_TURN in summaries:
-            summaries[IN_TURN] = _mended_scores(summaries[IN_TURN], worn, cloud, worn.round - start)
-        return *read_on(cloud, summaries), records
+            summaries[IN_TURN] = _mended_scores(summaries[IN_TURN], before, state, before.round - start)
+        return *read_on(state, summaries), records
 
-    summaries = buffers_for(lambda: read_until_due(cloud)[1], block + width)
+    summaries = buffers_for(lambda: read_until_due(state)[1], block + width)
     if not has_past:
-        return *read_on(cloud, summaries), {}
+        return *read_on(state, summaries), {}
     records = {name: jnp.zeros(block + 1) for name in ("position", "ess_before", *engine.records)}
     return lax.while_loop(
         lambda loop: can_refresh(loop[0]) | ((loop[0].due == SETTLED) & (loop[0].round < stop)),
         turn,
-        (cloud, summaries, records),
+        (state, summaries, records),
     )
 
 
 def _read_until_due(
-    engine: Reweighting, process: Process, width: int, cloud: Cloud, stretch: Stretch, stop: Array
-) -> tuple[Cloud, Arrays]:
+    engine: Reweighting, process: Process, width: int, state: Particles, stretch: Stretch, stop: Array
+) -> tuple[Particles, Arrays]:
     """One reading gives the weights before each of `width` rounds. They hold as far as the next refresh."""
-    program, rows, count = process.program, stretch.rows(cloud.round, width), jnp.minimum(stop - cloud.round, width)
+    program, rows, count = process.program, stretch.rows(state.round, width), jnp.minimum(stop - state.round, width)
 
     def read(particle: tuple[Array, Carry, Array | None]) -> Any:
         parameters = program.prior(particle[0]).parameters
-        return process.read(parameters, particle[1], stretch, cloud.round, count, width, particle[2])
+        return process.read(parameters, particle[1], stretch, state.round, count, width, particle[2])
 
-    keys = jax.random.split(quick_key(cloud.seed + 1), len(cloud.particles)) if process.is_estimate else None
-    carries, *by_particle = over_points(read, (cloud.particles, cloud.carries, keys), process.rows_read(width))
+    keys = jax.random.split(quick_key(state.seed + 1), len(state.particles)) if process.is_estimate else None
+    carries, *by_particle = over_points(read, (state.particles, state.carries, keys), process.rows_read(width))
     log_likelihoods, readout = jax.tree.map(lambda array: jnp.moveaxis(array, 0, 1), by_particle)
     learned = stretch.learned[rows] & (jnp.arange(width) < count)
     log_likelihoods = jnp.where(learned[:, None], log_likelihoods, 0)
-    increments = cloud.learning_rate * jnp.where(jnp.isnan(log_likelihoods), -jnp.inf, log_likelihoods)
+    increments = state.learning_rate * jnp.where(jnp.isnan(log_likelihoods), -jnp.inf, log_likelihoods)
     # Row n of these is for the weights after n of the rounds.
-    later = lax.scan(lambda total, row: (total + row,) * 2, cloud.log_weights + cloud.pending, increments)[1]
-    log_weights = jnp.concatenate([cloud.log_weights[None], later])
+    later = lax.scan(lambda total, row: (total + row,) * 2, state.log_weights + state.pending, increments)[1]
+    log_weights = jnp.concatenate([state.log_weights[None], later])
     peaks = log_weights.max(axis=1)
     weights = jnp.exp(log_weights - peaks[:, None])
     totals = weights.sum(axis=1)
@@ -234,46 +237,46 @@ def _read_until_due(
     if stretch.with_next is not None:
         ends = ~stretch.with_next[rows] & (time[:-1] < count)
         openings = lax.cummax(jnp.where(jnp.append(True, ends), time, 0))
-        lessons = jnp.append(0, jnp.cumsum(learned) + cloud.pending.any())
+        lessons = jnp.append(0, jnp.cumsum(learned) + state.pending.any())
         held, may_refresh = weights[openings[:-1]], ends & (lessons[1:] > lessons[openings[:-1]])
-    is_worn = may_refresh & ~(1 / jnp.sum(weights[1:] ** 2, axis=1) > engine.least_size)
-    last = jnp.where(is_worn.any(), is_worn.argmax(), count)
-    taken, reached = openings[last], last + is_worn.any()
+    is_low = may_refresh & ~(1 / jnp.sum(weights[1:] ** 2, axis=1) > engine.least_size)
+    last = jnp.where(is_low.any(), is_low.argmax(), count)
+    taken, reached = openings[last], last + is_low.any()
     is_pending = (taken <= time[:-1]) & (time[:-1] < reached)
-    moved = cloud._replace(
+    moved = state._replace(
         carries=carries,
         log_weights=log_weights[taken] - log_totals[taken],
-        pending=jnp.where(taken == 0, cloud.pending, 0) + jnp.where(is_pending[:, None], increments, 0).sum(axis=0),
-        due=jnp.where(is_worn.any(), LATEST, SETTLED).astype(cloud.due.dtype),
-        log_evidence=cloud.log_evidence + log_totals[jnp.stack([reached, taken])],
-        round=cloud.round + reached,
+        pending=jnp.where(taken == 0, state.pending, 0) + jnp.where(is_pending[:, None], increments, 0).sum(axis=0),
+        due=jnp.where(is_low.any(), LATEST, SETTLED).astype(state.due.dtype),
+        log_evidence=state.log_evidence + log_totals[jnp.stack([reached, taken])],
+        round=state.round + reached,
     )
-    watched = {"weights": held, "laws": jnp.broadcast_to(cloud.particles, (width, *cloud.particles.shape))}
+    watched = {"weights": held, "laws": jnp.broadcast_to(state.particles, (width, *state.particles.shape))}
     summary = summarised(process, readout, log_likelihoods, jnp.where(stretch.made[rows, None], held, jnp.nan), watched)
     if stretch.with_next is None:
         return moved, summary
-    before = jax.nn.log_softmax(log_weights[:-1].at[0].add(cloud.pending))
+    before = jax.nn.log_softmax(log_weights[:-1].at[0].add(state.pending))
     scores = jax.nn.logsumexp(jnp.where(jnp.isnan(log_likelihoods), -jnp.inf, before + log_likelihoods), axis=1)
     moved = moved._replace(log_evidence=moved.log_evidence.at[0].set(jnp.nan))
     return moved, summary | {IN_TURN: jnp.where(learned, scores, jnp.nan)}
 
 
-def _mended_scores(scores: Array, worn: Cloud, fresh: Cloud, stop: Array) -> Array:
+def _mended_scores(scores: Array, before: Particles, fresh: Particles, stop: Array) -> Array:
     """Weights wear out within a cross-section, so a refresh's own estimate of its evidence is better, if it has one."""
-    gain, rows = fresh.log_evidence[1] - worn.log_evidence[1], jnp.arange(len(scores))
-    excess = gain - jax.nn.logsumexp(worn.log_weights + worn.pending)
-    is_estimated = (gain != 0) & (worn.due == LATEST) & (worn.learning_rate == 1)
+    gain, rows = fresh.log_evidence[1] - before.log_evidence[1], jnp.arange(len(scores))
+    excess = gain - jax.nn.logsumexp(before.log_weights + before.pending)
+    is_estimated = (gain != 0) & (before.due == LATEST) & (before.learning_rate == 1)
     latest = jnp.max(jnp.where((rows < stop) & ~jnp.isnan(scores), rows, -1))
     return jnp.where(is_estimated & (rows == latest), scores + excess, scores)
 
 
-def caught_up(program: Program, process: Process, cloud: Cloud, stretch: Stretch) -> Cloud:
-    """The cloud with its carries and `pending` worked out from the past."""
-    posterior = Tempered(process, stretch, cloud)
+def caught_up(program: Program, process: Process, state: Particles, stretch: Stretch) -> Particles:
+    """The particles with its carries and `pending` worked out from the past."""
+    posterior = Tempered(process, stretch, state)
     _, pending, carries = posterior.parts_at(
-        cloud.particles, jax.random.fold_in(quick_key(cloud.seed + 2), cloud.round)
+        state.particles, jax.random.fold_in(quick_key(state.seed + 2), state.round)
     )
-    return cloud._replace(pending=pending, carries=carries)
+    return state._replace(pending=pending, carries=carries)
 
 
 def _finite_or_impossible(value: Array) -> Array:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from hpregret import checks
-from hpregret.engines.contract import Forecaster, Source
-from hpregret.engines.health import (
+from hpregret.core.forecaster import Forecaster, Source
+from hpregret.core.health import (
     COLLAPSED,
     FEW_PATHS,
     LEAST_VARIANCE,
@@ -26,13 +26,13 @@ from hpregret.engines.health import (
 )
 from hpregret.engines.moves import MIXED, move
 from hpregret.engines.noisy_moves import move_with_estimates
-from hpregret.engines.particles import Particles
-from hpregret.engines.reweighting import Cloud, Progress, Reweighting, Tempered, effective_size, resample
+from hpregret.engines.particles import Sampler
+from hpregret.engines.reweighting import Particles, Progress, Reweighting, Tempered, effective_size, resample
 from hpregret.sequences.arrays import Arrays
 
 _MOST_STAGES = 200
 _DISAGREEMENT = 4.0
-# A resampling errs in the cloud's covariance by about parameters²/particles nats, and moves that do not mix leave that
+# A resampling errs in the covariance by about parameters²/particles nats, and moves that do not mix leave that
 # error in. At these sums of it, a run is audited; warns unless the audit clears it; and warns at once.
 _DOUBTFUL, _LIKELY, _COLLAPSED = 3.0, 10.0, 30.0
 # From this many parameters on, the tempered estimate of the evidence may itself be nats too low.
@@ -94,33 +94,33 @@ class SMC(Reweighting):
         """Where latents are sampled, the work goes into their paths rather than into the parameters."""
         target, paths = source.target(horizon), 4 * math.isqrt(self.particles)
         if target.program.is_sampled:
-            return Particles(replace(self, particles=max(self.particles // 4, 16)), target, seed, paths)
-        return Particles(self, target, seed, max(paths // 8, 8))
+            return Sampler(replace(self, particles=max(self.particles // 4, 16)), target, seed, paths)
+        return Sampler(self, target, seed, max(paths // 8, 8))
 
-    def refresh(self, cloud: Cloud, posterior: Tempered, key: Array) -> tuple[Cloud, Arrays]:
-        def stage(loop: tuple[Cloud, Array, Arrays]) -> tuple[Cloud, Array, Arrays]:
-            cloud, power, record = loop
+    def refresh(self, state: Particles, posterior: Tempered, key: Array) -> tuple[Particles, Arrays]:
+        def stage(loop: tuple[Particles, Array, Arrays]) -> tuple[Particles, Array, Arrays]:
+            state, power, record = loop
             stages = record["stages"] + 1
-            step = jnp.where(stages == _MOST_STAGES, 1 - power, _bearable_step(cloud, 1 - power))
-            power, log_weights = jnp.where(step == 1 - power, 1, power + step), cloud.log_weights + step * cloud.pending
+            step = jnp.where(stages == _MOST_STAGES, 1 - power, _bearable_step(state, 1 - power))
+            power, log_weights = jnp.where(step == 1 - power, 1, power + step), state.log_weights + step * state.pending
             resample_key, move_key = jax.random.split(jax.random.fold_in(key, stages))
-            survivors, lead = _resampled_in_halves(resample_key, log_weights, cloud.lead)
-            points, disagreement = cloud.particles[survivors], jnp.maximum(record["disagreement"], abs(lead))
+            survivors, lead = _resampled_in_halves(resample_key, log_weights, state.lead)
+            points, disagreement = state.particles[survivors], jnp.maximum(record["disagreement"], abs(lead))
             if posterior.process.is_estimate:
-                carries, pending = jax.tree.map(lambda x: x[survivors], (cloud.carries, cloud.pending))
-                cloud = cloud._replace(particles=points, carries=carries, pending=pending)
-                walk = move_with_estimates(cloud, posterior, power, 2 * self.moves, move_key)
-                cloud = cloud._replace(reread=cloud.reread + walk.steps.astype(int) * cloud.round)
+                carries, pending = jax.tree.map(lambda x: x[survivors], (state.carries, state.pending))
+                state = state._replace(particles=points, carries=carries, pending=pending)
+                walk = move_with_estimates(state, posterior, power, 2 * self.moves, move_key)
+                state = state._replace(reread=state.reread + walk.steps.astype(int) * state.round)
             else:
-                walk = move(points, cloud.carries, posterior, power, cloud.step_size, self.moves, move_key)
-            cloud = cloud._replace(
+                walk = move(points, state.carries, posterior, power, state.step_size, self.moves, move_key)
+            state = state._replace(
                 particles=walk.points,
                 carries=walk.parts[2],
                 pending=walk.parts[1],
                 log_weights=jnp.full_like(log_weights, -jnp.log(self.particles)),
                 step_size=walk.step_size,
                 lead=jnp.where(abs(lead) < _DISAGREEMENT, lead, 0),
-                log_evidence=cloud.log_evidence.at[1].add(jax.nn.logsumexp(log_weights)),
+                log_evidence=state.log_evidence.at[1].add(jax.nn.logsumexp(log_weights)),
             )
             record = {
                 "acceptance": walk.acceptances / jnp.maximum(walk.steps, 1),
@@ -128,12 +128,12 @@ class SMC(Reweighting):
                 "correlation": walk.correlation,
                 "unmixed": record["unmixed"] + jnp.where(walk.correlation < MIXED, 0, walk.correlation**2),
             }
-            return cloud, power, record | {"stages": stages, "disagreement": disagreement}
+            return state, power, record | {"stages": stages, "disagreement": disagreement}
 
         names = "acceptance", "moves", "correlation", "disagreement", "unmixed"
         blank = dict.fromkeys(names, jnp.zeros(())) | {"stages": jnp.array(0)}
-        cloud, _, record = lax.while_loop(lambda loop: loop[1] < 1, stage, (cloud, jnp.zeros(()), blank))
-        return cloud, record | {"ess": _worth_of_copies(cloud.particles)}
+        state, _, record = lax.while_loop(lambda loop: loop[1] < 1, stage, (state, jnp.zeros(()), blank))
+        return state, record | {"ess": _worth_of_copies(state.particles)}
 
     def judge(self, health: Health, progress: Progress) -> None:
         refreshes, scored, tempered = health.refreshes, progress.scored, progress.tempered
@@ -204,12 +204,12 @@ def _resampled_in_halves(key: Array, log_weights: Array, lead: Array) -> tuple[A
     return resample(key, jnp.where(abs(lead) < _DISAGREEMENT, evened, log_weights), len(log_weights)), lead
 
 
-def _bearable_step(cloud: Cloud, remaining: Array) -> Array:
+def _bearable_step(state: Particles, remaining: Array) -> Array:
     """How much of what is pending the weights can take in, and keep half of their effective size."""
-    wanted = effective_size(jnp.where(jnp.isfinite(cloud.pending), cloud.log_weights, -jnp.inf)) / 2
+    wanted = effective_size(jnp.where(jnp.isfinite(state.pending), state.log_weights, -jnp.inf)) / 2
 
     def is_bearable(log_step: Array) -> Array:
-        return effective_size(cloud.log_weights + jnp.exp(log_step) * cloud.pending) >= wanted
+        return effective_size(state.log_weights + jnp.exp(log_step) * state.pending) >= wanted
 
     def halve(_: Array, ends: Array) -> Array:
         return ends.at[1 - is_bearable(ends.mean())].set(ends.mean())

@@ -13,18 +13,18 @@ import optax
 from jax import Array, lax
 
 from hpregret import checks
-from hpregret.engines.contract import DRAWS, Engine, Forecaster, Posterior, Source, check_dimension
+from hpregret.adapter.program import Program
+from hpregret.core.forecaster import DRAWS, Engine, Forecaster, Posterior, Source, check_dimension
+from hpregret.core.health import MOST_SHORTFALL, Health, few_particles, in_nats
 from hpregret.engines.driver import IN_TURN, Call, DeviceForecaster, buffers_for, summarised, written
 from hpregret.engines.gaussian_rules import Gaussian, nearest, scaled_svb_step, standard_nodes, sva_step, svb_step
-from hpregret.engines.health import MOST_SHORTFALL, Health, few_particles, in_nats
-from hpregret.engines.particles import Particles
+from hpregret.engines.particles import Sampler
 from hpregret.engines.smc import MANY_PARAMETERS, SMC
+from hpregret.processes.base import Process, Stretch
+from hpregret.processes.rolling import Origins
+from hpregret.processes.target import Target
 from hpregret.sequences.arrays import Arrays, Tensor, next_size, padded, prefixed, under
 from hpregret.sequences.futures import Futures
-from hpregret.targets.processes import Process, Stretch
-from hpregret.targets.program import Program
-from hpregret.targets.rolling import Origins
-from hpregret.targets.target import Target
 
 RULES = ("broderick", "svb", "sva")
 _LARGEST_FULL_COVARIANCE = 64
@@ -220,19 +220,19 @@ class Belief(DeviceForecaster):
         return health
 
     def _shortfall(self) -> float:
-        auditor = Particles(_AUDITOR, self.target, self.seed)
+        auditor = Sampler(_AUDITOR, self.target, self.seed)
         auditor.catch_up(self.target.length)
-        evidence = auditor.cloud.log_evidence[1]
+        evidence = auditor.state.log_evidence[1]
         if self.target.program.dimension >= MANY_PARAMETERS:
             evidence = max(evidence, auditor.estimate_evidence().log_evidence)
         return float(evidence - self.now.log_evidence)
 
-    def state(self) -> Arrays:
+    def saved(self) -> Arrays:
         arrays = self.now._asdict()
         del arrays["held"]
         for name in ("prior", "belief"):
             arrays |= prefixed(name, arrays.pop(name)._asdict())
-        return arrays | {"audit": self._audit} | prefixed("target", self.target.state())
+        return arrays | {"audit": self._audit} | prefixed("target", self.target.saved())
 
     def restore(self, state: Arrays) -> None:
         # A file without the scores' sum cannot be audited, and NaN never counts as a shortfall.

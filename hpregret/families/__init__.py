@@ -8,9 +8,9 @@ from hpregret.families.defaults import adaptive, universal
 from hpregret.families.hidden_markov import HiddenMarkov
 from hpregret.families.markov import Markov
 from hpregret.families.mixture import Mixture
-from hpregret.families.state_space import kalman
 from hpregret.families.theorem_5 import counterexample
 from hpregret.families.user import Family, as_family
+from hpregret.filters.kalman import kalman
 
 __all__ = [
     "Autoregression",

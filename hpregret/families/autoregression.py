@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpregret import checks
+from hpregret.combine.weights import Weights
 from hpregret.engines import Forecaster
 from hpregret.families.base import BaseFamily, Fit
 from hpregret.families.linear.autoregressing import Autoregressing
@@ -14,7 +15,6 @@ from hpregret.families.linear.cohort import Member
 from hpregret.families.linear.numeric_series import Series
 from hpregret.families.linear.regressions import Regression, Statistics
 from hpregret.families.linear.regressors import SEASONS, Regressors
-from hpregret.families.weights import Weights
 from hpregret.forecasts import Forecast
 from hpregret.forecasts.blend import REAL_NUMBERS, students
 from hpregret.grouping import positions_by_group

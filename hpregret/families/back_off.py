@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpregret import checks
+from hpregret.conjugate.tree_rules import Counting, Rule
 from hpregret.families.base import Law
 from hpregret.families.chains import ChainFamily
 from hpregret.families.context_tree import ContextTree
-from hpregret.families.counts.tree_rules import Counting, Rule
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from hpregret import checks
+from hpregret.combine.weights import Weights
+from hpregret.core.forecaster import forecasts_of
 from hpregret.display import Settings
 from hpregret.engines import Engine, Exact, Forecaster
-from hpregret.engines.contract import forecasts_of
 from hpregret.families.steppers import Stepper, sample_lanes
-from hpregret.families.weights import Weights
 from hpregret.forecasts import Forecast
+from hpregret.processes.target import Target
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Shape, Space
-from hpregret.targets.target import Target
 
 
 class Fit(NamedTuple):

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from hpregret import checks
+from hpregret.combine.weights import Weights
+from hpregret.conjugate.chain_posteriors import drawn_chances
+from hpregret.conjugate.forest import Forest
+from hpregret.conjugate.tree_rules import Rule
 from hpregret.engines import Forecaster
 from hpregret.families.base import BaseFamily, Fit, NoClosedFormError
-from hpregret.families.counts.chain_posteriors import drawn_chances
-from hpregret.families.counts.forest import Forest
-from hpregret.families.counts.tree_rules import Rule
-from hpregret.families.weights import Weights
 from hpregret.forecasts import Table
 from hpregret.limits import MAX_ORDER
 from hpregret.sequences.arrays import Arrays

@@ -8,12 +8,12 @@ import numpy as np
 
 from hpregret import checks
 from hpregret.bounds.redundancy import tree_redundancy
+from hpregret.conjugate.best_tree import Tree, most_probable_tree
+from hpregret.conjugate.tree_rules import Counting, Rule
+from hpregret.conjugate.tree_weighting import TreeForecaster
 from hpregret.engines import Forecaster
 from hpregret.families.base import Law
 from hpregret.families.chains import DirichletChains
-from hpregret.families.counts.best_tree import Tree, most_probable_tree
-from hpregret.families.counts.tree_rules import Counting, Rule
-from hpregret.families.counts.tree_weighting import TreeForecaster
 from hpregret.families.markov import Markov
 from hpregret.families.randomness import run_generator
 from hpregret.sequences.rounds import Rounds

@@ -8,22 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hpregret.engines.contract import Forecaster, Posterior
+from hpregret.adapter.program import Program
+from hpregret.conjugate.excerpts import block_for
+from hpregret.conjugate.walking import Walker, pushed, walk
+from hpregret.core.forecaster import Forecaster, Posterior
 from hpregret.engines.driver import IN_TURN, Call, DeviceForecaster, summarised
-from hpregret.families.counts.excerpts import block_for
-from hpregret.families.counts.walking import Walker, pushed, walk
 from hpregret.forecasts import Prospect, Table
+from hpregret.forecasts.outcomes import MOST_COMPONENTS
+from hpregret.processes.base import Carry, Process, Stretch
+from hpregret.processes.rolling import Origins
+from hpregret.processes.target import Target
 from hpregret.sequences.arrays import Arrays, under
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.keys import quick_key
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet
-from hpregret.targets.outcomes import MOST_COMPONENTS
-from hpregret.targets.processes import Carry, Process, Stretch
-from hpregret.targets.program import Program
-from hpregret.targets.rolling import Origins
-from hpregret.targets.target import Target
 
 
 class _Fixed(Forecaster):
@@ -70,7 +70,7 @@ class FixedChain(_Fixed):
     def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Table, Prospect]:
         return self.advance(rounds), self.ahead(futures)
 
-    def state(self) -> Arrays:
+    def saved(self) -> Arrays:
         return {"tails": self.tails.values}
 
     def restore(self, state: Arrays) -> None:
@@ -102,7 +102,7 @@ class FixedModel(_Fixed, DeviceForecaster):
 
     def origins_now(self, futures: Futures) -> Arrays:
         self._carry_to(int(futures.seen[0]), self.process(), np.array(self.seed % 2**63))
-        carries = self.thread_carries({name: x[None] for name, x in self._carry.items()}, futures)
+        carries = self.series_carries({name: x[None] for name, x in self._carry.items()}, futures)
         return {name: x[None] for name, x in carries.items()}
 
     def origins(self, watched: Arrays, futures: Futures) -> Origins:
@@ -125,8 +125,8 @@ class FixedModel(_Fixed, DeviceForecaster):
     def posterior(self, rng: np.random.Generator) -> Posterior:
         return super().posterior(rng).completed(self.target)
 
-    def state(self) -> Arrays:
-        return self.target.state()
+    def saved(self) -> Arrays:
+        return self.target.saved()
 
     def restore(self, state: Arrays) -> None:
         self.target.restore(state)

@@ -13,6 +13,9 @@ from jax import Array, lax
 from numpyro.contrib.control_flow import scan
 
 from hpregret import checks
+from hpregret.adapter.built_in import trusted_model
+from hpregret.adapter.layouts import FilterLayout, Layout
+from hpregret.adapter.model import ModelProgram
 from hpregret.families.base import check_names
 from hpregret.families.modelled import ModelFamily
 from hpregret.families.steppers import HiddenFilter, Stepper
@@ -21,9 +24,6 @@ from hpregret.limits import MAX_STATES
 from hpregret.sequences.alignment import by_label, is_default
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.spaces import Alphabet
-from hpregret.targets.built_in import trusted_model
-from hpregret.targets.layouts import FilterLayout, Layout
-from hpregret.targets.model import ModelProgram
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,24 +11,24 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from hpregret import checks
+from hpregret.adapter.built_in import trusted_model
+from hpregret.adapter.layouts import ChainLayout
+from hpregret.adapter.model import ModelProgram
 from hpregret.bounds.redundancy import chain_redundancy
+from hpregret.conjugate.counting import ChainForecaster
+from hpregret.conjugate.tree_rules import Counting, Rule
+from hpregret.core.forecaster import check_dimension
 from hpregret.engines import Forecaster
-from hpregret.engines.contract import check_dimension
 from hpregret.families.base import check_names
 from hpregret.families.chains import DirichletChains
-from hpregret.families.counts.counting import ChainForecaster
-from hpregret.families.counts.tree_rules import Counting, Rule
 from hpregret.families.fixed import FixedChain
 from hpregret.families.steppers import ChainCounts, ChainLaw, Stepper
 from hpregret.families.tables import DirichletTables
 from hpregret.limits import MAX_TABLE_CELLS, check_size
+from hpregret.processes.target import Target
 from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import code_count
-from hpregret.targets.built_in import trusted_model
-from hpregret.targets.layouts import ChainLayout
-from hpregret.targets.model import ModelProgram
-from hpregret.targets.target import Target
 
 _LARGEST_STEPPED_TABLE = 2**20
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from hpregret import checks
+from hpregret.combine.mixing import MixtureForecaster
+from hpregret.combine.weights import Weights
 from hpregret.engines import Engine, Exact, Forecaster
 from hpregret.families.base import BaseFamily, Fit, Law
 from hpregret.families.chains import ChainFamily
-from hpregret.families.mixing import MixtureForecaster
 from hpregret.families.randomness import run_generator, run_seed
 from hpregret.families.user import as_family
-from hpregret.families.weights import Weights
 from hpregret.forecasts import Forecast
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Chain

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hpregret.adapter.layouts import Layout
+from hpregret.adapter.model import ModelProgram
+from hpregret.core.forecaster import forecasts_of
 from hpregret.engines import SMC, Engine, Forecaster
-from hpregret.engines.contract import forecasts_of
 from hpregret.families.base import Fit, Law, ParametricFamily
 from hpregret.families.fixed import FixedModel
+from hpregret.fit.maximum import maximise
 from hpregret.forecasts import Forecast
+from hpregret.processes.target import Target
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import Rounds
-from hpregret.targets.layouts import Layout
-from hpregret.targets.maximum import maximise
-from hpregret.targets.model import ModelProgram
-from hpregret.targets.target import Target
 
 _LAWS_AT_ONCE = 64
 

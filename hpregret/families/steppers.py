@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 
 from hpregret.arithmetic import over_states
+from hpregret.conjugate.formulas import dirichlet_chance
 from hpregret.devices import float64_jit
-from hpregret.families.counts.formulas import dirichlet_chance
 from hpregret.families.randomness import run_keys, uniforms
 from hpregret.sequences.arrays import next_size
 from hpregret.sequences.contexts import Chain

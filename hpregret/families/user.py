@@ -10,26 +10,27 @@ import jax
 import numpy as np
 
 from hpregret import checks
+from hpregret.adapter import sites
+from hpregret.adapter.binding import UserCall, program_for
+from hpregret.adapter.inspection import Declared
+from hpregret.adapter.layouts import Layout, SeriesLayout, WindowLayout, model_data
+from hpregret.adapter.model import ModelProgram
+from hpregret.adapter.orientation import refuse_time_in_columns, suspecting_time_in_columns
+from hpregret.adapter.sampling import sample_series
+from hpregret.adapter.series import SeriesProgram
+from hpregret.audit.examination import examine
+from hpregret.audit.lookahead import check_model
+from hpregret.checks import ModelError
 from hpregret.engines import Forecaster
 from hpregret.families.base import BaseFamily, Fit, Law, check_names
 from hpregret.families.modelled import ModelFamily
 from hpregret.families.randomness import run_generator, run_seed
 from hpregret.limits import MAX_ORDER
+from hpregret.processes.target import Target
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import threefry_key
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
-from hpregret.targets import sites
-from hpregret.targets.binding import UserCall, program_for
-from hpregret.targets.examination import examine
-from hpregret.targets.inspection import Declared
-from hpregret.targets.layouts import Layout, SeriesLayout, WindowLayout, model_data
-from hpregret.targets.lookahead import check_model
-from hpregret.targets.model import ModelProgram
-from hpregret.targets.orientation import refuse_time_in_columns, suspecting_time_in_columns
-from hpregret.targets.sampling import sample_series
-from hpregret.targets.series import SeriesProgram
-from hpregret.targets.target import Target
 
 _LONGEST_MEMORY = 16 * MAX_ORDER
 
@@ -194,7 +195,7 @@ class Family(ModelFamily):
 
     def _refuse_if_unsound(self) -> None:
         if problem := examine(self.program):
-            raise sites.ModelError(problem)
+            raise ModelError(problem)
 
     def signature(self) -> np.ndarray:
         return np.asarray(self.program.compiled(ModelProgram.signature)())

@@ -14,8 +14,8 @@ from jax.scipy.stats import norm
 from hpregret.devices import QUICK_TO_COMPILE, float64_jit_method
 from hpregret.forecasts import scalars
 from hpregret.forecasts.gaussians import NormalWithGaps
-from hpregret.forecasts.leaves import leaf_names
 from hpregret.forecasts.scalars import Scalar
+from hpregret.internals.distributions import leaf_names
 from hpregret.sequences.arrays import Arrays, next_size, padded
 
 # Each number of rows in a call is compiled apart, so there are only these.
@@ -29,7 +29,7 @@ class Kind:
     """Rebuilds one round's distribution from its named parameter arrays ("leaves").
 
     `has_cdf` and `has_mean` say whether there is a closed form that agrees with the density. They are set by
-    `targets.examination`, before any forecast is made.
+    `closed_forms`, before any forecast is made.
     """
 
     def __init__(self, law: dist.Distribution, atom_count: int) -> None:

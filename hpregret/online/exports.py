@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hpregret.engines.contract import Posterior
+from hpregret.core.forecaster import Posterior
 from hpregret.sequences.arrays import Arrays
 
 if TYPE_CHECKING:

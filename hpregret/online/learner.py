@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hpregret.checks import ModelError
 from hpregret.display import Displayed
 from hpregret.engines import Engine
 from hpregret.families import as_family
@@ -27,7 +28,6 @@ from hpregret.sequences.inputs import Column, Covariates, Label, Times
 from hpregret.sequences.rounds import Rounds, encode_covariates, one_row
 from hpregret.sequences.spaces import Shape, as_outcomes, is_missing, plain, shape_of
 from hpregret.storage import format_1, learner_file
-from hpregret.targets.sites import ModelError
 
 
 class Learner(Displayed):
@@ -172,7 +172,7 @@ class Learner(Displayed):
             stream, (timing, clock) = self._dated.settled(), self._dated.state()
             settings |= {"groups": tuple(stream.encoder.groups), "columns": stream.encoder.columns} | timing
             arrays |= prefixed("rounds", stream.rounds.rows()) | prefixed("record", stream.record.rows())
-            arrays |= prefixed("forecaster", stream.forecaster.state()) | {"signature": stream.family.signature()}
+            arrays |= prefixed("forecaster", stream.forecaster.saved()) | {"signature": stream.family.signature()}
             arrays |= prefixed("misfits", stream.calibration.misfits) | prefixed("clock", clock)
         with locked(path):
             now, real = learner_file.revision(path), os.path.realpath(path)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret import devices
+from hpregret.adapter.program import in_one_call
 from hpregret.engines import Engine
 from hpregret.families import as_family
 from hpregret.families.user import Model
@@ -19,7 +20,6 @@ from hpregret.sequences.data import Data, data_of
 from hpregret.sequences.inputs import Column, Covariates, Label, States, Times
 from hpregret.sequences.rounds import Encoder, Rounds, column_labels, encode_covariates
 from hpregret.sequences.spaces import Alphabet
-from hpregret.targets.program import in_one_call
 from hpregret.times import Timeline
 
 # Rows of outside forecasts may miss a sum of 1 by this much, as printed probabilities do.

@@ -10,10 +10,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from hpregret import __version__
+from hpregret.conjugate.best_tree import Tree
 from hpregret.display import Displayed
 from hpregret.engines import Forecaster, Health
 from hpregret.families import BaseFamily, ContextTree, Mixture
-from hpregret.families.counts.best_tree import Tree
 from hpregret.files.sequence_file import Reading
 from hpregret.forecasts import Forecast, Table
 from hpregret.losses import Loss

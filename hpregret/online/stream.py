@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from hpregret import checks, devices
+from hpregret.adapter.layouts import StaleStateError
+from hpregret.adapter.program import in_one_call
+from hpregret.core.health import Alarm
 from hpregret.engines import Engine, EngineWarning, Forecaster, Health
-from hpregret.engines.health import Alarm
 from hpregret.families import BaseFamily
 from hpregret.forecasts import Forecast
 from hpregret.grouping import NONE
@@ -24,15 +26,12 @@ from hpregret.online.conformal import Current
 from hpregret.online.run import Run, played
 from hpregret.online.upcoming import Upcoming
 from hpregret.progress import progress
-from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
+from hpregret.sequences.arrays import Arrays, Tape, capacity_for, live_capacity, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.inputs import Covariates, Label
 from hpregret.sequences.leaks import refuse_copies_of_the_outcome
 from hpregret.sequences.rounds import Encoder, Rounds
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
-from hpregret.targets.layouts import StaleStateError
-from hpregret.targets.program import in_one_call
-from hpregret.targets.target import capacity_for, live_capacity
 from hpregret.warning import warn
 
 LOST_PATHS = "too many of their paths overflow, or give the model's distribution values outside its constraints"

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from scipy.stats import binom
 
 from hpregret import checks
-from hpregret.families.counts.best_tree import Tree
+from hpregret.conjugate.best_tree import Tree
 from hpregret.online import Run
 from hpregret.plots.style import BLUE, ORANGE, SHADE, SKY, component_number, legend, prepared, text
 from hpregret.sequences.inputs import Label

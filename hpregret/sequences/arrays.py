@@ -100,3 +100,14 @@ class Tape:
 
     def rows(self, start: int = 0, stop: int | None = None) -> Arrays:
         return {name: array[start : self.length if stop is None else stop] for name, array in self._arrays.items()}
+
+
+def capacity_for(rounds: int) -> int:
+    """A length that holds the rounds and the next one. Nearby lengths share it, and so its compilations."""
+    step = max(next_size(rounds + 1, 1) // 8, 64)
+    return (rounds // step + 1) * step
+
+
+def live_capacity(rounds: int) -> int:
+    """The same where the horizon is unknown."""
+    return next_size(rounds, 128, 4)

@@ -219,7 +219,7 @@ class Nodes:
         self.size += count
         return self.size - count
 
-    def state(self) -> Arrays:
+    def saved(self) -> Arrays:
         layout = np.array([len(self._spans), self.size])
         roots = {"roots": np.array([*self._roots.items()])} if self._roots else {}
         return {"tails": self.tails.values, "layout": layout, "children": self._children} | roots

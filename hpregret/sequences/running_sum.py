@@ -47,7 +47,7 @@ def running(update: Update, table: Array, rows: Array, changes: Any) -> tuple[Ar
 
     Returns the final table, and each round's row as it stood before that round.
     """
-    return (sequential if devices.platform() == "cpu" else parallel)(update, table, rows, changes)
+    return (parallel if devices.is_wide() else sequential)(update, table, rows, changes)
 
 
 def running_sum(table: Array, rows: Array, x: Array, keep: Array | None = None) -> tuple[Array, Array]:

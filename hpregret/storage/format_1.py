@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hpregret.forecasts import Blend, Part, components
-from hpregret.forecasts.leaves import leaf_names
+from hpregret.internals.distributions import leaf_names
 from hpregret.sequences.arrays import Arrays
 
 # For each part of a forecast, the names of its leaves by position.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpregret import checks, devices
+from hpregret.adapter.program import in_one_call
 from hpregret.display import Displayed
 from hpregret.engines import Engine
 from hpregret.families import BaseFamily, Law
@@ -17,7 +18,6 @@ from hpregret.progress import progress
 from hpregret.sequences.inputs import Covariates
 from hpregret.studies.dataset import as_dataset
 from hpregret.studies.study import VARIABLES, Study
-from hpregret.targets.program import in_one_call
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from hpregret import checks, devices
+from hpregret.core.forecaster import advance_together
 from hpregret.engines import Engine, EngineWarning, Exact
-from hpregret.engines.contract import advance_together
 from hpregret.families import Law, as_family
 from hpregret.families.randomness import run_keys, run_seed
 from hpregret.forecasts import Forecast
@@ -91,7 +91,7 @@ class Study:
             family.check(blank, room=self.horizon)
         cells = sum(values.size for values in self.truth.draw(self.seed, 0).parameters.values())
         # Runs that one device takes in a call, where they cannot go side by side in lanes.
-        self._batch_size = int(np.clip(2**18 // max(self.horizon, cells), 1, 16))
+        self._batch_size = 64 if devices.is_wide() else int(np.clip(2**18 // max(self.horizon, cells), 1, 16))
         self.is_exact = self.family.forecaster(self.engine, 0, self.horizon).is_exact
 
     def chunk(self, device_count: int) -> int:

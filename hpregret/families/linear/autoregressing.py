@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hpregret.engines.contract import DRAWS, Forecaster, Posterior
+from hpregret.combine.weights import Weights
+from hpregret.core.forecaster import DRAWS, Forecaster, Posterior
 from hpregret.families.linear.cohort import Cohort, Member
 from hpregret.families.linear.paced_cohort import PacedCohort
 from hpregret.families.linear.standing import Laws, Standing
-from hpregret.families.weights import Weights
 from hpregret.forecasts import Blend, Prospect
 from hpregret.forecasts.blend import students
 from hpregret.forecasts.prospects import evenly_chosen
@@ -120,10 +120,10 @@ class Autoregressing(Forecaster):
                 draws |= {f"{prefix}coefficients": coefficients[order], f"{prefix}noise": sigma[order]}
         return Posterior(draws, {})
 
-    def state(self) -> Arrays:
-        state = {"last_group": np.array(self.last_group)} | self.weights.state()
+    def saved(self) -> Arrays:
+        state = {"last_group": np.array(self.last_group)} | self.weights.saved()
         for number, (cohort, _) in enumerate(self.cohorts):
-            state |= prefixed(str(number), cohort.state())
+            state |= prefixed(str(number), cohort.saved())
         return state
 
     def restore(self, state: Arrays) -> None:

@@ -155,7 +155,7 @@ class Cohort:
         drawn = [(self.members[n].regressors, self._head_of[n], own) for n, own in enumerate(counts.tolist()) if own]
         return standing.run_on(drawn, steps, rng)
 
-    def state(self) -> Arrays:
+    def saved(self) -> Arrays:
         groups = [self._group(number) for number in range(max(self._groups, default=0) + 1)]
         waiting = [(number, *pair) for number, group in enumerate(groups) for pair in group.series.waiting]
         state = {

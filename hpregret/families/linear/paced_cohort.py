@@ -54,9 +54,9 @@ class PacedCohort(Cohort):
         laws = super().run_on(standing, counts, int(beats[-1]) + 1, rng)
         return Laws(laws.means[beats], laws.deviations[beats], laws.paths[beats], laws.is_explosive)
 
-    def state(self) -> Arrays:
+    def saved(self) -> Arrays:
         paces = [(number, *pace) for number, pace in self._paces.items()]
-        return super().state() | {"paces": np.array(paces, np.int64).reshape(-1, 3)}
+        return super().saved() | {"paces": np.array(paces, np.int64).reshape(-1, 3)}
 
     def restore(self, state: Arrays) -> None:
         super().restore(state)

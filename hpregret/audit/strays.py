@@ -1,0 +1,44 @@
+"""Refusing a round in which the model reads outside one of its tables."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hpregret.adapter.program import Program
+from hpregret.checks import ModelError
+from hpregret.display import brief
+from hpregret.internals.indexing import rounds_that_stray
+from hpregret.sequences.arrays import Arrays
+
+
+def refuse_strays(
+    program: Program, data: Arrays, made: np.ndarray, first: int, covariates: Arrays, start: int, count: int
+) -> None:
+    """Of `count` rounds from round `start`, whose covariates these are. `data` begins at round `first`."""
+
+    def strays(wraps: bool) -> np.ndarray:
+        flags = np.asarray(program.compiled(_strays, wraps, optimise=False)(data))
+        return (flags & made)[start - first :][:count]
+
+    indexes = {name: x for name, x in covariates.items() if x.dtype != bool and not (np.nan_to_num(x) % 1).any()}
+    # Counting from the end is fair for a lag, but a covariate of -1 is a code for "unknown".
+    negative = np.any([(x < 0).reshape(count, -1).any(axis=1) for x in indexes.values()], axis=0)
+    wrong = strays(True) | (negative.any() and negative & strays(False))
+    if wrong.any():
+        row = int(np.argmax(wrong))
+        values = "".join(f", and {name} is {brief(x[row].astype(int).tolist())}" for name, x in indexes.items())
+        raise ModelError(
+            f"At position {start + row} the model reads outside one of its tables{values}. JAX would use another "
+            "entry in silence. An index runs from 0 to the table's length less 1: correct it, or make the table "
+            "larger."
+        )
+
+
+def _strays(program: Program, wraps: bool, data: Arrays) -> jax.Array:
+    def run(data: Arrays) -> Any:
+        prior = program.prior(jnp.sin(jnp.arange(1.0, program.dimension + 1)) / 2)
+        return prior.log_density[None], program.on_one_path(prior.parameters, data)
+
+    return rounds_that_stray(run, data, wraps)

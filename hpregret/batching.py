@@ -1,0 +1,85 @@
+"""Mapping a pure function over runs, series or particles: side by side on a GPU, and in turn on a CPU."""
+
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh, PartitionSpec
+
+from hpregret import devices
+from hpregret.sequences.arrays import next_size
+
+# A batch that goes one run after another gains nothing from being longer.
+_LONGEST_NARROW = 16
+# A compiled program holds a few arrays of its largest size at a time, at eight bytes a number.
+_BYTES_A_CELL = 64
+
+
+class Compiler(Protocol):
+    def compiled(self, function: Callable, *static: Hashable) -> Callable:
+        """`function(self, *static, *arrays)` as a compiled function of the arrays."""
+
+
+def batch_size(cells: int) -> int:
+    """How many runs the local devices take in one call, if a run's largest array has this many numbers."""
+    fitting = next_size(devices.memory() // (_BYTES_A_CELL * cells) + 1, 2) // 2
+    return len(devices.local_devices()) * (fitting if devices.is_wide() else min(fitting, _LONGEST_NARROW))
+
+
+def each(
+    compiler: Compiler, function: Callable, static: tuple[Hashable, ...], calls: Sequence[tuple], cells: int = 2**16
+) -> Iterator[Any]:
+    """`compiler.compiled(function, *static)` for each of several tuples of arrays, in as few batches as will fit."""
+    if len(calls) == 1:
+        yield jax.device_get(compiler.compiled(function, *static)(*calls[0]))
+        return
+    local = tuple(devices.local_devices())
+    size = min(
+        batch_size(cells), len(local) * next_size(-(-len(calls) // len(local)), 1, 2 if devices.is_wide() else 4)
+    )
+    # Calls are dealt out in turn, so that each device has an even share of the padding.
+    order, run = np.arange(size).reshape(-1, len(local)).T.ravel(), compiler.compiled(_sharded, local, function, static)
+
+    def started(first: int) -> Any:
+        some = calls[first : first + size]
+        return run(order < len(some), jax.tree.map(lambda *x: np.stack(x)[order.clip(max=len(some) - 1)], *some))
+
+    coming = started(0)
+    for first in range(0, len(calls), size):
+        # The devices work on the next batch while the caller takes in this one.
+        found, coming = jax.device_get(coming), started(first + size) if first + size < len(calls) else None
+        for position in np.argsort(order)[: len(calls) - first]:
+            yield jax.tree.map(operator.itemgetter(position), found)
+
+
+def _sharded(compiler: Any, local: tuple, function: Callable, static: tuple, is_real: Array, calls: Any) -> Any:
+    # Traced once, though it is needed both for its shapes and to run.
+    run = jax.jit(lambda arrays: function(compiler, *static, *arrays))
+
+    def unless_padding(call: tuple[Array, Any]) -> Any:
+        blank = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), run.eval_shape(call[1]))
+        return lax.cond(call[0], run, lambda _: blank, call[1])
+
+    def on_device(is_real: Array, calls: Any) -> Any:
+        # Side by side, every run waits for the slowest one's loops, which a CPU cannot afford.
+        return jax.vmap(run)(calls) if devices.is_wide() else lax.map(unless_padding, (is_real, calls))
+
+    return across(local, on_device)(is_real, calls)
+
+
+def across(local: Sequence[Any], function: Callable) -> Callable:
+    """In JAX: the function, with the first axis of all its arguments and results split evenly among some devices."""
+    split, mesh = PartitionSpec("runs"), Mesh(np.array(local), ("runs",))
+    return jax.shard_map(function, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
+
+
+def over_points(function: Callable, points: Any, rounds: int) -> Any:
+    """Map over particles, in batches that keep the intermediate arrays small."""
+    cells = 2**25 if devices.is_wide() else 2**17
+    count = len(jax.tree.leaves(points)[0])
+    batch = 1 << max(cells // rounds, 16).bit_length() - 1
+    return jax.vmap(function)(points) if batch >= count else lax.map(function, points, batch_size=batch)

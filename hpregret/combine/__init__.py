@@ -1,0 +1,1 @@
+"""Forecasters that are made of others."""

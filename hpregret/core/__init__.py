@@ -1,0 +1,1 @@
+"""What a predictor is, and the driver that runs it."""

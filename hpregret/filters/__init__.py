@@ -1,0 +1,1 @@
+"""Integrating out what is hidden in a round: the Kalman, forward and bootstrap filters."""

@@ -1,1 +1,0 @@
-"""The adapter between NumPyro models and the engines. Nothing else touches NumPyro's handlers."""
