@@ -5,7 +5,7 @@ HPREGRET_PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 SEATTLE = $$($(BIN)/python -c "from vega_datasets import data; print(data.seattle_weather.filepath)")
 
-.PHONY: demo test test-thorough lint notebooks benchmarks peers validity environment
+.PHONY: demo test test-thorough lint notebooks benchmarks peers validity gpu-check gpu-test environment
 
 demo: $(VENV)/examples.installed
 	@mkdir -p output
@@ -48,6 +48,20 @@ $(HPREGRET_PEERS)/%/installed: benchmarks/peers/%.txt
 validity: $(VENV)/test.installed
 	$(BIN)/python -m benchmarks validity ranks searches
 
+# CUDA's packages are large, and change where JAX runs, so these two keep them in environments of their own.
+GPU_CHECK_VENV ?= .venv-gpu-check
+GPU_TEST_VENV ?= .venv-gpu-test
+
+gpu-check:
+	@$(MAKE) --silent VENV=$(GPU_CHECK_VENV) $(GPU_CHECK_VENV)/compiler.installed
+	$(GPU_CHECK_VENV)/bin/python -m benchmarks.gpu check
+
+gpu-test:
+	@nvidia-smi --list-gpus 2>/dev/null | grep ^GPU || { \
+		echo "make gpu-test needs an NVIDIA GPU, and nvidia-smi lists none. With no GPU, run: make gpu-check" >&2; exit 1; }
+	@$(MAKE) --silent VENV=$(GPU_TEST_VENV) $(GPU_TEST_VENV)/test,cuda.installed
+	$(GPU_TEST_VENV)/bin/python -m benchmarks.gpu test
+
 # An environment is made again if its Python is too old, or is not the one that PYTHON asks for.
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 VERSION := -c 'import platform; print(platform.python_version())'
@@ -64,4 +78,12 @@ environment:
 $(VENV)/%.installed: pyproject.toml $(IF_STALE)
 	@echo "Installing into $(VENV); the first time takes a minute or two."
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+# Compiling needs none of CUDA's libraries. The plugin must have jaxlib's version.
+$(VENV)/compiler.installed: pyproject.toml $(IF_STALE)
+	@echo "Installing into $(VENV); the first time takes a minute or two."
+	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet "nvidia-cuda-nvcc==13.*" \
+		"jax-cuda13-plugin==$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')"
 	@touch $@

@@ -37,3 +37,14 @@ def test_an_old_python_is_refused_and_another_gets_a_new_environment(tmp_path):
     assert "pip under 3.12\npytest under 3.12" in make("PYTHON=./3.12")
     assert make() == make("PYTHON=./3.12") == "pytest under 3.12\n"
     assert "pip under 3.13\npytest under 3.13" in make("PYTHON=./3.13")
+
+
+def test_the_gpu_tests_stop_before_installing_anything_where_no_gpu_is_listed(tmp_path):
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho No devices were found\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    only_path = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(["make", "gpu-test"], cwd=tmp_path, env=only_path, capture_output=True, text=True)
+    assert done.returncode
+    assert "needs an NVIDIA GPU, and nvidia-smi lists none" in done.stderr
+    assert not list(tmp_path.glob(".venv*"))
