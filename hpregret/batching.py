@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,10 @@ from hpregret.sequences.arrays import next_size
 _LONGEST_NARROW = 16
 # A compiled program holds a few arrays of its largest size at a time, at eight bytes a number.
 _BYTES_A_CELL = 64
+_POINTS = "points"
+
+Points = TypeVar("Points")
+Result = TypeVar("Result")
 
 
 class Compiler(Protocol):
@@ -77,9 +81,20 @@ def across(local: Sequence[Any], function: Callable) -> Callable:
     return jax.shard_map(function, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
 
 
-def over_points(function: Callable, points: Any, rounds: int) -> Any:
-    """Map over particles, in batches that keep the intermediate arrays small."""
-    cells = 2**25 if devices.is_wide() else 2**17
-    count = len(jax.tree.leaves(points)[0])
-    batch = 1 << max(cells // rounds, 16).bit_length() - 1
+def over_points(function: Callable[[Points], Result], points: Points, rows: int | None) -> Result:
+    """Map over particles, in batches that keep arrays of this many rows small. With None, they go all at once."""
+    cells, count = 2**22 if devices.is_wide() else 2**17, len(jax.tree.leaves(points)[0])
+    if rows is None:
+        return jax.vmap(function, axis_name=_POINTS)(points)
+    batch = 1 << max(cells // rows, 16).bit_length() - 1
     return jax.vmap(function)(points) if batch >= count else lax.map(function, points, batch_size=batch)
+
+
+def mean_over_points(value: Array) -> Array:
+    """The mean of a scalar, NaNs aside, over the particles that `over_points` maps all at once."""
+    try:
+        total, count = lax.psum((jnp.nan_to_num(value), 1.0 * ~jnp.isnan(value)), _POINTS)
+    except NameError:
+        # JAX knows no such axis, so this is a single law.
+        return value
+    return total / count

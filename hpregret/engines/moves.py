@@ -15,6 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from numpyro.infer.hmc_util import IntegratorState, velocity_verlet
 
 from hpregret.engines.reweighting import Tempered, spread, stretched
+from hpregret.mapping import when
 from hpregret.processes.base import Carry
 
 # Moves stop once no parameter is more correlated than this with where it began, and few particles have stayed put.
@@ -60,9 +61,7 @@ def move(
 
     def turn(loop: tuple[Walk, Array]) -> tuple[Walk, Array]:
         walk, number = loop
-        walk = lax.cond(
-            number > 0, lambda: _hamiltonian_moves(walk, origin, factor, posterior, power, most), lambda: walk
-        )
+        walk = when(number > 0, lambda own: _hamiltonian_moves(own, origin, factor, posterior, power, most), walk)
         return cheap_moves(walk, origin, factor, posterior, power, 2 * most, may_give_up=True), number + 1
 
     return lax.while_loop(lambda loop: (loop[1] < 2) & ~loop[0].is_mixed, turn, (walk, jnp.array(0)))[0]

@@ -17,6 +17,8 @@ from hpregret.batching import over_points
 from hpregret.core.forecaster import Engine, Forecaster, Source
 from hpregret.core.health import Health
 from hpregret.engines.driver import IN_TURN, buffers_for, summarised, written
+from hpregret.filters.resampling import systematic
+from hpregret.mapping import chosen, largest, repeat, when
 from hpregret.processes.base import Carry, Process, Stretch
 from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.keys import quick_key
@@ -169,14 +171,16 @@ def advance(
     # Traced once, though it is needed both for its shapes and to run.
     read_until_due = jax.jit(lambda state: _read_until_due(engine, process, width, state, stretch, stop))
 
-    def reading(loop: tuple[Particles, Arrays]) -> tuple[Particles, Arrays]:
+    def can_read(state: Particles) -> Array:
+        return (state.due == SETTLED) & (state.round < stop)
+
+    def reading(loop: tuple[Particles, Arrays], counts: Array | bool) -> tuple[Particles, Arrays]:
+        """A reading that does not count writes only beyond the rounds so far."""
         state, summary = read_until_due(loop[0])
-        return state, written(loop[1], summary, loop[0].round - start)
+        return chosen(counts, state, loop[0]), written(loop[1], summary, loop[0].round - start)
 
     def read_on(state: Particles, summaries: Arrays) -> tuple[Particles, Arrays]:
-        return lax.while_loop(
-            lambda loop: (loop[0].due == SETTLED) & (loop[0].round < stop), reading, (state, summaries)
-        )
+        return repeat(lambda loop: can_read(loop[0]), reading, (state, summaries), min(block // width, 32))
 
     def can_refresh(state: Particles) -> Array:
         return (state.due != SETTLED) & jnp.isfinite(state.log_weights + state.pending).any()
@@ -192,19 +196,17 @@ def advance(
 
     def turn(loop: tuple[Particles, Arrays, Arrays]) -> tuple[Particles, Arrays, Arrays]:
         before, summaries, records = loop
-        state, records = lax.cond(can_refresh(before), refreshed, lambda *same: same, before, records)
+        state, records = when(can_refresh(before), lambda own: refreshed(*own), (before, records))
         if IN_TURN in summaries:
             summaries[IN_TURN] = _mended_scores(summaries[IN_TURN], before, state, before.round - start)
         return *read_on(state, summaries), records
 
-    summaries = buffers_for(lambda: read_until_due(state)[1], block + width)
+    summaries = buffers_for(lambda: read_until_due(state)[1], block + width + 1)
     if not has_past:
         return *read_on(state, summaries), {}
     records = {name: jnp.zeros(block + 1) for name in ("position", "ess_before", *engine.records)}
     return lax.while_loop(
-        lambda loop: can_refresh(loop[0]) | ((loop[0].due == SETTLED) & (loop[0].round < stop)),
-        turn,
-        (state, summaries, records),
+        lambda loop: largest(can_refresh(loop[0]) | can_read(loop[0])), turn, (state, summaries, records)
     )
 
 
@@ -290,9 +292,7 @@ def effective_size(log_weights: Array) -> Array:
 
 def resample(key: Array, log_weights: Array, count: int) -> Array:
     """Which particles live on, by systematic resampling."""
-    from blackjax.smc.resampling import systematic
-
-    return systematic(key, jax.nn.softmax(log_weights), count)
+    return systematic(jnp.exp(log_weights - log_weights.max()), jax.random.uniform(key), count)
 
 
 def spread(points: Array) -> Array:

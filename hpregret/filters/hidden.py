@@ -15,6 +15,7 @@ from jax import Array, lax
 from hpregret.filters.resampling import resampled_if_uneven
 from hpregret.forecasts.outcomes import Outcomes, is_averaged
 from hpregret.internals.resuming import Sliding
+from hpregret.mapping import largest
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import key_for, scramble
 from hpregret.sequences.spaces import Space
@@ -157,7 +158,9 @@ class Sampling(Filter):
 
         moved, log_likelihoods, readout = jax.vmap(path, (0, 0, None))(state, seeds[1:], outcome)
         if self.fills_gaps:
-            moved = lax.cond(seen.all(), lambda: moved, lambda: jax.vmap(with_a_draw)(state, seeds[1:], readout))
+            moved = lax.cond(
+                largest(~seen.all()), lambda: jax.vmap(with_a_draw)(state, seeds[1:], readout), lambda: moved
+            )
         shares = jnp.where(time_index == 0, 1 / self.paths, state["shares"])
         total, after, readout = weighed(shares, self.if_it_informs(log_likelihoods, window, time_index), readout)
         # About the variance that this round adds to the estimate of the log-likelihood.

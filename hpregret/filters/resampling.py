@@ -1,48 +1,59 @@
-"""Resampling the paths of many small particle filters at once.
-
-Under a plain `vmap` every filter would resample in every round, and each through its own search. Here they decide
-together, and share one flat index, which makes a round of filtering about twice as fast.
-"""
-
-from typing import Any
+"""Systematic resampling, of a sampler's particles and of the paths of their filters."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from hpregret.batching import mean_over_points
+from hpregret.mapping import largest
 from hpregret.sequences.arrays import Arrays
 
 # Paths are resampled when the filters' effective sizes fall to this share of their number, on average.
 _LEAST_ESS = 0.6
 
 
-@custom_vmap
+def systematic(weights: Array, uniform: Array, count: int) -> Array:
+    """`count` indexes into the last axis of the weights, in order. Any other axes are those of `uniform`.
+
+    It counts copies where BlackJAX searches, which with one flat index makes a round of filtering twice as fast.
+    """
+    totals = jnp.cumsum(weights.reshape(uniform.size, -1), axis=1)
+    size, firsts = uniform.size * count, count * lax.iota(jnp.int32, uniform.size)[:, None]
+    # Each index's copies end here, and the next one's begin.
+    ends = jnp.ceil(totals[:, :-1] / totals[:, -1:] * count - uniform.reshape(-1, 1)).astype(jnp.int32)
+    ends = jnp.where(ends < count, firsts + jnp.maximum(ends, 0), size).ravel()
+    starts = jnp.zeros(size, jnp.int32).at[ends].add(1, mode="drop", wrap_negative_indices=False)
+    return jnp.cumsum(starts.reshape(*uniform.shape, count), axis=-1, dtype=jnp.int32)
+
+
 def resampled_if_uneven(paths: Arrays, uniform: Array) -> Arrays:
-    """Systematic resampling by the "shares". The axes of `uniform`, if it has any, number the filters."""
-    shares = paths["shares"].reshape(uniform.size, -1)
-    filters, count = shares.shape
+    """By their "shares". The filters of one run's particles decide together, so that most rounds skip the work."""
+    shares = paths["shares"]
+    return _resampled(paths, uniform, mean_over_points((shares**2).sum()) * len(shares) * _LEAST_ESS > 1)
+
+
+@custom_vmap
+def _resampled(paths: Arrays, uniform: Array, is_due: Array) -> Arrays:
+    """The axes of `uniform` and `is_due`, if they have any, number the filters."""
+    shares, count = paths["shares"], paths["shares"].shape[-1]
 
     def resampled() -> Arrays:
-        totals, firsts = jnp.cumsum(shares, axis=1), jnp.arange(0, shares.size, count, jnp.int32)[:, None]
-        # Each path's copies end here, and the next path's begin.
-        ends = jnp.ceil(totals[:, :-1] / totals[:, -1:] * count - uniform.reshape(-1, 1)).astype(jnp.int32)
-        ends = jnp.where(ends < count, firsts + jnp.maximum(ends, 0), shares.size).ravel()
-        starts = jnp.zeros(shares.size, jnp.int32).at[ends].add(1, mode="drop", wrap_negative_indices=False)
-        survivors = (firsts + jnp.cumsum(starts.reshape(filters, count), axis=1, dtype=jnp.int32)).ravel()
+        rows = lax.iota(jnp.int32, shares.size).reshape(shares.shape)
+        rows = jnp.where(is_due[..., None], rows[..., :1] + systematic(shares, uniform, count), rows).ravel()
 
         def copied(array: Array) -> Array:
-            flat = array.reshape(shares.size, *array.shape[uniform.ndim + 1 :])
-            return flat.at[survivors].get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(array.shape)
+            flat = array.reshape(shares.size, *array.shape[shares.ndim :])
+            return flat.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(array.shape)
 
-        return jax.tree.map(copied, paths) | {"shares": jnp.full_like(paths["shares"], 1 / count)}
+        return jax.tree.map(copied, paths) | {"shares": jnp.where(is_due[..., None], 1 / count, shares)}
 
-    return lax.cond(jnp.nanmean((shares**2).sum(axis=1)) * count * _LEAST_ESS > 1, resampled, lambda: paths)
+    return lax.cond(largest(is_due.any()), resampled, lambda: paths)
 
 
-@resampled_if_uneven.def_vmap
-def _for_many(size: int, are_batched: Any, *arguments: Any) -> tuple[Arrays, Any]:
+@_resampled.def_vmap
+def _for_many(size: int, are_mapped: list, *arguments: Arrays | Array) -> tuple[Arrays, dict[str, bool]]:
     every = jax.tree.map(
-        lambda has, x: x if has else jnp.broadcast_to(x, (size, *x.shape)), [*are_batched], [*arguments]
+        lambda has, x: x if has else jnp.broadcast_to(x, (size, *x.shape)), [*are_mapped], [*arguments]
     )
-    return resampled_if_uneven(*every), dict.fromkeys(every[0], True)
+    return _resampled(*every), dict.fromkeys(every[0], True)

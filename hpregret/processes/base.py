@@ -14,12 +14,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from hpregret import devices
 from hpregret.adapter.program import Parameters, Program, weighted_sum
+from hpregret.mapping import largest
 from hpregret.sequences.arrays import Arrays, Tensor
 
 Carry = Arrays
 
-_MOST_CHUNKS, _LEAST_CHUNK, _DISTINCT_CHUNK = 32, 32, 16
+_MOST_CHUNKS, _WIDE_CHUNKS, _LEAST_CHUNK, _DISTINCT_CHUNK = 32, 4, 32, 16
 # Rows × points. A turn of a loop on fewer costs more than the padding that it would skip.
 _LEAST_CELLS = 512
 _SOLVER_ROWS = 2**13
@@ -53,6 +55,8 @@ class Past(NamedTuple):
     data: Arrays
     weights: Array
     in_use: Array
+    # Where series are read side by side: each one's first row, and the row that follows each row in its series.
+    links: tuple[Array, Array] | None = None
 
 
 class Reading(NamedTuple):
@@ -102,8 +106,8 @@ class Process(ABC):
         """The stretch with nothing from `stop` on that could reach a gradient of the rounds before."""
         return stretch
 
-    def rows_read(self, width: int) -> int:
-        """How many rows `read` holds at a time."""
+    def rows_read(self, width: int) -> int | None:
+        """How many rows `read` holds at a time, or None if all the particles must be read together."""
         return width
 
     @abstractmethod
@@ -135,8 +139,8 @@ class Process(ABC):
         """
 
     @abstractmethod
-    def rows_at_once(self, past: Past) -> int:
-        """How many rows `reread` holds at a time, for sizing a batch of particles."""
+    def rows_at_once(self, past: Past) -> int | None:
+        """The same for `reread`."""
 
 
 @dataclass(frozen=True)
@@ -168,9 +172,10 @@ class Local(Process):
 
     def rows_at_once(self, past: Past) -> int:
         size = past.weights.shape[1]
-        return min(
-            _DISTINCT_CHUNK if self.has_repeats and size <= 1024 else max(size // _MOST_CHUNKS, _LEAST_CHUNK), size
-        )
+        if devices.is_wide():
+            return min(max(size // _WIDE_CHUNKS, _LEAST_CHUNK), size)
+        is_short = self.has_repeats and size <= 1024
+        return min(_DISTINCT_CHUNK if is_short else max(size // _MOST_CHUNKS, _LEAST_CHUNK), size)
 
     def reread(self, parameters: Parameters, past: Past, key: Array | None = None) -> tuple[Array, Carry]:
         return _sum_over_chunks(functools.partial(_total, self.program, parameters), past, self.rows_at_once(past)), {}
@@ -194,7 +199,7 @@ class WholeSeries(Process):
 
     def _on_enough(self, rounds: Array, function: Callable[[int, Parameters], Any], parameters: Parameters) -> Any:
         branches = [functools.partial(function, length) for length in self.lengths]
-        return lax.switch(jnp.sum(rounds > jnp.array(self.lengths)), branches, parameters)
+        return lax.switch(jnp.sum(largest(rounds) > jnp.array(self.lengths)), branches, parameters)
 
     def read(
         self,
@@ -257,7 +262,7 @@ def _sum_over_chunks(function: Callable[[Arrays, Array], Any], past: Past, width
         return function(_take(past.data, first + jnp.arange(width)), lax.dynamic_slice_in_dim(weights, first, width, 1))
 
     nothing = jax.tree.map(jnp.zeros_like, chunk.eval_shape(0 * past.in_use))
-    chunks = -(-past.in_use // width)
+    chunks = -(-largest(past.in_use) // width)
     return lax.fori_loop(0, chunks, lambda n, totals: jax.tree.map(jnp.add, totals, chunk(n * width)), nothing)
 
 

@@ -1,7 +1,7 @@
 """The process of a model that is run a round at a time."""
 
+import functools
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,13 @@ from jax import Array, lax
 from hpregret.adapter.model import ModelProgram
 from hpregret.adapter.program import Parameters
 from hpregret.filters.hidden import Filter, Sampling, Step, weighed
+from hpregret.mapping import chosen, repeat
 from hpregret.processes.base import Carry, Past, Process, Reading, Stretch, WholeSeries
 from hpregret.sequences.arrays import Arrays, Tensor, padded, prefixed, under
-from hpregret.sequences.series import window_at
+from hpregret.sequences.series import links_of, window_at
+
+# With fewer series, putting their rounds back in order costs more than reading them in turn.
+_MANY_SERIES = 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Stepped(Process):
     whole: WholeSeries | None = None
     # Whether the carry also has, as "held", the evidence for the static choices before the latest cross-section.
     holds_choices: bool = False
+    # Whether the series are an array axis, so that a step takes a round of each. Otherwise it takes one row.
+    is_side_by_side: bool = False
 
     @property
     def is_estimate(self) -> bool:
@@ -66,38 +72,59 @@ class Stepped(Process):
         assert self.whole is not None
         return self.whole.gradient(parameters, past, points)
 
-    def _round(
-        self, parameters: Parameters, carry: Carry, stretch: Stretch, row: Array, moves_on: Any, key: Any
-    ) -> Reading:
-        data, slot = stretch.data, 0 if self.slots == 1 else stretch.data["series"][row]
+    def _step(self, parameters: Parameters, stretch: Stretch, key: Array | None, state: Arrays, row: Array) -> Step:
+        """One round of one series. Any static choices are a first axis."""
+        data = stretch.data
         window = window_at(data, row, stretch.offset, self.filter.sliding.window, self.is_single, self.program.reach)
-        key = None if key is None else jax.random.fold_in(key, row + stretch.offset)
-        state = {name: lax.dynamic_index_in_dim(x, slot, keepdims=False) for name, x in under("slots", carry).items()}
+        key, time_index = key if key is None else jax.random.fold_in(key, row + stretch.offset), data["time_index"][row]
 
         def step(choice: Parameters, state: Arrays) -> Step:
-            return self.filter.step(parameters | choice, state, window, data["time_index"][row], key)
+            return self.filter.step(parameters | choice, state, window, time_index, key)
 
+        if not self.program.choices:
+            return step({}, state)
+        moved, terms, readout = jax.vmap(step)(self.program.choices, state)
+        return moved, self.filter.if_it_informs(terms, window, time_index), readout
+
+    def _round(
+        self,
+        parameters: Parameters,
+        carry: Carry,
+        stretch: Stretch,
+        row: Array,
+        counts: Array | bool,
+        key: Array | None,
+    ) -> Reading:
+        data, slot = stretch.data, 0 if self.slots == 1 else stretch.data["series"][row]
+        state = {name: lax.dynamic_index_in_dim(x, slot, keepdims=False) for name, x in under("slots", carry).items()}
+        moved, log_likelihood, readout = self._step(parameters, stretch, key, state, row)
         shared = {}
         if self.program.choices:
-            moved, terms, readout = jax.vmap(step)(self.program.choices, state)
-            terms = self.filter.if_it_informs(terms, window, data["time_index"][row])
-            prior = self.program.log_weights_of_choices(parameters)
+            prior, terms = self.program.log_weights_of_choices(parameters), log_likelihood
             log_likelihood = weighed(jax.nn.softmax(prior + carry["evidence"]), terms, {})[0]
-            readout = weighed(
-                jax.nn.softmax(prior + carry["held" if self.holds_choices else "evidence"]), terms, readout
-            )[2]
+            held = carry["held" if self.holds_choices else "evidence"]
+            readout = weighed(jax.nn.softmax(prior + held), terms, readout)[2]
             shared["evidence"] = carry["evidence"] + jnp.maximum(jnp.nan_to_num(terms, nan=-jnp.inf), -1e100)
             if self.holds_choices:
                 shared["held"] = jnp.where(data["with_next"][row], carry["held"], shared["evidence"])
-        else:
-            moved, log_likelihood, readout = step({}, state)
         if self.is_estimate:
             shared |= {"total": carry["total"] + log_likelihood, "noise": carry["noise"] + readout.pop("noise")}
-        after = {name: jnp.where(moves_on, new, carry[name]) for name, new in shared.items()}
-        for name, old in state.items():
-            new, table = jnp.where(moves_on, moved[name], old), f"slots/{name}"
-            after[table] = new[None] if self.slots == 1 else jnp.asarray(carry[table]).at[slot].set(new)
+        after = chosen(counts, shared, {name: carry[name] for name in shared})
+        for name, new in prefixed("slots", chosen(counts, moved, state)).items():
+            after[name] = new[None] if self.slots == 1 else jnp.asarray(carry[name]).at[slot].set(new)
         return Reading(after, log_likelihood, readout)
+
+    def _round_of_each(
+        self, parameters: Parameters, carry: Carry, stretch: Stretch, rows: Array, counts: Array, key: Array | None
+    ) -> Reading:
+        """`_round` for every series at once, with a row for each."""
+        state, step = under("slots", carry), functools.partial(self._step, parameters, stretch, key)
+        moved, log_likelihoods, readout = jax.vmap(step)(state, jnp.where(counts, rows, 0))
+        after = prefixed("slots", chosen(counts, moved, state))
+        if self.is_estimate:
+            sums = {"total": log_likelihoods, "noise": readout.pop("noise")}
+            after |= {name: carry[name] + x.sum(where=counts) for name, x in sums.items()}
+        return Reading(after, log_likelihoods, readout)
 
     def read(
         self,
@@ -109,35 +136,73 @@ class Stepped(Process):
         width: int,
         key: Array | None = None,
     ) -> Reading:
-        def step(carry: Carry, inputs: tuple[Array, Array]) -> tuple[Carry, Any]:
+        if width >= self.slots and self._reads_side_by_side:
+            return self._read_side_by_side(parameters, carry, stretch, first, count, width)
+
+        def step(carry: Carry, inputs: tuple[Array, Array]) -> tuple[Carry, tuple[Array, Arrays]]:
             after, log_likelihood, readout = self._round(parameters, carry, stretch, *inputs, key)
             if self.is_watched:
-                readout |= prefixed(
-                    "carry", self.of_series(carry, stretch.data["series"][jnp.maximum(inputs[0] - 1, 0)])
-                )
+                series = stretch.data["series"][jnp.maximum(inputs[0] - 1, 0)]
+                readout |= prefixed("carry", self.of_series(carry, series))
             return after, (log_likelihood, readout)
 
         carry, by_round = lax.scan(step, carry, (stretch.rows(first, width), jnp.arange(width) < count))
         return Reading(carry, *by_round)
 
+    @property
+    def _reads_side_by_side(self) -> bool:
+        return self.is_side_by_side and self.slots >= _MANY_SERIES and not (self.is_watched or self.is_estimate)
+
+    def _read_side_by_side(
+        self, parameters: Parameters, carry: Carry, stretch: Stretch, first: Array, count: Array, width: int
+    ) -> Reading:
+        """Only the first `count` rounds are read."""
+        own, start = stretch.rows(first, width), first - stretch.offset
+        series = stretch.data["series"][own]
+        heads, following = links_of(series, stretch.data["previous"][own] - first, count, self.slots)
+        # Traced once, though it is needed both for its shapes and to run.
+        turn = jax.jit(lambda carry, at: self._round_of_each(parameters, carry, stretch, start + at, at < count, None))
+
+        def step(loop: tuple[Array, Reading], _: Array | bool) -> tuple[Array, Reading]:
+            at, before = loop
+            after, *found = turn(before.carry, at)
+            by_round = jax.tree.map(lambda x: x[series], found)
+            return following[at], Reading(after, *chosen(at[series] == jnp.arange(width), by_round, [*before[1:]]))
+
+        blank = jax.tree.map(lambda x: jnp.zeros((width, *x.shape[1:]), x.dtype), turn.eval_shape(carry, heads)[1:])
+        return repeat(lambda loop: loop[0].min() < count, step, (heads, Reading(carry, *blank)), 1)[1]
+
     def best_width(self, usual: int) -> int:
         # A particle must keep the estimate with which it was weighed, so it cannot read past a refresh.
-        return 1 if self.is_estimate else usual
+        return 1 if self.is_estimate else self.slots if self._reads_side_by_side else usual
 
-    def rows_read(self, width: int) -> int:
-        return (width + self.filter.sliding.window) * self.components
+    def rows_read(self, width: int) -> int | None:
+        return None if self.is_estimate else (width + self.filter.sliding.window) * self.components
 
-    def rows_at_once(self, past: Past) -> int:
-        return self.filter.sliding.window * self.components
+    def rows_at_once(self, past: Past) -> int | None:
+        series = self.slots if self.is_side_by_side else 1
+        return None if self.is_estimate else series * self.filter.sliding.window * self.components
+
+    def past(self, stretch: Stretch, stop: Array, weights: Array) -> Past:
+        past, data = super().past(stretch, stop, weights), stretch.data
+        if not self.is_side_by_side:
+            return past
+        return past._replace(links=links_of(data["series"], data["previous"], stop, self.slots))
 
     def reread(self, parameters: Parameters, past: Past, key: Array | None = None) -> tuple[Array, Carry]:
-        stretch = Stretch(past.data, None, None, jnp.array(0))
+        stretch, size = Stretch(past.data, None, None, jnp.array(0)), past.weights.shape[1]
 
-        def step(row: Array, so_far: tuple[list[Array], Carry]) -> tuple[list[Array], Carry]:
-            carry, term, _ = self._round(parameters, so_far[1], stretch, row, True, key)
-            weights = past.weights[:, row]
-            return [x + jnp.where(w != 0, w * term, 0) for x, w in zip(so_far[0], weights, strict=True)], carry
+        def step(loop: tuple[Array, list[Array], Carry], counts: Array | bool) -> tuple[Array, list[Array], Carry]:
+            rows, totals, carry = loop
+            if past.links is None:
+                (carry, terms, _), later = self._round(parameters, carry, stretch, rows, counts, key), rows + 1
+            else:
+                counts, later = rows < past.in_use, past.links[1][rows]
+                carry, terms, _ = self._round_of_each(parameters, carry, stretch, rows, counts, key)
+            weights = jnp.where(counts, past.weights[:, rows], 0)
+            return later, [x + jnp.where(w != 0, w * terms, 0) for x, w in zip(totals, weights, strict=True)], carry
 
-        nothing = [jnp.zeros(())] * len(past.weights), self.blank_carries()
-        totals, carry = lax.fori_loop(0, past.in_use, step, nothing)
-        return jnp.stack(totals), carry
+        first = jnp.zeros((), int) if past.links is None else past.links[0]
+        start = first, [jnp.zeros(first.shape)] * len(past.weights), self.blank_carries()
+        _, totals, carry = repeat(lambda loop: loop[0].min() < past.in_use, step, start, size // first.size)
+        return jnp.stack([x.sum() for x in totals]), carry

@@ -8,6 +8,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from hpregret import devices
 from hpregret.adapter.layouts import Coming, Layout, SeriesLayout, training_rows
 from hpregret.adapter.model import ModelProgram
 from hpregret.adapter.program import Program
@@ -143,12 +144,21 @@ class Target:
         if not follows_one_law or program.findings.sliding is None:
             return whole
         exact = (Summing if program.latents else Filter)(program, program.findings.sliding)
-        slots = slots if extent.is_tangled or self._expected.is_tangled else 1
+        is_tangled = extent.is_tangled or self._expected.is_tangled
+        slots = slots if is_tangled or (devices.is_wide() and self._suits_a_table) else 1
         return self._stepped(exact, slots, is_single or exact.sliding.window == 1, whole)
 
     def _stepped(self, filter: Filter, slots: int, is_single: bool, whole: WholeSeries | None = None) -> Stepped:
         holds_choices = bool(self.program.choices) and "with_next" in self.tape.rows()
-        return Stepped(cast(ModelProgram, self.program), filter, slots, is_single, whole, holds_choices)
+        is_side_by_side = slots > 1 and self._suits_a_table
+        return Stepped(
+            cast(ModelProgram, self.program), filter, slots, is_single, whole, holds_choices, is_side_by_side
+        )
+
+    @property
+    def _suits_a_table(self) -> bool:
+        """Whether the series are of like lengths, and share no static choice that must be weighed row by row."""
+        return not self.program.choices and math.prod(self._table()) <= 4 * self.capacity(self.length)
 
     def stepped_like(self, process: Process) -> Stepped | None:
         """A way to run the rounds one at a time, for a process that has a past to read."""

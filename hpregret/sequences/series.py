@@ -86,6 +86,18 @@ def window_at(data: Arrays, row: Array, offset: Array, size: int, is_single: boo
     return {name: jnp.take(array, rows, axis=0, mode="clip") for name, array in data.items()}
 
 
+def links_of(series: Array, previous: Array, count: Array, slots: int) -> tuple[Array, Array]:
+    """Among the first `count` rows: the first of each series, and the next in its series after each row.
+
+    Where there is none, they give the number of rows, which is followed by itself.
+    """
+    rows, none = jnp.arange(len(series)), len(series)
+    own, is_first = jnp.where(rows < count, rows, none), (previous < 0) | (previous >= rows)
+    # A series' first row is filed after the links, so that one scatter finds both.
+    found = jnp.full(none + 1 + slots, none).at[jnp.where(is_first, none + 1 + series, previous)].min(own)
+    return found[none + 1 :], found[: none + 1]
+
+
 def by_series(function: Callable[[Arrays], Any], data: Arrays) -> Any:
     """Apply a function of one series to each series. The empty array "extent" has the shape of their table."""
     if "extent" not in data:
