@@ -190,7 +190,7 @@ def test_a_learner_keeps_the_thresholds_that_a_backtest_reaches(family, tmp_path
             found = ahead.label_sets(0.6) if family.chain else ahead.intervals(0.6)
         learner.save(tmp_path / "saved")
         learner = hp.Learner.load(tmp_path / "saved")
-    assert "misfits/0.6" in np.load(tmp_path / "saved")
+    assert "nonconformity/0.6" in np.load(tmp_path / "saved")
     if family.chain:
         assert (found, learner.forecast().label_set(0.6)) == (rows["set"].tolist(), found[0])
     else:

@@ -85,7 +85,7 @@ def test_a_state_of_numbers_keeps_its_thresholds(cli, sales):
     SALES[:40].to_csv("old.csv", index=False)
     SALES[40:].to_csv("new.csv", index=False)
     cli("predict", "old.csv", "--column", "sales", "--steps", 2, "--state", "saved")
-    assert np.load("saved")["misfits/0.9"].shape == (40, 2)
+    assert np.load("saved")["nonconformity/0.9"].shape == (40, 2)
     resumed = cli("predict", "new.csv", "--steps", 2, "--state", "saved", "--json").json()["upcoming"][0]["steps"]
     whole = cli("predict", sales, "--column", "sales", "--steps", 2, "--json").json()["upcoming"][0]["steps"]
     for ours, theirs in zip(resumed, whole, strict=True):

@@ -31,10 +31,10 @@ class Tabling:
     level: float
     period: int
 
-    def _thresholds(self, misfits: np.ndarray, bounds: Bounds, component: int) -> conformal.Current:
-        found, learned = np.empty(len(misfits)), rounds_seen(self.rounds)[self.cutoffs] - 1
+    def _thresholds(self, scores: np.ndarray, bounds: Bounds, component: int) -> conformal.Current:
+        found, learned = np.empty(len(scores)), rounds_seen(self.rounds)[self.cutoffs] - 1
         for step, rows in pd.Series(self.steps).groupby(self.steps).indices.items():
-            given = learned[rows], self.targets[rows], misfits[rows], self.level, isinstance(self.space, Alphabet)
+            given = learned[rows], self.targets[rows], scores[rows], self.level, isinstance(self.space, Alphabet)
             own = conformal.thresholds_of(*given)
             found[rows], bounds[component, step] = own.at(learned[rows]), own.bound
         return conformal.Current(found, bool(self.rounds.groups.any()))
@@ -46,10 +46,10 @@ class Tabling:
     def of_symbols(self, columns: Arrays, loss: Loss) -> tuple[pd.DataFrame, Bounds]:
         assert isinstance(self.space, Alphabet)
         chances, outcomes, bounds = columns.pop("probabilities"), self.rounds.outcomes[self.targets], Bounds()
-        misfits = conformal.label_misfits(chances)
-        own = Table(self.space, misfits).chance_of(outcomes)
+        scores = conformal.label_nonconformity(chances)
+        own = Table(self.space, scores).chance_of(outcomes)
         thresholds = self._thresholds(own, bounds, 0)
-        sets = conformal.label_sets(self.space, chances, conformal.labels_in(misfits, thresholds))
+        sets = conformal.label_sets(self.space, chances, conformal.labels_in(scores, thresholds))
         is_covered = conformal.labels_in(own[:, None], thresholds)[:, 0]
         self._allow_for(bounds, 0, own, is_covered != (own <= thresholds.values))
         table = {"outcome": self.space.decode(outcomes), "log_score": columns["log_score"]}
@@ -70,8 +70,8 @@ class Tabling:
             own = {name: x[:, component] if x.ndim > 1 else x for name, x in columns.items()}
             y, ends = values[self.targets], np.column_stack([own["low"], own["high"]])
             # A value that was thought sure has no log score, and says nothing of how wide an interval should be.
-            misfits = np.where(np.isnan(own["log_score"]), np.nan, conformal.interval_misfits(ends, y, whole))
-            thresholds = self._thresholds(misfits, bounds, component)
+            scores = np.where(np.isnan(own["log_score"]), np.nan, conformal.interval_nonconformity(ends, y, whole))
+            thresholds = self._thresholds(scores, bounds, component)
             wide = conformal.calibrated_interval(ends, thresholds, getattr(self.space, "each", self.space))  # type: ignore[arg-type]
             if as_counts:
                 are_counts = counts.counts_so_far(values)[self.cutoffs]
@@ -79,7 +79,7 @@ class Tabling:
                 own |= counts.as_counts(own, are_counts)
             is_covered = (wide[:, 0] <= y) & (y <= wide[:, 1])
             self._allow_for(
-                bounds, component, y, np.where(np.isnan(misfits), 1.0, is_covered != (misfits <= thresholds.values))
+                bounds, component, y, np.where(np.isnan(scores), 1.0, is_covered != (scores <= thresholds.values))
             )
             table = {"outcome": y} | {name: own[name] for name in ("log_score", "mean", "median", "low", "high")}
             table |= {"calibrated_low": wide[:, 0], "calibrated_high": wide[:, 1]}

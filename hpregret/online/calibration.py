@@ -1,4 +1,4 @@
-"""A stream's conformal thresholds. They follow from its past forecasts, whose misfits it keeps once they are wanted."""
+"""A stream's conformal thresholds. It keeps its past forecasts' nonconformity scores once they are wanted."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,7 +7,7 @@ import numpy as np
 from hpregret.engines import Forecaster
 from hpregret.forecasts import Forecast
 from hpregret.grouping import NONE, linked, previous_rounds
-from hpregret.online.conformal import Thresholds, misfits_of, thresholds_of
+from hpregret.online.conformal import Thresholds, nonconformity_of, thresholds_of
 from hpregret.online.cutoffs import DRAWS, Schedule, rounds_seen
 from hpregret.sequences.arrays import Arrays, padded
 from hpregret.sequences.leaks import refuse_lags_within
@@ -19,8 +19,8 @@ _ROUNDS_AT_ONCE = 2**14
 
 class Calibration:
     def __init__(self) -> None:
-        # By level: for each round and step, the misfit of the forecast that was made that many steps before it.
-        self.misfits: Arrays = {}
+        # By level: for each round and step, the score under the forecast that was made that many steps before it.
+        self.nonconformity: Arrays = {}
         # The thresholds that were last worked out, by level, rounds and steps. Every group's forecast uses them.
         self._worked_out: dict[tuple[float, int, int], list[Thresholds]] = {}
 
@@ -38,12 +38,12 @@ class Calibration:
         shape, key = rounds.outcomes.shape[1:], (level, len(rounds), steps)
         if key not in self._worked_out:
             refuse_lags_within(steps, rounds, space)
-            known = self.misfits.get(repr(level))
+            known = self.nonconformity.get(repr(level))
             if known is None or known.shape[1] < steps:
                 known = np.zeros((0, steps, *shape))
             earlier = linked(previous := previous_rounds(rounds.groups), previous, known.shape[1])
             if len(known) < len(rounds):
-                known = self.misfits[repr(level)] = _extended(known, rounds, earlier, recorded, afresh, level)
+                known = self.nonconformity[repr(level)] = _extended(known, rounds, earlier, recorded, afresh, level)
             self._worked_out = {own: x for own, x in self._worked_out.items() if own[1] == len(rounds)}
             self._worked_out[key] = list(_each(known, earlier[:, :steps], rounds, level))
         if rounds.with_next is not None:
@@ -51,12 +51,12 @@ class Calibration:
         return np.reshape([own.at(cutoff) for own in self._worked_out[key]], (steps, *shape))
 
 
-def _each(misfits: np.ndarray, earlier: np.ndarray, rounds: Rounds, level: float) -> Iterator[Thresholds]:
+def _each(scores: np.ndarray, earlier: np.ndarray, rounds: Rounds, level: float) -> Iterator[Thresholds]:
     learned, are_labels = rounds_seen(rounds) - 1, rounds.outcomes.dtype.kind == "i"
-    for step, *component in np.ndindex(earlier.shape[1], *misfits.shape[2:]):
+    for step, *component in np.ndindex(earlier.shape[1], *scores.shape[2:]):
         targets = np.flatnonzero(earlier[:, step] != NONE)
         yield thresholds_of(
-            learned[earlier[targets, step]], targets, misfits[targets, step, *component], level, are_labels
+            learned[earlier[targets, step]], targets, scores[targets, step, *component], level, are_labels
         )
 
 
@@ -69,18 +69,19 @@ def _extended(
     level: float,
 ) -> np.ndarray:
     """Later steps were never forecast at the time, so the rounds are learned again to see what they would have been."""
-    misfits, steps = padded(known, len(rounds), np.nan), known.shape[1]
+    scores, steps = padded(known, len(rounds), np.nan), known.shape[1]
 
-    def misfits_at(targets: np.ndarray, forecast: Forecast, draws: np.ndarray | None, scores: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(scores), np.nan, misfits_of(forecast, draws, rounds.outcomes[targets], level).T).T
+    def scores_at(targets: np.ndarray, forecast: Forecast, draws: np.ndarray | None, logs: np.ndarray) -> np.ndarray:
+        found = nonconformity_of(forecast, draws, rounds.outcomes[targets], level)
+        return np.where(np.isnan(logs), np.nan, found.T).T
 
     for start in range(len(known), len(rounds), _ROUNDS_AT_ONCE):
-        forecast, scores = recorded(slice(start, min(start + _ROUNDS_AT_ONCE, len(rounds))))
-        targets = start + np.arange(len(scores))
-        misfits[targets, 0] = misfits_at(targets, forecast, None, scores)
+        forecast, log_scores = recorded(slice(start, min(start + _ROUNDS_AT_ONCE, len(rounds))))
+        targets = start + np.arange(len(log_scores))
+        scores[targets, 0] = scores_at(targets, forecast, None, log_scores)
     schedule = Schedule(rounds, np.setdiff1d(earlier[len(known) :, 1:], [NONE]), steps)
     pieces = schedule.pieces(afresh(), DRAWS, 0, rounds.outcomes.dtype.kind == "i")
     for cutoffs, later, forecast, draws in (piece for piece in pieces if piece.steps[0]):
         targets = schedule.targets[cutoffs, later]
-        misfits[targets, later] = misfits_at(targets, forecast, draws, forecast.log_density(rounds.outcomes[targets]))
-    return misfits
+        scores[targets, later] = scores_at(targets, forecast, draws, forecast.log_density(rounds.outcomes[targets]))
+    return scores

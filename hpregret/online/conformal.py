@@ -1,7 +1,7 @@
 """Online conformal prediction (Angelopoulos, Candès and Tibshirani 2023): sets that cover, however wrong the model.
 
-An outcome's *misfit* says how far outside its forecast it fell. A set holds the outcomes whose misfit is at most a
-*threshold*, which rises after each miss and falls a little otherwise.
+An outcome's nonconformity score says how far outside its forecast it fell. A set holds the outcomes whose score is at
+most a threshold, which rises after each miss and falls a little otherwise.
 """
 
 from typing import Any, NamedTuple
@@ -45,11 +45,11 @@ def _widths(ends: np.ndarray, whole: bool) -> np.ndarray:
     return np.maximum(widths, 1) if whole else np.where(widths > 0, widths, 1)
 
 
-def interval_misfits(ends: np.ndarray, outcomes: np.ndarray, whole: bool) -> np.ndarray:
-    """At least −½, which is also the misfit of anything in an endless interval."""
+def interval_nonconformity(ends: np.ndarray, outcomes: np.ndarray, whole: bool) -> np.ndarray:
+    """At least −½, which is also the score of anything in an endless interval."""
     with np.errstate(invalid="ignore"):
-        misfits = np.maximum(ends[..., 0] - outcomes, outcomes - ends[..., 1]) / (widths := _widths(ends, whole))
-    return np.where(np.isinf(widths) & ~np.isnan(outcomes), -0.5, misfits)
+        scores = np.maximum(ends[..., 0] - outcomes, outcomes - ends[..., 1]) / (widths := _widths(ends, whole))
+    return np.where(np.isinf(widths) & ~np.isnan(outcomes), -0.5, scores)
 
 
 def calibrated_interval(ends: np.ndarray, current: Current, space: Numbers) -> np.ndarray:
@@ -69,8 +69,8 @@ def calibrated_interval(ends: np.ndarray, current: Current, space: Numbers) -> n
     return wider
 
 
-def labels_in(misfits: np.ndarray, current: Current) -> np.ndarray:
-    return misfits <= (current.values.clip(min=0) if current.are_shared else current.values)[:, None]
+def labels_in(scores: np.ndarray, current: Current) -> np.ndarray:
+    return scores <= (current.values.clip(min=0) if current.are_shared else current.values)[:, None]
 
 
 def whole_numbers_in(ends: np.ndarray) -> np.ndarray:
@@ -83,21 +83,21 @@ def label_sets(space: Alphabet, probabilities: np.ndarray, is_in: np.ndarray) ->
     return [tuple(space.labels[code] for code in order[:size]) for order, size in rows]
 
 
-def label_misfits(probabilities: np.ndarray) -> np.ndarray:
+def label_nonconformity(probabilities: np.ndarray) -> np.ndarray:
     """For each round and label, the total probability of the labels that are likelier."""
     order = np.argsort(-probabilities, axis=1)
-    falling, misfits = np.take_along_axis(probabilities, order, axis=1), np.empty_like(probabilities)
+    falling, scores = np.take_along_axis(probabilities, order, axis=1), np.empty_like(probabilities)
     before = np.zeros_like(falling)
     before[:, 1:] = np.where(falling[:, 1:] < falling[:, :-1], np.cumsum(falling[:, :-1], axis=1), 0)
-    np.put_along_axis(misfits, order, np.maximum.accumulate(before, axis=1).clip(max=1), axis=1)
-    return misfits
+    np.put_along_axis(scores, order, np.maximum.accumulate(before, axis=1).clip(max=1), axis=1)
+    return scores
 
 
-def misfits_of(forecast: Forecast, draws: np.ndarray | None, outcomes: np.ndarray, level: float) -> np.ndarray:
+def nonconformity_of(forecast: Forecast, draws: np.ndarray | None, outcomes: np.ndarray, level: float) -> np.ndarray:
     """NaN where the outcome is missing."""
     if isinstance(forecast, Table):
-        return Table(forecast.space, label_misfits(forecast.probabilities)).chance_of(outcomes)
-    return interval_misfits(model_interval(forecast, draws, level), outcomes, forecast.space.whole)
+        return Table(forecast.space, label_nonconformity(forecast.probabilities)).chance_of(outcomes)
+    return interval_nonconformity(model_interval(forecast, draws, level), outcomes, forecast.space.whole)
 
 
 class Thresholds(NamedTuple):
@@ -113,18 +113,18 @@ class Thresholds(NamedTuple):
 
 
 def thresholds_of(
-    cutoffs: np.ndarray, targets: np.ndarray, misfits: np.ndarray, level: float, are_labels: bool
+    cutoffs: np.ndarray, targets: np.ndarray, scores: np.ndarray, level: float, are_labels: bool
 ) -> Thresholds:
-    """For forecasts of the rounds `targets`, which had learned up to `cutoffs`. A NaN misfit moves nothing."""
+    """For forecasts of the rounds `targets`, which had learned up to `cutoffs`. A NaN score moves nothing."""
     order, issued = np.argsort(targets), np.sort(cutoffs)
     outstanding = np.maximum.accumulate(np.arange(len(issued)) + 1 - np.searchsorted(targets[order], issued, "right"))
-    order = order[~np.isnan(misfits[order])]
+    order = order[~np.isnan(scores[order])]
     rates = np.minimum(RATE, _MOST_UNCHECKED / outstanding[np.searchsorted(issued, targets[order]) - 1])
     values, known = [level if are_labels else 0.0], np.searchsorted(targets[order], cutoffs[order], "right")
-    for misfit, used, rate in zip(misfits[order].tolist(), known.tolist(), rates.tolist(), strict=True):
-        values.append(values[-1] + rate * ((misfit > values[used]) - (1 - level)))
+    for score, used, rate in zip(scores[order].tolist(), known.tolist(), rates.tolist(), strict=True):
+        values.append(values[-1] + rate * ((score > values[used]) - (1 - level)))
     if not len(order):
         return Thresholds(np.array(values), order, np.nan)
     # The threshold strays no further than this. The misses add up to its moves, each over its own rate.
-    reach = (1 if are_labels else max(0.5, misfits[order].max())) + min(RATE * outstanding[-1], _MOST_UNCHECKED)
+    reach = (1 if are_labels else max(0.5, scores[order].max())) + min(RATE * outstanding[-1], _MOST_UNCHECKED)
     return Thresholds(np.array(values), targets[order], reach * (2 / rates[-1] - 1 / rates[0]) / len(order))

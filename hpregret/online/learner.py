@@ -157,7 +157,7 @@ class Learner(Displayed):
             raise ValueError("This learner has no rounds yet. Call update first.")
         stream, (order, line) = self._dated.settled(), self._dated.timeline()
         stream.alarm.sound(stream.forecaster.health())
-        # Past misfits never change, so those that either of the two works out serve both.
+        # Past nonconformity scores never change, so those that either of the two works out serve both.
         shared, index = stream.calibration, pd.RangeIndex(len(self)) if line is None else line.index[order]
         return copy.deepcopy(stream, {id(shared): shared}).run(index, order=order, timeline=line)
 
@@ -173,7 +173,7 @@ class Learner(Displayed):
             settings |= {"groups": tuple(stream.encoder.groups), "columns": stream.encoder.columns} | timing
             arrays |= prefixed("rounds", stream.rounds.rows()) | prefixed("record", stream.record.rows())
             arrays |= prefixed("forecaster", stream.forecaster.saved()) | {"signature": stream.family.signature()}
-            arrays |= prefixed("misfits", stream.calibration.misfits) | prefixed("clock", clock)
+            arrays |= prefixed("nonconformity", stream.calibration.nonconformity) | prefixed("clock", clock)
         with locked(path):
             now, real = learner_file.revision(path), os.path.realpath(path)
             if now not in (None, self._revisions.get(real, now)):
@@ -205,7 +205,8 @@ class Learner(Displayed):
             if now.shape != saved.shape or not np.allclose(now, saved, rtol=1e-6, equal_nan=True):
                 raise ValueError(f"family is not the model that {path} was saved with: their densities differ.")
             stream.restore(under("rounds", arrays), under("record", arrays), under("forecaster", arrays))
-            stream.calibration.misfits = under("misfits", arrays)
+            # Older files have the second name.
+            stream.calibration.nonconformity = under("nonconformity", arrays) or under("misfits", arrays)
             stream.encoder.groups = {label: number for number, label in enumerate(settings["groups"])}
             stream.encoder.columns = settings.get("columns", {})
             dated.restore(settings, under("clock", arrays))

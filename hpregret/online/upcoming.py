@@ -57,7 +57,7 @@ def calibrated_labels(forecasts: Sequence[Forecast], thresholds: Callable, level
         raise ValueError("These outcomes are numbers, so they have calibrated intervals, and no sets of labels.")
     chances = table.joined(forecasts).probabilities  # type: ignore[arg-type]
     return conformal.label_sets(
-        table.space, chances, conformal.labels_in(conformal.label_misfits(chances), thresholds(level))
+        table.space, chances, conformal.labels_in(conformal.label_nonconformity(chances), thresholds(level))
     )
 
 
