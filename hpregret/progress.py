@@ -17,85 +17,74 @@ _busy = contextvars.ContextVar("busy", default=False)
 # The command line asks for progress even where standard error is a file.
 log_progress = contextvars.ContextVar("log_progress", default=False)
 
+# Takes the share that is done, and a status.
+Show = Callable[[float, str], object]
+
 
 @contextlib.contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield `advance(count)`. Quick work shows nothing, and only the outermost task shows."""
-    view = None if _busy.get() else _view()
+    view, show = None if _busy.get() else _view(), None
     started = time.monotonic()
     due, done_before = started + _QUIET_SECONDS, done
 
     def advance(count: int) -> None:
-        nonlocal done, due
+        nonlocal done, due, show
         done += count
         now = time.monotonic()
         if view is None or now < due or not done_before < done < total:
             return
         left = datetime.timedelta(seconds=round((now - started) * (total - done) / (done - done_before)))
-        view.show(title, done / total, f"{done / total:.0%}, {left} left")
-        due = now + view.interval
+        show = show or stack.enter_context(view(title))
+        show(done / total, f"{done / total:.0%}, {left} left")
+        due = now + (_LOG_SECONDS if view is _in_log else _REDRAW_SECONDS)
 
-    token = _busy.set(True)
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(_busy.reset, _busy.set(True))
         yield advance
-    finally:
-        _busy.reset(token)
-        if view is not None:
-            view.close()
 
 
-class _LogView:
-    interval = _LOG_SECONDS
+@contextlib.contextmanager
+def _in_terminal(title: str) -> Iterator[Show]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress
 
-    def show(self, title: str, share: float, status: str) -> None:
-        print(f"{title}: {status}", file=sys.stderr, flush=True)
-
-    def close(self) -> None:
-        pass
-
-
-class _TerminalView(_LogView):
-    interval = _REDRAW_SECONDS
-    live: Any = None
-
-    def show(self, title: str, share: float, status: str) -> None:
-        from rich import console, live, progress_bar, table, text
-
-        if self.live is None:
-            screen = console.Console(stderr=True)
-            self.live = live.Live(console=screen, transient=True, auto_refresh=False, redirect_stdout=False)
-            self.live.start()
-        line = table.Table.grid(padding=(0, 1))
-        line.add_row(text.Text(title), progress_bar.ProgressBar(1.0, share, width=30), text.Text(status))
-        self.live.update(line, refresh=True)
-
-    def close(self) -> None:
-        if self.live is not None:
-            self.live.stop()
+    columns, screen = ("{task.description}", BarColumn(30), "{task.fields[status]}"), Console(stderr=True)
+    with Progress(*columns, console=screen, transient=True, auto_refresh=False, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=1, status="")
+        yield lambda share, status: bar.update(task, completed=share, status=status, refresh=True)
 
 
-class _NotebookView(_LogView):
-    interval = _REDRAW_SECONDS
-    handle: Any = None
+# The notebook bars of rich and tqdm need ipywidgets, and neither library writes lines for a log.
+@contextlib.contextmanager
+def _in_notebook(title: str) -> Iterator[Show]:
+    from IPython.display import display
 
-    def show(self, title: str, share: float, status: str) -> None:
-        from IPython.display import display
-
+    def show(share: float, status: str) -> None:
+        nonlocal handle
         bar = {"text/html": f'{html.escape(title)} <progress value="{share:.3f}"></progress> {status}'}
-        if self.handle is None:
-            self.handle = display(bar, raw=True, display_id=True)
+        if handle is None:
+            handle = display(bar, raw=True, display_id=True)
         else:
-            self.handle.update(bar, raw=True)
+            handle.update(bar, raw=True)
 
-    def close(self) -> None:
-        if self.handle is not None:
-            self.handle.update({"text/html": ""}, raw=True)
+    handle: Any = None
+    try:
+        yield show
+    finally:
+        if handle is not None:
+            handle.update({"text/html": ""}, raw=True)
 
 
-def _view() -> _LogView | None:
+@contextlib.contextmanager
+def _in_log(title: str) -> Iterator[Show]:
+    yield lambda share, status: print(f"{title}: {status}", file=sys.stderr, flush=True)
+
+
+def _view() -> Callable[[str], contextlib.AbstractContextManager[Show]] | None:
     ipython = sys.modules.get("IPython")
     if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
-        return _NotebookView()
+        return _in_notebook
     if sys.stderr is not None and sys.stderr.isatty():
-        return _TerminalView()
-    return _LogView() if log_progress.get() else None
+        return _in_terminal
+    return _in_log if log_progress.get() else None
