@@ -60,6 +60,8 @@ def _in_terminal(title: str) -> Iterator[Show]:
 def _in_notebook(title: str) -> Iterator[Show]:
     from IPython.display import display
 
+    handle: Any = None
+
     def show(share: float, status: str) -> None:
         nonlocal handle
         bar = {"text/html": f'{html.escape(title)} <progress value="{share:.3f}"></progress> {status}'}
@@ -68,7 +70,6 @@ def _in_notebook(title: str) -> Iterator[Show]:
         else:
             handle.update(bar, raw=True)
 
-    handle: Any = None
     try:
         yield show
     finally:

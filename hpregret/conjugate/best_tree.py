@@ -54,18 +54,18 @@ def most_probable_tree(
     space: Alphabet, chain: Chain, concentration: float, log_stop: float, log_split: float, rounds: Rounds
 ) -> Tree:
     levels, states = list(levels_of(chain, rounds)), chain.states
-    best = total = log_evidences(levels[-1].counts, concentration)
+    own = [log_evidences(level.counts, concentration) for level in levels]
+    best, totals = own[-1], weighted_evidences(levels, own, log_stop, log_split)
     # The best score of a subtree that no round visits, and whether it splits, at the depth below.
     unvisited, splits = 0.0, [(np.zeros(len(best), bool), False)]
-    for level, below in zip(levels[-2::-1], levels[:0:-1], strict=True):
-        own, size = log_evidences(level.counts, concentration), level.counts.shape[0]
+    for evidence, below, total in zip(own[-2::-1], levels[:0:-1], totals[:0:-1], strict=True):
+        stop, size = log_stop + evidence, len(evidence)
         # An unknown past is no branch of the tree: it keeps its own evidence, at no prior cost.
         known = below.digits > 0
         children = np.bincount(below.parents, np.where(known, best, total), size)
         split = log_split + children + (states - np.bincount(below.parents, known, size)) * unvisited
-        splits.insert(0, (split > log_stop + own, log_split + states * unvisited > log_stop))
-        best, unvisited = np.maximum(log_stop + own, split), max(log_stop, log_split + states * unvisited)
-        total = np.logaddexp(log_stop + own, log_split + np.bincount(below.parents, total, size))
+        splits.insert(0, (split > stop, log_split + states * unvisited > log_stop))
+        best, unvisited = np.maximum(stop, split), max(log_stop, log_split + states * unvisited)
 
     def leaves(context: tuple[int, ...], node: int | None) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
         depth = len(context)
@@ -86,8 +86,8 @@ def most_probable_tree(
         [tuple(space.labels[symbol] for symbol in context) for context in contexts],
         visits.astype(int),
         dirichlet_chance(counts, visits[:, None], states, concentration),
-        float(best[0] - total[0]),
-        float(total[0]),
+        float(best[0] - totals[0][0]),
+        float(totals[0][0]),
     )
 
 
@@ -100,6 +100,17 @@ def levels_of(chain: Chain, rounds: Rounds) -> Iterator[Level]:
         counts = sparse.csr_array((np.ones(seen.sum()), cells), shape=(len(example), chain.states))
         yield Level(counts, above[example], digit[example], numbers)
         above = numbers
+
+
+def weighted_evidences(
+    levels: list[Level], own: list[np.ndarray], log_stop: float, log_split: float
+) -> list[np.ndarray]:
+    """By depth, each node's log evidence over all the subtrees that it may have, from its `own` as a leaf."""
+    totals = [own[-1]]
+    for evidence, below in zip(own[-2::-1], levels[:0:-1], strict=True):
+        split = log_split + np.bincount(below.parents, totals[0], len(evidence))
+        totals.insert(0, np.logaddexp(log_stop + evidence, split))
+    return totals
 
 
 def log_evidences(counts: sparse.csr_array, concentration: float) -> np.ndarray:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import expit
 
-from hpregret.conjugate.best_tree import Level, levels_of, log_evidences
+from hpregret.conjugate.best_tree import levels_of, log_evidences, weighted_evidences
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.rounds import Rounds
 
@@ -21,7 +20,9 @@ def drawn_chances(
     levels = list(levels_of(chain, rounds))
     stops = [np.zeros(len(level.parents)) for level in levels[:-1]] + [np.ones(len(levels[-1].parents))]
     if log_stop_and_split is not None:
-        stops[:-1] = _stops(levels, concentration, *log_stop_and_split)
+        own = [log_evidences(level.counts, concentration) for level in levels]
+        totals = weighted_evidences(levels, own, *log_stop_and_split)
+        stops[:-1] = [np.exp(log_stop_and_split[0] + x - total) for x, total in zip(own, totals, strict=True)][:-1]
     while True:
         leaves, rows, used = np.full(1, -1), [], 0
         for level, stop in zip(levels, stops, strict=True):
@@ -31,16 +32,6 @@ def drawn_chances(
                 leaves[ending], used = used + np.arange(len(ending)), used + len(ending)
                 rows.append(level.counts[ending].toarray())
         yield _dirichlet(np.concatenate(rows) + concentration, rng)[leaves[levels[-1].numbers]]
-
-
-def _stops(levels: list[Level], concentration: float, log_stop: float, log_split: float) -> list[np.ndarray]:
-    total, stops = log_evidences(levels[-1].counts, concentration), list[np.ndarray]()
-    for level, below in zip(levels[-2::-1], levels[:0:-1], strict=True):
-        own = log_stop + log_evidences(level.counts, concentration)
-        split = log_split + np.bincount(below.parents, total, len(own))
-        total = np.logaddexp(own, split)
-        stops.insert(0, expit(own - split))
-    return stops
 
 
 def _dirichlet(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -9,13 +9,14 @@ import numpy as np
 from hpregret import devices
 from hpregret.arithmetic import over_states
 from hpregret.conjugate.excerpts import block_for
-from hpregret.conjugate.forest import Block, Forest
+from hpregret.conjugate.forest import Forest
 from hpregret.conjugate.formulas import dirichlet_chance
 from hpregret.conjugate.tree_rules import COUNTS, Rule
-from hpregret.core.forecaster import DRAWS, Posterior
-from hpregret.forecasts import Table
+from hpregret.core.forecaster import DRAWS, Forecaster, Posterior
+from hpregret.forecasts import Prospect, Table
 from hpregret.sequences.arrays import Arrays, next_size, padded
 from hpregret.sequences.contexts import Chain
+from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.running_sum import running_sum
 from hpregret.sequences.spaces import MISSING, Alphabet
@@ -43,79 +44,79 @@ class NextRound(NamedTuple):
     stops: Any = None
 
 
-class ChainForecaster(Forest):
-    """A forest of one plain chain, with quicker ways to advance.
+class ChainForecaster(Forecaster):
+    """Quicker ways to advance a forest of one chain that never forgets. A tree has its own last four methods.
 
-    Blocks run compiled. A single round is cheaper on the host than one call to the device.
+    They pay: a chain's block is 6 times as fast as the forest's, a tree's twice, and a live round 10 times.
     """
 
+    is_exact = takes_sections = True
+
     def __init__(self, space: Alphabet, chain: Chain, rule: Rule, concentration: float) -> None:
-        super().__init__(space, chain, [rule])
-        self.concentration, self.block, self.counts = concentration, block_for(space.size), self.tables[COUNTS]
+        self.space, self.forest, self.concentration = space, Forest(space, chain, [rule]), concentration
+        self.block = block_for(space.size)
         # A live round is forecast and then learned from, and is looked up once for both.
         self._looked_up: dict[int, NextRound] = {}
 
     def advance(self, rounds: Rounds) -> Table:
-        group = self.last_group = int(rounds.groups[-1])
+        group = self.forest.last_group = int(rounds.groups[-1])
         looked_up, self._looked_up = self._looked_up, {}
         if rounds.has_simultaneous:
-            return super().advance(rounds)
+            return self.forest.advance(rounds)
         if len(rounds) > 1:
             # Few sizes are compiled, but where padding would cost much they lie closer together.
             size = next_size(len(rounds), 256, 8 if len(rounds) * self.space.size <= 2**16 else 2)
             size = min(size, max(self.block, len(rounds)))
             block = self._advance_block(rounds, padded(rounds.outcomes, size, MISSING))
             return Table(self.space, np.asarray(block)[: len(rounds)])
-        outcome, next_round = int(rounds.outcomes[0]), looked_up.get(group) or self._look_up(self._path(group))
+        # A single round is cheaper on the host than one call to the device.
+        outcome, next_round = int(rounds.outcomes[0]), looked_up.get(group) or self._look_up(self.forest.path(group))
         if outcome != MISSING:
             self._learn(next_round, outcome)
-        self.nodes.push(group, outcome)
+        self.forest.nodes.push(group, outcome)
         return Table(self.space, next_round.chances[None])
 
     def peek(self, rounds: Rounds) -> Table:
         group = int(rounds.groups[0])
-        self._looked_up = {group: self._look_up(self._path(group))}
+        self._looked_up = {group: self._look_up(self.forest.path(group))}
         return Table(self.space, self._looked_up[group].chances[None].copy())
 
+    def ahead(self, futures: Futures) -> Prospect:
+        return self.forest.ahead(futures)
+
+    def will_look_ahead(self) -> None:
+        self.forest.will_look_ahead()
+        self.block = self.forest.block
+
+    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Table, Prospect]:
+        self._looked_up = {}
+        return self.forest.advance_looking(rounds, futures, rows)
+
+    def saved(self) -> Arrays:
+        return self.forest.saved()
+
+    def restore(self, state: Arrays) -> None:
+        self.forest.restore(state)
+
     def _advance_block(self, rounds: Rounds, outcomes: np.ndarray) -> jax.Array:
-        excerpt = self._excerpt(deque(self.nodes.levels(rounds), maxlen=1)[0], len(outcomes))
-        counts, probabilities = chain_block(excerpt.load(self.counts), excerpt.rows, outcomes, self.concentration)
-        excerpt.store(self.counts, counts)
+        excerpt = self.forest.excerpt(deque(self.forest.nodes.levels(rounds), maxlen=1)[0], len(outcomes))
+        table = self.forest.tables[COUNTS]
+        counts, probabilities = chain_block(excerpt.load(table), excerpt.rows, outcomes, self.concentration)
+        excerpt.store(table, counts)
         return probabilities
 
     def _look_up(self, path: list[int]) -> NextRound:
-        row = self.counts[path[-1]]
+        row = self.forest.tables[COUNTS][path[-1]]
         return NextRound(dirichlet_chance(row, row.sum(), len(row), self.concentration), path)
 
     def _learn(self, next_round: NextRound, outcome: int) -> None:
-        self.counts[next_round.nodes[-1], outcome] += 1
-
-    def _path(self, group: int) -> list[int]:
-        path = self.nodes.path(group)
-        self._make_room()
-        return path
-
-    def _make_room(self) -> None:
-        if self.nodes.size > len(self.counts):
-            super()._make_room()
-            self._name_tables()
-
-    def _name_tables(self) -> None:
-        self.counts = self.tables[COUNTS]
-
-    def _learned(self, rounds: Rounds) -> Block:
-        self._looked_up = {}
-        return super()._learned(rounds)
+        self.forest.tables[COUNTS][next_round.nodes[-1], outcome] += 1
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
         """The row that the next round uses, and every row if the table is small."""
-        chain, node = self.nodes.chain, self._path(self.last_group)[-1]
-        draws: Arrays = {"next": rng.dirichlet(self.counts[node] + self.concentration, DRAWS)}
-        if chain.states ** (chain.order + 1) <= _LARGEST_DRAWN_TABLE:
-            counts = self.counts[self.nodes.size - chain.states**chain.order : self.nodes.size]
+        node, nodes, table = self.forest.path(self.forest.last_group)[-1], self.forest.nodes, self.forest.tables[COUNTS]
+        draws: Arrays = {"next": rng.dirichlet(table[node] + self.concentration, DRAWS)}
+        if (contexts := self.space.size**nodes.chain.order) * self.space.size <= _LARGEST_DRAWN_TABLE:
+            counts = table[nodes.size - contexts : nodes.size]
             draws["rows"] = np.stack([rng.dirichlet(row + self.concentration, DRAWS) for row in counts], axis=2)
         return Posterior(draws, {})
-
-    def restore(self, state: Arrays) -> None:
-        super().restore(state)
-        self._name_tables()

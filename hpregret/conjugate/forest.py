@@ -16,15 +16,7 @@ from hpregret.arithmetic import vector_log
 from hpregret.combine.weights import Weights, switch_rate
 from hpregret.conjugate.excerpts import Excerpt, block_for
 from hpregret.conjugate.formulas import weighted_at_node
-from hpregret.conjugate.tree_rules import (
-    ODDS,
-    SWITCHING_ODDS,
-    Contexts,
-    Rule,
-    Rules,
-    depth_weights,
-    switching_change,
-)
+from hpregret.conjugate.tree_rules import ODDS, SWITCHING_ODDS, Contexts, Rule, Rules, switching_change
 from hpregret.conjugate.tree_walker import RowsAt, TreeWalker
 from hpregret.conjugate.walking import walk
 from hpregret.core.forecaster import DRAWS, Forecaster, Posterior, in_sequence
@@ -38,7 +30,7 @@ from hpregret.sequences.running_sum import FRACTION, running, running_sum
 from hpregret.sequences.spaces import MISSING, Alphabet
 
 _FEW_STATES, _BLOCKS_AT_ONCE = 8, 8
-# One thread serves for good, since each new one would keep a heap of its own.
+# Counting is a third of `adaptive`'s time, so it overlaps the rest. One thread serves, as each keeps its own heap.
 _COUNTER = ThreadPoolExecutor(1, "hpregret-counter")
 
 
@@ -48,6 +40,18 @@ def _counted(counts: Array, rows: Array, symbols: Array, discount: Array) -> tup
     return running_sum(counts, rows, jax.nn.one_hot(symbols, counts.shape[1], dtype=counts.dtype), keep)
 
 
+def weighted_level(
+    odds: Array, rows: Array, ratio: Array, own: Array, below: Array, prior: Array, rates: Array | None = None
+) -> tuple[tuple[Array, Array], Array]:
+    """One depth for a block: its table of odds and its chances, and the odds that each round found. `rates` switch."""
+    if rates is None:
+        odds, before = running_sum(odds, rows, vector_log(ratio))
+    else:
+        odds, before = running(FRACTION, odds, rows, switching_change(ratio, rates))
+    stop = jax.nn.sigmoid(prior + before) if rates is None else before / (1 + before)
+    return (odds, weighted_at_node(stop, own, below)), before
+
+
 @functools.partial(devices.float64_jit, static_argnums=0)
 def _stopped(switches: bool, odds: Array, rows: Array, own: Array, prior: Array, rates: Array) -> tuple[Array, Array]:
     """The odds of stopping, level by level from the deepest. A round that is not scored has a rate of 0."""
@@ -55,12 +59,7 @@ def _stopped(switches: bool, odds: Array, rows: Array, own: Array, prior: Array,
     def level(so_far: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
         (odds, below), (rows, own) = so_far, inputs
         ratio = jnp.where(rates > 0, own / below, 1)
-        if switches:
-            odds, before = running(FRACTION, odds, rows, switching_change(ratio, rates))
-        else:
-            odds, before = running_sum(odds, rows, vector_log(ratio))
-        stop = before / (1 + before) if switches else jax.nn.sigmoid(prior + before)
-        return (odds, weighted_at_node(stop, own, below)), before
+        return weighted_level(odds, rows, ratio, own, below, prior, rates if switches else None)
 
     own, odds = own.transpose(1, 2, 0), jnp.where(odds > 0, odds, prior) if switches else odds
     (odds, _), before = lax.scan(level, (odds, own[-1]), (rows.reshape(own.shape[:2]), own), reverse=True)
@@ -111,7 +110,13 @@ class Forest(Forecaster):
         for name, table in self.tables.items():
             self.tables[name] = grown(table, self.nodes.size)
 
-    def _excerpt(self, level: Level, size: int) -> Excerpt:
+    def path(self, group: int) -> list[int]:
+        """The nodes of a group's next context, each with a row in the tables."""
+        path = self.nodes.path(group)
+        self._make_room()
+        return path
+
+    def excerpt(self, level: Level, size: int) -> Excerpt:
         self._make_room()
         self._scratch = grown(self._scratch, self.nodes.size)
         return Excerpt(level, size, self._scratch)
@@ -135,16 +140,13 @@ class Forest(Forecaster):
             return self._learned(rounds).forecast
         # One cross-section that is too long for a block is forecast from the tables as they stand.
         placed = [self._placed(block) for block in rounds.in_turn().in_blocks(self._forest_block)]
-        chances = [self._chances(self._rows_now(x[:, : len(own)]), self.weights.now[:, None]) for own, x, _ in placed]
+        contexts = (Contexts(self.rules, self._rows_now(nodes[:, : len(own)])) for own, nodes, _ in placed)
+        chances = [own.chances(self.weights.now[:, None]) for own in contexts]
         forecast, in_turn = Table(self.space, np.concatenate(chances)), (self._count(*own) for own in placed)
         forecast.scores_in_turn = np.concatenate(
             [self._weigh(x).forecast.log_density(x.rounds.outcomes) for x in in_turn]
         )
         return forecast
-
-    def _chances(self, rows: Arrays, weights: np.ndarray) -> np.ndarray:
-        contexts = Contexts(self.rules, rows)
-        return contexts.chances(depth_weights(contexts.stops()), weights)
 
     def _learned(self, rounds: Rounds) -> Block:
         return self._weigh(self._count(*self._placed(rounds)))
@@ -153,7 +155,7 @@ class Forest(Forecaster):
         """With each round's nodes. The tables grow here, and so never while they are being written."""
         size = min(next_size(len(rounds), 8, 4) if len(rounds) > 1 else 1, self._forest_block)
         nodes = np.stack([padded(x.nodes + x.first, size, x.nodes[0] + x.first) for x in self.nodes.levels(rounds)])
-        return rounds, nodes, self._excerpt(Level(nodes.ravel()), nodes.size)
+        return rounds, nodes, self.excerpt(Level(nodes.ravel()), nodes.size)
 
     def _count(self, rounds: Rounds, nodes: np.ndarray, excerpt: Excerpt) -> _Counted:
         symbols, rules, rows = padded(rounds.outcomes, nodes.shape[1], MISSING), self.rules, Arrays()
@@ -180,14 +182,13 @@ class Forest(Forecaster):
                 after, before = _stopped(switches, excerpt.load(table), excerpt.rows, own[trees], prior, rates)
                 excerpt.store(table, after)
                 contexts.rows[name] = np.asarray(before).reshape(*nodes.shape, -1)
-        shares = depth_weights(contexts.stops())
-        scores = np.log(np.einsum("kdn,kdn->kn", shares, own)[:, :count])
+        scores = np.log(np.einsum("kdn,kdn->kn", contexts.depths, own)[:, :count])
         weights, in_turn = self.weights.follow_sections(np.where(seen, scores, np.nan), rounds)
         self.last_group, self._last_covariates = int(rounds.groups[-1]), rounds[-1:].covariates
         if rounds.has_simultaneous:
-            chances = self._chances(_as_sections_began(contexts.rows, nodes, rounds), weights)
+            chances = Contexts(rules, _as_sections_began(contexts.rows, nodes, rounds)).chances(weights)
         else:
-            chances = contexts.chances(shares, padded(weights.T, size).T)[:count]
+            chances = contexts.chances(padded(weights.T, size).T)[:count]
         forecast = Table(self.space, chances)
         forecast.scores_in_turn = in_turn
         return Block(forecast, nodes[:, :count], contexts.rows, (weights, scored))
@@ -206,7 +207,7 @@ class Forest(Forecaster):
 
     def peek(self, rounds: Rounds) -> Table:
         rows = self._next_rows(int(rounds.groups[0]), rounds.covariates)
-        return Table(self.space, self._chances(rows, self.weights.now[:, None]))
+        return Table(self.space, Contexts(self.rules, rows).chances(self.weights.now[:, None]))
 
     def ahead(self, futures: Futures) -> Prospect:
         standing = np.tile(self.weights.now[:, None], len(futures)), np.full(len(futures), self.weights.scored)
@@ -246,7 +247,7 @@ class Forest(Forecaster):
     def posterior(self, rng: np.random.Generator) -> Posterior:
         """The tree and depth that the next round uses, and its row. A back-off row gets a Dirichlet's spread."""
         contexts = Contexts(self.rules, self._next_rows(self.last_group, self._last_covariates))
-        shares = depth_weights(contexts.stops())[..., 0] * self.weights.now[:, None]
+        shares = contexts.depths[..., 0] * self.weights.now[:, None]
         members, depths = np.unravel_index(rng.choice(shares.size, DRAWS, p=shares.ravel()), shares.shape)
         own = np.concatenate([contexts.own_chances(np.array([z])) for z in range(self.space.size)], axis=2)
         rows = [rng.dirichlet(row) for row in (own / contexts.scale)[members.ravel(), depths.ravel()]]

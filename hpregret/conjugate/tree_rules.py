@@ -5,11 +5,12 @@ A *context* here is a round's nodes at depth 0, 1, ... `rows` holds each table's
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from hpregret.conjugate.formulas import weighted_at_node
+from hpregret.conjugate.formulas import depth_weights, weighted_along
 from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.running_sum import FRACTION
 
@@ -135,12 +136,14 @@ class Contexts:
         stops[:, -1] = 1
         return stops
 
-    def _switching_odds(self) -> np.ndarray:
-        return np.where(self.rows[SWITCHING_ODDS] > 0, self.rows[SWITCHING_ODDS], self.rules.first_odds)
+    @cached_property
+    def depths(self) -> np.ndarray:
+        """The probability that each tree's forecast comes from each depth."""
+        return np.stack(depth_weights(self.stops().swapaxes(0, 1)), axis=1)
 
-    def chances(self, depths: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """From `depth_weights`, and the trees' weights in each context. It is linear in the counts and marks."""
-        shares, uniform = depths * weights[:, None], 0
+    def chances(self, weights: np.ndarray) -> np.ndarray:
+        """From the trees' weights in each context. It is linear in the counts and marks."""
+        shares, uniform = self.depths * weights[:, None], 0
         of_counts, of_marks = dict.fromkeys(self._counts, 0.0), dict.fromkeys(self._marks, 0.0)
         for rule, share, scale, lean in zip(self.rules.rules, shares, self.scale, self.lean, strict=True):
             if rule.deductions is None:
@@ -161,32 +164,20 @@ class Contexts:
 
     def after(self, symbols: np.ndarray, rates: np.ndarray) -> tuple[Arrays, np.ndarray]:
         """The rows once each context has had its symbol, and the chance that each tree gave it."""
-        rules, own, stops = self.rules, self.own_chances(symbols), self.stops()
-        ratios, below = np.ones_like(own), own[:, -1]
-        for depth in reversed(range(own.shape[1] - 1)):
-            ratios[:, depth], below = own[:, depth] / below, weighted_at_node(stops[:, depth], own[:, depth], below)
-        rows, ratios = {}, ratios.transpose(1, 2, 0)
+        by_depth, chances = weighted_along(self.stops().swapaxes(0, 1), self.own_chances(symbols).swapaxes(0, 1))
+        rules, rows, ratios = self.rules, {}, np.stack(by_depth).swapaxes(1, 2)
         for name, before in self.rows.items():
             if name == ODDS:
                 rows[name] = before + np.log(ratios[..., rules.weighted])
             elif name == SWITCHING_ODDS:
                 change = switching_change(ratios[..., rules.switching], rates[:, None])
-                rows[name] = FRACTION.applied(self._switching_odds(), change)
+                rows[name] = FRACTION.applied(np.where(before > 0, before, rules.first_odds), change)
             else:
                 counting = rules.counting_of(name)
                 counted = rules.counted(counting, self.rows, symbols)
                 rows[name] = before * np.where(counted, counting.discount, 1)[..., None].astype(before.dtype)
                 rows[name][:, np.arange(len(symbols)), symbols] += counted
-        return rows, below
-
-
-def depth_weights(stops: np.ndarray) -> np.ndarray:
-    """The probability that each tree's forecast comes from each depth."""
-    shares, left = np.empty_like(stops), 1
-    for depth in range(stops.shape[1]):
-        shares[:, depth] = left * stops[:, depth]
-        left = left * (1 - stops[:, depth])
-    return shares
+        return rows, chances
 
 
 def _of_symbols(rows: np.ndarray, symbols: np.ndarray) -> np.ndarray:

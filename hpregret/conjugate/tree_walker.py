@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hpregret.combine.weights import Weights, switch_rate, switched
-from hpregret.conjugate.tree_rules import Contexts, Rules, depth_weights
+from hpregret.conjugate.tree_rules import Contexts, Rules
 from hpregret.conjugate.walking import Walker, pushed
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Nodes
@@ -55,8 +55,7 @@ class TreeWalker(Walker):
         touched = np.flatnonzero(self.own)
         for name, rows in self.rows.items():
             rows.reshape(-1, rows.shape[2])[touched] = self.copies[name].take(self.own.take(touched), axis=0)
-        contexts = Contexts(self.rules, self.rows)
-        return contexts.chances(depth_weights(contexts.stops()), self.weights)
+        return Contexts(self.rules, self.rows).chances(self.weights)
 
     def go(self, parents: np.ndarray, symbols: np.ndarray) -> None:
         self.cutoffs, self.scored, digits = self.cutoffs[parents], self.scored[parents], self.digits[parents]

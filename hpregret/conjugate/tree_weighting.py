@@ -1,89 +1,61 @@
 """Exact forecasts of a context tree (Willems, Shtarkov and Tjalkens 1995)."""
 
-import math
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.special import expit
 
 from hpregret import devices
-from hpregret.arithmetic import vector_log
 from hpregret.conjugate.counting import ChainForecaster, NextRound, chain_block, dirichlet_forecasts
-from hpregret.conjugate.forest import Forest
-from hpregret.conjugate.formulas import dirichlet_chance, weighted_at_node
-from hpregret.conjugate.tree_rules import COUNTS, ODDS, Rule
-from hpregret.sequences.contexts import Chain
+from hpregret.conjugate.forest import weighted_level
+from hpregret.conjugate.formulas import depth_weights, dirichlet_chance, weighted_along
+from hpregret.conjugate.tree_rules import COUNTS, ODDS
+from hpregret.core.forecaster import Posterior
 from hpregret.sequences.rounds import Rounds
-from hpregret.sequences.running_sum import running_sum
-from hpregret.sequences.spaces import Alphabet
 
 
 @devices.float64_jit
-def _tree_level(counts: Any, odds: Any, rows: Any, outcomes: Any, below: Any, concentration: Any, prior: Any) -> Any:
-    """Mix one level's own forecasts with those from below it, by the posterior odds of stopping there."""
+def _tree_level(
+    counts: Array, odds: Array, rows: Array, outcomes: Array, below: Array, concentration: float, prior: Array
+) -> tuple[Array, Array, Array]:
     counts, own = dirichlet_forecasts(counts, rows, outcomes, concentration)
     cells = jnp.arange(len(rows)) * own.shape[1] + jnp.maximum(outcomes, 0)
     ratio = (own / below).ravel().at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    odds, before = running_sum(odds, rows, jnp.where(outcomes >= 0, vector_log(ratio), 0))
-    return counts, odds, weighted_at_node(jax.nn.sigmoid(prior + before)[:, None], own, below)
+    (odds, below), _ = weighted_level(odds, rows, jnp.where(outcomes >= 0, ratio, 1)[:, None], own, below, prior)
+    return counts, odds, below
 
 
 class TreeForecaster(ChainForecaster):
-    """Context-tree weighting, level by level from the deepest. `odds` holds what the data adds to the prior's."""
+    """Context-tree weighting, level by level from the deepest. The table of odds holds what the data adds."""
 
-    def __init__(self, space: Alphabet, chain: Chain, rule: Rule, concentration: float) -> None:
-        super().__init__(space, chain, rule, concentration)
-        self.prior_log_odds = rule.log_odds
-        self._name_tables()
-
-    def _name_tables(self) -> None:
-        self.counts, self.odds = self.tables[COUNTS], self.tables[ODDS][:, 0]
-
-    def _advance_block(self, rounds: Rounds, outcomes: np.ndarray) -> jax.Array:
-        levels = list(self.nodes.levels(rounds))
-        deepest = self._excerpt(levels.pop(), len(outcomes))
-        counts, below = chain_block(deepest.load(self.counts), deepest.rows, outcomes, self.concentration)
+    def _advance_block(self, rounds: Rounds, outcomes: np.ndarray) -> Array:
+        forest, size, prior = self.forest, len(outcomes), self.forest.rules.log_odds
+        tables, levels = forest.tables, list(forest.nodes.levels(rounds))
+        deepest = forest.excerpt(levels.pop(), size)
+        counts, below = chain_block(deepest.load(tables[COUNTS]), deepest.rows, outcomes, self.concentration)
         # Results are stored at the end, so that the host prepares each level while the device does the last.
-        updates: list[tuple] = [(deepest, self.counts, counts)]
+        updates = [(deepest, COUNTS, counts)]
         for level in reversed(levels):
-            excerpt = self._excerpt(level, len(outcomes))
-            tables = excerpt.load(self.counts), excerpt.load(self.odds)
-            counts, odds, below = _tree_level(
-                *tables, excerpt.rows, outcomes, below, self.concentration, self.prior_log_odds
-            )
-            updates += [(excerpt, self.counts, counts), (excerpt, self.odds, odds)]
-        for excerpt, table, updated in updates:
-            excerpt.store(table, updated)
+            excerpt = forest.excerpt(level, size)
+            loaded = excerpt.load(tables[COUNTS]), excerpt.load(tables[ODDS])
+            counts, odds, below = _tree_level(*loaded, excerpt.rows, outcomes, below, self.concentration, prior)
+            updates += [(excerpt, COUNTS, counts), (excerpt, ODDS, odds)]
+        for excerpt, name, updated in updates:
+            excerpt.store(tables[name], updated)
         return below
 
-    def _along(self, path: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Each node's own forecast, and the posterior probability of stopping at it once it is reached."""
-        rows = self.counts.take(path, axis=0).astype(float)
-        stops = expit(self.prior_log_odds + self.odds.take(path))
-        stops[-1] = 1
-        return dirichlet_chance(rows, rows.sum(axis=1, keepdims=True), self.space.size, self.concentration), stops
-
     def _look_up(self, path: list[int]) -> NextRound:
-        nodes = np.array(path)
-        own, stops = self._along(nodes)
-        return NextRound(_depth_weights(stops) @ own, nodes, own, stops)
+        nodes, tables = np.array(path), self.forest.tables
+        rows = tables[COUNTS].take(nodes, axis=0).astype(float)
+        own = dirichlet_chance(rows, rows.sum(axis=1, keepdims=True), self.space.size, self.concentration)
+        stops = [*expit(self.forest.rules.log_odds[0] + tables[ODDS].take(nodes[:-1])).tolist(), 1.0]
+        return NextRound(np.dot(depth_weights(stops), own), nodes, own, stops)
 
     def _learn(self, next_round: NextRound, outcome: int) -> None:
-        chances, gains = next_round.own[:, outcome].tolist(), []
-        below = chances[-1]
-        for chance, stop in zip(reversed(chances), reversed(next_round.stops.tolist()), strict=True):
-            gains.append(math.log(chance / below))
-            below = weighted_at_node(stop, chance, below)
-        nodes, cells = next_round.nodes, next_round.nodes * self.space.size + outcome
-        self.odds.put(nodes, self.odds.take(nodes) + gains[::-1])
-        self.counts.put(cells, self.counts.take(cells) + 1)
+        (_, nodes, own, stops), counts, odds = next_round, self.forest.tables[COUNTS], self.forest.tables[ODDS]
+        ratios, cells = weighted_along(stops, own[:, outcome].tolist())[0], nodes * self.space.size + outcome
+        odds.put(nodes, odds.take(nodes) + np.log(ratios))
+        counts.put(cells, counts.take(cells) + 1)
 
-    posterior = Forest.posterior
-
-
-def _depth_weights(stops: np.ndarray) -> np.ndarray:
-    weights = stops.copy()
-    weights[1:] *= (1 - stops[:-1]).cumprod()
-    return weights
+    def posterior(self, rng: np.random.Generator) -> Posterior:
+        return self.forest.posterior(rng)
