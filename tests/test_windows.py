@@ -106,7 +106,7 @@ MEANS = {
 
 def shown(model, covariates, rounds=ROUNDS):
     program = hp.Family(model).bind(covariates, rounds).program
-    stepping.find_ways(program, rounds, False)
+    program.adopt(stepping.find_ways(program, rounds, False))
     return program
 
 
@@ -163,9 +163,9 @@ def heavy_shocks(y):
 def test_ordinary_models_keep_their_window_and_showing_it_compiles_nothing(model, window, compilations):
     program = hp.Family(model).bind({}, ROUNDS).program
     compilations.clear()
-    stepping.find_ways(program, 1000, False)
-    assert (program.findings.sliding or program.findings.sampling).window == window
-    assert program.findings.paths_merge
+    findings = stepping.find_ways(program, 1000, False)
+    assert (findings.sliding or findings.sampling).window == window
+    assert findings.paths_merge
     assert not compilations
 
 

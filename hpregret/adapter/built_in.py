@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hpregret.adapter.inspection import PROBE_LENGTH, example_of
-from hpregret.adapter.model import ModelProgram
+from hpregret.adapter.model import Findings, ModelProgram
 from hpregret.adapter.stepping import sliding_by_round
 from hpregret.internals import precision
 
@@ -37,5 +37,5 @@ def trusted_model(family: Any, local: bool, **inputs: type) -> ModelProgram:
     with precision.tracing(isolated=False):
         program = _DirichletProgram(lambda y, given: family(y, **given), example, local=local)
     program.concentration = family.concentration
-    program.findings.sliding = None if local else sliding_by_round(program)
+    program.adopt(Findings(sliding=None if local else sliding_by_round(program)))
     return program

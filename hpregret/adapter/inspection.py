@@ -1,11 +1,9 @@
 """From a user's function to a `ModelProgram`: finding its types, and explaining why it will not run."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from hpregret.adapter import sites
@@ -50,7 +48,7 @@ def runs_on(model: Model, covariates: Arrays, shape: tuple[int, ...]) -> bool:
     """Whether the model takes outcomes of this shape."""
     try:
         precision.dry_run(functools.partial(_run, model), example_of(PROBE_LENGTH, np.float64, covariates, shape))
-    except Exception:
+    except ModelError:
         return False
     return True
 
@@ -91,20 +89,12 @@ def _first_that_runs(
             f"With training={k}, the model must have all its parameters on a series of {k} rounds. Raise it."
         )
     longest = next(filter(program.fits, [capacity_for(length or 0), length or 0, len(program.example["y"])]))
-    if program.window is not None:
-        _check_memory(program, program.window, longest)
+    # A memory that cannot be shown may be false on data still to come, so the whole past is read instead.
+    if program.window is not None and not has_memory(program, program.window, longest):
+        program.window, program.local = None, False
     form = program.window, program.declared_window, *program.plates.items()
     key = program.observed, form, k, program.space, program.kind.structure, *program.example, *program.latents
     return program.pinned(program.example_of(longest), key if _is_bounded(program, length) else None)
-
-
-def _check_memory(program: ModelProgram, window: int, length: int) -> None:
-    """A memory that cannot be shown may be false on data still to come, so the whole past is read instead."""
-    length = max(length, 2 * window + 1)
-    if has_memory(program, window, length):
-        program.findings.length = length
-    else:
-        program.window, program.local = None, False
 
 
 def example_of(rounds: int, dtype: type, covariates: Arrays, shape: tuple[int, ...] = ()) -> Arrays:
@@ -112,6 +102,7 @@ def example_of(rounds: int, dtype: type, covariates: Arrays, shape: tuple[int, .
     return {"y": np.zeros((rounds, *shape), dtype)} | prefixed("inputs", inputs)
 
 
+@sites.explained("The model")
 def _run(model: Model, data: Arrays) -> None:
     for site in sites.drawn(lambda: model(data["y"], under("inputs", data))).values():
         if site["type"] == "sample":
@@ -121,19 +112,10 @@ def _run(model: Model, data: Arrays) -> None:
 def _typed_program(model: Model, examples: list[Arrays], declared: Declared, isolated: bool) -> SeriesProgram:
     """Symbols and counts arrive as integers, so that they can index, unless the model needs floats."""
 
+    @sites.explained("The model")
     def build(example: Arrays) -> SeriesProgram:
-        with explained("The model"), precision.tracing(isolated):
-            program = SeriesProgram(
-                model,
-                example,
-                observed=declared.observed,
-                memory=declared.memory,
-                training=declared.training,
-                isolated=isolated,
-            )
-        with explained("The model"):
-            program.shapes_at(len(example["y"]))
-        return program
+        observed, memory, training, _ = declared
+        return SeriesProgram(model, example, observed=observed, memory=memory, training=training, isolated=isolated)
 
     try:
         program = build(examples[0])
@@ -159,24 +141,3 @@ def _check_fixed_parameters(program: ModelProgram) -> None:
             f"Site {growing[0]!r} grows with the series, but not by one row a round. Sample a latent for each round at "
             "one site: under scan, under a plate, or as a GaussianRandomWalk."
         )
-
-
-@contextlib.contextmanager
-def explained(subject: str) -> Iterator[None]:
-    """Report whatever a user's function raises as their mistake, with its cause attached."""
-    try:
-        yield
-    except ModelError:
-        raise
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise ModelError(
-            f"{subject} is compiled, so it must handle its data with jax.numpy, not with NumPy or Python's `if`, "
-            f"and must wrap a NumPy array in jnp.asarray to index it. JAX said: {str(error).splitlines()[0]}"
-        ) from error
-    except NotImplementedError as error:
-        raise ModelError(
-            f"{subject} has a distribution that cannot be drawn from. Every parameter needs a proper prior, "
-            "which ImproperUniform is not."
-        ) from error
-    except Exception as error:
-        raise ModelError(f"{subject} raised {type(error).__name__}: {error}") from error

@@ -4,10 +4,10 @@ With the "seed" of every round as data, such a model is again an ordinary functi
 a "choice" too, that number gives the values of the round's discrete latents, so that they can be summed over.
 """
 
+import functools
 import math
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -21,14 +21,13 @@ from hpregret.adapter import sites
 from hpregret.checks import ModelError
 from hpregret.forecasts import rows
 from hpregret.forecasts.scalars import unwrapped
+from hpregret.internals import handlers
 from hpregret.internals.dependence import ROW_BY_ROW
-from hpregret.internals.distributions import rebatched
+from hpregret.internals.distributions import leaf_names, rebatched
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import key_for, scramble
 
 MOST_CHOICES = 64
-# A name such as f"y_{t}", made under `scan`, holds JAX's description of t, which differs from one trace to the next.
-_TRACED_PART = re.compile(r"(Traced|[A-Za-z]*Tracer)[<(].*", re.DOTALL)
 
 
 @dataclass
@@ -47,11 +46,11 @@ class RoundSite:
     is_discrete: bool
     # Outside `scan`: the form of one row's distribution, and which of its leaves have a row a round.
     template: Any = None
-    leaf_rows: tuple[str, ...] = ()
+    leaf_rows: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, site: dict[str, Any], axis: int, rounds: int) -> "RoundSite":
-        shape, is_scanned = jnp.shape(site["value"]), bool(site.get("_control_flow_done"))
+    def of(cls, site: sites.Site, axis: int, rounds: int) -> "RoundSite":
+        shape, is_scanned = jnp.shape(site["value"]), handlers.is_scanned(site)
         rest, values = shape[:axis] + shape[axis + 1 :], sites.values_of(site["fn"])
         found = cls(site["name"], is_scanned, axis, rest, shape[axis] - rounds, values, site["fn"].support.is_discrete)
         law, _ = _innovations(site["fn"], len(shape) - axis)
@@ -64,7 +63,8 @@ class RoundSite:
                 "axis is time."
             )
         one_row = rebatched(law, lambda batch: (1, *batch[1:]) if batch[:1] == shape[:1] else batch)
-        found.template, found.leaf_rows = jax.tree.structure(one_row), tuple(rows.rows_of_leaves(law, shape[0]))
+        found.template = jax.tree.structure(one_row)
+        found.leaf_rows = dict(zip(leaf_names(law), rows.rows_of_leaves(law, shape[0]), strict=True))
         return found
 
     @property
@@ -79,32 +79,32 @@ class RoundSite:
             self.values
         )
 
-    def drawn(self, message: dict[str, Any], seeds: Array, precision: Any) -> Array:
+    def drawn(self, message: handlers.Message, seeds: Array, precision: Any) -> Array:
         """Every row, outside `scan`."""
         shape = message["fn"].shape(message["kwargs"]["sample_shape"])
         law, transforms = _innovations(message["fn"], len(shape) - self.axis)
         if isinstance(law, dist.GaussianRandomWalk):
-            steps = self._by_row(lambda key: jax.random.normal(key, self.shape, precision).astype(float), seeds)
+            steps = self._by_row(lambda key, _: jax.random.normal(key, self.shape, precision).astype(float), seeds, {})
             return transforms(jnp.cumsum(jnp.moveaxis(steps, 0, -1) * jnp.expand_dims(law.scale, -1), axis=-1))
         batch = (1, *shape[1 : len(shape) - len(law.event_shape)])
 
-        def row(key: Array, *leaves: Array) -> Array:
-            own = [leaf[None] if has == "each" else leaf for leaf, has in zip(leaves, self.leaf_rows, strict=True)]
+        def row(key: Array, leaves: dict[str, Array]) -> Array:
+            own = [leaves[name][None] if has == "each" else leaves[name] for name, has in self.leaf_rows.items()]
             return _draw(jax.tree.unflatten(self.template, own).expand(batch), key, precision)[0]
 
-        pairs = zip(map(jnp.asarray, jax.tree.leaves(law)), self.leaf_rows, strict=True)
-        return transforms(self._by_row(row, seeds, *(leaf if has == "each" else leaf[None] for leaf, has in pairs)))
+        pairs = zip(self.leaf_rows.items(), map(jnp.asarray, jax.tree.leaves(law)), strict=True)
+        return transforms(self._by_row(row, seeds, {name: x if has == "each" else x[None] for (name, has), x in pairs}))
 
-    def _by_row(self, draw: Callable[..., Array], seeds: Array, *leaves: Array) -> Array:
+    def _by_row(self, draw: Callable[..., Array], seeds: Array, leaves: dict[str, Array]) -> Array:
         """Under a name which tells that the rows are apart, as a sampler's loops would not show."""
 
-        def mapped(seeds: Array, *leaves: Array) -> Array:
-            axes = [None if len(leaf) == 1 else 0 for leaf in leaves]
-            own = [leaf[0] if len(leaf) == 1 else leaf for leaf in leaves]
-            return jax.vmap(lambda seed, *row: draw(key_for(seed, self.is_discrete), *row), (0, *axes))(seeds, *own)
+        def mapped(seeds: Array, leaves: dict[str, Array]) -> Array:
+            axes = {name: None if len(leaf) == 1 else 0 for name, leaf in leaves.items()}
+            own = {name: leaf[0] if len(leaf) == 1 else leaf for name, leaf in leaves.items()}
+            return jax.vmap(lambda seed, row: draw(key_for(seed, self.is_discrete), row), (0, axes))(seeds, own)
 
         mapped.__name__ = ROW_BY_ROW
-        return jax.jit(mapped)(seeds, *leaves)
+        return jax.jit(mapped)(seeds, leaves)
 
 
 def _draw(law: dist.Distribution, key: Array, precision: Any, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -129,7 +129,7 @@ def round_sites(trace: sites.Trace, rounds: int, trace_of: Callable[[int], sites
     try:
         longer = trace_of(rounds + 6) if large else {}
         growth = {name: np.subtract(jnp.shape(longer[name]["value"]), shape) for name, shape in large.items()}
-    except (ValueError, TypeError, IndexError, AssertionError, RuntimeError, KeyError):
+    except (ModelError, KeyError, ValueError):
         # A model that takes one length only is judged by its sizes.
         growth = {name: 6 * (abs(np.subtract(shape, rounds)) <= 1) * (rounds > 16) for name, shape in large.items()}
     axes = {name: int(gain.argmax()) for name, gain in growth.items() if gain.max() == 6 == abs(gain).sum()}
@@ -151,25 +151,16 @@ class Supplied(Messenger):
 
         return run
 
-    def process_message(self, message: dict[str, Any]) -> None:
-        if message["type"] == "control_flow":
-            self._wrap_step(message)
+    def process_message(self, message: handlers.Message) -> None:
+        if handlers.is_control_flow(message):
+            inside = functools.partial(Supplied, self.latents, precision=self.precision, is_inside=True)
+            handlers.scan_within(message, inside, lambda count: {} if self.is_inside else self._last(count))
         elif message["type"] in ("sample", "deterministic"):
-            message["name"] = _TRACED_PART.sub("t", message["name"])
+            message["name"] = handlers.steady_name(message["name"])
         if message["type"] == "sample" and message["name"] in self.latents:
             message["infer"] = message["infer"] | {sites.PER_ROUND: True}
             if message["value"] is None:
                 message["value"] = self._value(self.latents[message["name"]], message)
-
-    def _wrap_step(self, message: dict[str, Any]) -> None:
-        step, first, series, length, reverse = message["args"]
-        count = len(jax.tree.leaves(series)[0]) if length is None else length
-
-        def supplied_step(carry: Any, inputs: tuple[Any, Arrays]) -> Any:
-            with Supplied(self.latents, inputs[1], self.precision, is_inside=True):
-                return step(carry, inputs[0])
-
-        message["args"] = supplied_step, first, (series, {} if self.is_inside else self._last(count)), count, reverse
 
     def _last(self, count: int) -> Arrays:
         """The last row goes with the last round. Rows before the first round take their seeds from it."""
@@ -181,7 +172,7 @@ class Supplied(Messenger):
             ]
         return noise
 
-    def _value(self, site: RoundSite, message: dict[str, Any]) -> Array:
+    def _value(self, site: RoundSite, message: handlers.Message) -> Array:
         count = 1 if self.is_inside else message["fn"].shape(message["kwargs"]["sample_shape"])[site.axis]
         noise, earlier = self.noise if self.is_inside else self._last(count), [*self.latents].index(site.name)
         if "choice" in noise:

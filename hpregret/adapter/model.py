@@ -1,10 +1,11 @@
 """A NumPyro model of a series as a `Program`."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,9 @@ import numpy as np
 from jax import Array
 
 from hpregret.adapter import latents, sites
-from hpregret.adapter.program import Parameters, Program
+from hpregret.adapter.prior import Parameters, ParameterSpace
+from hpregret.adapter.program import Program
+from hpregret.checks import ModelError
 from hpregret.filters.kalman import FILTERED_STATE
 from hpregret.forecasts import Forecast
 from hpregret.forecasts.outcomes import outcomes_of
@@ -22,30 +25,24 @@ from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.spaces import Space, Vectors
 
 # model(y, inputs), where the inputs have a row a round.
-Model = Callable[[Any, Arrays], Any]
+Model = Callable[[Array, Arrays], object]
+T = TypeVar("T")
+
+_MARKS = "seen", "seed", "choice", "is_path"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Findings:
-    """What the checks have found out about a model. Its trained copies share it."""
+    """How a model can be run, as the checks have found it to be on series of up to `length` rounds."""
 
-    is_examined: bool = False
-    # Why it must learn no more, if it must not.
-    problem: str | None = None
+    length: int = 0
+    # Whether its first rounds read later ones among the training rounds.
+    reads_ahead: bool = False
     # How it can be run a round at a time, for an exact likelihood and for an estimate.
     sliding: Sliding | None = None
     sampling: Sliding | None = None
-    # The longest series that has been checked, and what has been shown of it. That is sought only when it is wanted.
-    length: int = 0
-    shown: dict[tuple, Any] = field(default_factory=dict)
     # Whether paths that made the same latest choice have the same future.
     paths_merge: bool = True
-    # Whether it steps over a NaN by itself; and if not, whether any round reads an earlier outcome.
-    takes_gaps: bool = False
-    reads_outcomes: bool | None = None
-    # Whether its first rounds read later ones among the training rounds.
-    reads_ahead: bool = False
-    trained: dict[bytes, Any] = field(default_factory=dict)
 
 
 class ModelProgram(Program):
@@ -54,6 +51,10 @@ class ModelProgram(Program):
     With a `memory`, each row is instead a window of the last `memory + 1` rounds, and "position" says
     which of them is the row's own.
     """
+
+    origin: "ModelProgram"
+    # Whether it steps over a NaN by itself.
+    takes_gaps = False
 
     def __init__(
         self,
@@ -68,7 +69,7 @@ class ModelProgram(Program):
     ) -> None:
         """`example` is data of a length that the model accepts. Call this inside `precision.tracing`."""
         self.model, self.example, self.dtype, self.training = model, example, example["y"].dtype, training
-        self.findings, self._fits = Findings(), dict[int, bool]()
+        self._findings, self._remembered = Findings(), dict[Hashable, Any]()
         self.latents: dict[str, latents.RoundSite] = {}
         self.prior_rows: Arrays | None = None
 
@@ -82,11 +83,12 @@ class ModelProgram(Program):
             self.latents = latents.round_sites(trace, len(data["y"]), trace_of)
             trace = sites.drawn(self._applied(data)) if self.latents else trace
             self.observed = sites.observed_name(trace, observed)
-            Program.__init__(self, trace, isolated)
+            Program.__init__(self, ParameterSpace.of(trace, self.observed), isolated)
             sites.check_observed(trace[self.observed], jnp.shape(data["y"]))
             self.outcomes = outcomes_of(trace[self.observed], data["y"])
             self.plates = sites.plates_of(trace[self.observed])
             self.filtered_state = trace[self.observed]["infer"].get(FILTERED_STATE)
+            self._remembered[_shapes_at, len(data["y"])] = _shapes_in(self, trace)
 
         precision.dry_run(inspect, example)
         self.skip, self.space, self.kind = self.outcomes.skip, self.outcomes.space, self.outcomes.kind
@@ -99,6 +101,27 @@ class ModelProgram(Program):
         self.local, self.declared_window = local or self.window is not None, self.window
 
     @property
+    def findings(self) -> Findings:
+        return self.origin._findings
+
+    def adopt(self, findings: Findings) -> None:
+        """From now on the model is run as these say, and so are its trained copies."""
+        self.origin._findings = findings
+
+    def remembered(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """`function(self, *arguments)`, which depends on the model's code alone. It may trace the model."""
+        if (key := (function, *arguments)) not in self._remembered:
+            with precision.tracing(self.compiler.isolated), self.compiler.reading():
+                self._remembered[key] = function(self, *arguments)
+        return self._remembered[key]
+
+    def pinned(self, specimen: Arrays, key: Hashable | None) -> Self:
+        program = super().pinned(specimen, key)
+        if program is self and self.filtered_state:
+            self.takes_gaps = bool(self.compiled(_survives_gaps, optimise=False)())
+        return program
+
+    @property
     def usual_values(self) -> tuple[float, float]:
         return self.space.usual_values
 
@@ -108,32 +131,7 @@ class ModelProgram(Program):
 
     @property
     def reads_outcomes(self) -> bool:
-        def inspect(inputs: tuple[Array, Arrays]) -> None:
-            parameters, data = self.prior(inputs[0]).parameters, inputs[1]
-            self.findings.reads_outcomes = jaxprs.reads(
-                lambda y: self.in_series(parameters, data | {"y": y})[1], data["y"]
-            )
-
-        if self.findings.reads_outcomes is None:
-            with precision.tracing(self.isolated):
-                precision.dry_run(inspect, (np.zeros(self.dimension), self.example))
-        return bool(self.findings.reads_outcomes) and not self.findings.takes_gaps
-
-    def ranges_that_read(self, column: str) -> list[str]:
-        """The parameters whose supports depend on this column of the data."""
-        found: list[str] = []
-
-        def inspect(inputs: tuple[Array, Arrays]) -> None:
-            parameters, data = self.prior(inputs[0]).parameters, inputs[1]
-
-            def bounds(name: str, values: Array) -> list[Array]:
-                return jax.tree.leaves(self.trace_at(parameters, data | {column: values})[name]["fn"].support)
-
-            found.extend(name for name in self.shapes if jaxprs.reads(functools.partial(bounds, name), data[column]))
-
-        with precision.tracing(self.isolated):
-            precision.dry_run(inspect, (np.zeros(self.dimension), self.example))
-        return found
+        return not self.takes_gaps and self.remembered(_reads_outcomes)
 
     def inexactness(self, has_gaps: bool) -> str | None:
         if self.is_sampled or not self.findings.paths_merge:
@@ -159,49 +157,37 @@ class ModelProgram(Program):
         # A fingerprint has no plates, and those tell how a table of outcomes is meant.
         if self.example["y"].ndim > 1 and model != self.model:
             return False
-        other = copy.copy(self)
-        other.model, other.origin = model, other
-        with precision.tracing(self.isolated):
-            if self._has_callbacks or not other._is_unchanged():
+        other, original = copy.copy(self), self.compiler.original
+        other.model = model
+        if original is None or original.fingerprint.has_callbacks:
+            return False
+        with precision.tracing(self.compiler.isolated):
+            if not original.matches(functools.partial(other._jaxpr, self._specimen)):
                 return False
-            return self._vouch() if model == self.model else self._is_unchanged()
+            return original.note_unchanged() if model == self.model else original.is_unchanged()
 
     def with_noise(self, data: Arrays) -> Arrays:
         """With seeds for the latents, if they have no values yet."""
         is_wanted = self.latents and not data.keys() & {"seed", "choice"}
         return data | {"seed": np.arange(len(data["y"]), dtype=np.uint64)} if is_wanted else data
 
-    def _applied(self, data: Arrays) -> Callable[[], Any]:
+    def _applied(self, data: Arrays) -> Callable[[], object]:
         noise = {name: jnp.asarray(x) for name, x in self.with_noise(data).items() if name in ("seed", "choice")}
-        y = jnp.where(data["seen"], data["y"], jnp.nan) if self.findings.takes_gaps and "seen" in data else data["y"]
+        y = jnp.where(data["seen"], data["y"], jnp.nan) if self.takes_gaps and "seen" in data else data["y"]
         # Float32 noise is several times faster, but its last digit varies between compilations, so no check uses it.
         supplied = latents.Supplied(self.latents, noise, jnp.float32 if "is_path" in data else float)
-        return supplied(functools.partial(self.model, y, under("inputs", data)))
+        return sites.explained("The model")(supplied(functools.partial(self.model, y, under("inputs", data))))
 
     def example_of(self, length: int) -> Arrays:
         return {name: np.resize(array, (length, *array.shape[1:])) for name, array in self.example.items()}
 
-    def shapes_at(self, length: int) -> dict[str, Any]:
-        shapes = {}
-
-        def inspect(data: Arrays) -> None:
-            trace = sites.drawn(self._applied(data))
-            # A plate of fixed size fails only here, when the density is taken.
-            sites.log_density(trace[str(self.observed)])
-            shapes.update({name: jnp.shape(site["value"]) for name, site in trace.items() if site["type"] == "sample"})
-
-        with precision.tracing(self.isolated):
-            precision.dry_run(inspect, self.example_of(length))
-        return shapes
+    def shapes_at(self, length: int) -> dict[str, tuple[int, ...]]:
+        """Of the sampled sites. There are none at a length that the model does not accept."""
+        return self.remembered(_shapes_at, length)
 
     def fits(self, length: int) -> bool:
         """A model that closes over arrays as long as the series accepts no other length."""
-        if length not in self._fits:
-            try:
-                self._fits[length] = self.shapes_at(length)[str(self.observed)][:1] == (length - self.skip,)
-            except (ValueError, TypeError, IndexError, AssertionError, RuntimeError):
-                self._fits[length] = False
-        return self._fits[length]
+        return self.shapes_at(length).get(str(self.observed), ())[:1] == (length - self.skip,)
 
     def run_prior(self) -> None:
         if self.training:
@@ -211,23 +197,17 @@ class ModelProgram(Program):
             self._applied({name: jnp.ones(array.shape, array.dtype) for name, array in self.example.items()})()
 
     def trace_at(self, parameters: Parameters, data: Arrays) -> sites.Trace:
-        return self.traced(self._applied(data), parameters)
+        """A fresh run of the user's function, for a function that is `staged`."""
+        return self.parameter_space.trace_with(self._applied({x: jnp.asarray(data[x]) for x in data}), parameters)
 
-    def site_at(self, parameters: Parameters, data: Arrays) -> dict[str, Any]:
+    def site_at(self, parameters: Parameters, data: Arrays) -> sites.Site:
         return self.trace_at(parameters, data)[str(self.observed)]
 
     def in_series(self, parameters: Parameters, data: Arrays) -> tuple[Array, Arrays]:
         """`conditionals` for one unbroken series, given whatever is hidden in it."""
-        trace, rounds = self.trace_at(parameters, data), len(data["y"])
-        site = trace[str(self.observed)]
-        hidden = {name: jnp.moveaxis(trace[name]["value"], own.axis, 0) for name, own in self.latents.items()}
-        if self.filtered_state:
-            hidden[self.filtered_state] = trace[self.filtered_state]["value"]
-        readout = self.outcomes.readout(site)
-        readout |= prefixed("latents", {name: latents.by_round(1.0 * x, rounds, jnp.nan) for name, x in hidden.items()})
-        if "choice" in data:
-            readout["log_chance"] = latents.log_chances(self.latents, trace, rounds)
-        return self.outcomes.log_likelihoods(site, data), readout
+        # Columns that the model never sees would only make the same trace again.
+        own = {name: x for name, x in data.items() if name in self.example or name in _MARKS}
+        return self.staged(_in_series)(parameters, own)
 
     def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[Array, Arrays]:
         return (self.in_series if self.window is None else self.in_windows)(parameters, data)
@@ -235,31 +215,26 @@ class ModelProgram(Program):
     def in_windows(self, parameters: Parameters, data: Arrays) -> tuple[Array, Arrays]:
         return jax.vmap(lambda window: one_round(self.in_series(parameters, window), window["position"]))(data)
 
-    def step(self, sliding: Sliding, parameters: Parameters, state: Arrays, window: Arrays, time_index: Array) -> Any:
+    def step(
+        self, sliding: Sliding, parameters: Parameters, state: Arrays, window: Arrays, time_index: Array
+    ) -> tuple[tuple[Array, Arrays], Arrays]:
         """One round's log-likelihood and readout, and the next state of the model's loops."""
         run = functools.partial(self.in_series, parameters, window)
         by_round, state = (run(), {}) if sliding.is_whole else resumed(run, sliding, state, time_index)
         return one_round(by_round, sliding.position(time_index)), state
 
-    def everything(self, point: Array, data: Arrays) -> Any:
-        prior = self.prior(point)
-        trace = self.trace_at(prior.parameters, data)
-        site = trace[str(self.observed)]
-        hidden = [trace[name]["value"] for name in self.latents]
-        return (
-            prior,
-            self.outcomes.log_likelihoods(site, data),
-            self.outcomes.leaves(site),
-            sites.deterministic(trace),
-            hidden,
-        )
+    @sites.explained("The model")
+    def everything(self, point: Array, data: Arrays) -> object:
+        space = self.parameter_space
+        trace = space.trace_at(self._applied(data), point)
+        site, hidden = trace[str(self.observed)], [trace[name]["value"] for name in self.latents]
+        prior = space.prior(trace, point, *space.log_densities(trace))
+        likelihood = self.outcomes.log_likelihoods(site, data), self.outcomes.leaves(site), site["value"]
+        return prior, likelihood, sites.deterministic(trace), hidden
 
     def derived(self, parameters: Parameters, data: Arrays) -> dict[str, Array]:
         """From windows, a site with a value a round gets a row a round, and any other is as the last round left it."""
-
-        def sites_in(data: Arrays) -> dict[str, Array]:
-            return sites.deterministic(self.trace_at(parameters, data))
-
+        sites_in = functools.partial(self.staged(deterministic_sites), parameters)
         if "position" not in data:
             return sites_in(data)
         windows, shapes = jax.vmap(sites_in)(data), jax.eval_shape(sites_in, self.example)
@@ -283,23 +258,83 @@ class ModelProgram(Program):
     def patterned(self, values: tuple[float, float]) -> Arrays:
         """The example data, with a series that takes turns between two values."""
         y = np.resize(np.array(values)[[0, 1, 1, 0, 0, 0, 1]], self.example["y"].shape).astype(self.dtype)
-        return jax.tree.map(jnp.asarray, self.example | {"y": y})
+        return self.example | {"y": y}
 
-    def signature(self) -> Array:
+    def signature(self) -> np.ndarray:
         """Numbers that change when the model does: its densities at one fixed point, on fixed data.
 
         Saved learners and sweeps hold them, so they are NumPyro's own, however hpregret reads the distribution.
         """
-        data = self.patterned(self.outcomes.declared_space.usual_values)
-        prior = self.prior(jnp.linspace(-0.5, 0.6, self.dimension))
-        site, y = self.site_at(prior.parameters, data), data["y"][self.skip :]
-        if isinstance(self.space, Vectors):
-            return jnp.append(self.outcomes.log_likelihoods(site, data), prior.log_density + prior.log_side)
-        law = self.outcomes.law(site)
-        scores = jnp.broadcast_to(law.log_prob(y.astype(int if law.support.is_discrete else float)), y.shape)
-        scores = jnp.where(law.support(y) | jnp.isnan(scores), scores, -jnp.inf)
-        return jnp.append(self.outcomes.whole_length(scores), prior.log_density + prior.log_side)
+        return np.asarray(self.compiled(_signature, optimise=False)())
 
 
-def one_round(arrays: Any, position: Array | int) -> Any:
+def _signature(program: ModelProgram) -> Array:
+    prior = program.prior(jnp.linspace(-0.5, 0.6, program.dimension))
+    data = program.patterned(program.outcomes.declared_space.usual_values)
+    return jnp.append(program.staged(_own_scores)(prior.parameters, data), prior.log_density + prior.log_side)
+
+
+def _own_scores(program: ModelProgram, parameters: Parameters, data: Arrays) -> Array:
+    site, y = program.site_at(parameters, data), data["y"][program.skip :]
+    if isinstance(program.space, Vectors):
+        return program.outcomes.log_likelihoods(site, data)
+    law = program.outcomes.law(site)
+    scores = jnp.broadcast_to(law.log_prob(y.astype(int if law.support.is_discrete else float)), y.shape)
+    return program.outcomes.whole_length(jnp.where(law.support(y) | jnp.isnan(scores), scores, -jnp.inf))
+
+
+def _in_series(program: ModelProgram, parameters: Parameters, data: Arrays) -> tuple[Array, Arrays]:
+    trace, rounds = program.trace_at(parameters, data), len(data["y"])
+    site = trace[str(program.observed)]
+    hidden = {name: jnp.moveaxis(trace[name]["value"], own.axis, 0) for name, own in program.latents.items()}
+    if program.filtered_state:
+        hidden[program.filtered_state] = trace[program.filtered_state]["value"]
+    with sites.explained("The model's distribution"):
+        readout, log_likelihoods = program.outcomes.readout(site), program.outcomes.log_likelihoods(site, data)
+    readout |= prefixed("latents", {name: latents.by_round(1.0 * x, rounds, jnp.nan) for name, x in hidden.items()})
+    if "choice" in data:
+        readout["log_chance"] = latents.log_chances(program.latents, trace, rounds)
+    return log_likelihoods, readout
+
+
+def observed_leaves(program: ModelProgram, parameters: Parameters, data: Arrays) -> Arrays:
+    return program.outcomes.leaves(program.site_at(parameters, data))
+
+
+def deterministic_sites(program: ModelProgram, parameters: Parameters, data: Arrays) -> dict[str, Array]:
+    return sites.deterministic(program.trace_at(parameters, data))
+
+
+def _shapes_in(program: ModelProgram, trace: sites.Trace) -> dict[str, tuple[int, ...]]:
+    with sites.explained("The model"):
+        # A plate of fixed size fails only here, when the density is taken.
+        sites.log_density(trace[str(program.observed)])
+    return {name: jnp.shape(site["value"]) for name, site in trace.items() if site["type"] == "sample"}
+
+
+def _shapes_at(program: ModelProgram, length: int) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    with contextlib.suppress(ModelError):
+        precision.dry_run(
+            lambda data: shapes.update(_shapes_in(program, sites.drawn(program._applied(data)))),
+            program.example_of(length),
+        )
+    return shapes
+
+
+def _reads_outcomes(program: ModelProgram) -> bool:
+    def readout(inputs: tuple[Array, Arrays], y: Array) -> Arrays:
+        return program.in_series(program.prior(inputs[0]).parameters, inputs[1] | {"y": y})[1]
+
+    return jaxprs.reads(readout, (np.zeros(program.dimension), program.example), program.example["y"])
+
+
+def _survives_gaps(program: ModelProgram) -> Array:
+    """A model may read its series in other places too, where a NaN would spread."""
+    data, parameters = program.patterned(program.usual_values), program.prior(jnp.zeros(program.dimension)).parameters
+    leaves = program.staged(observed_leaves)(parameters, data | {"y": jnp.asarray(data["y"]).at[1::3].set(jnp.nan)})
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in leaves.values()]).all()
+
+
+def one_round(arrays: T, position: Array | int) -> T:
     return jax.tree.map(lambda array: array[0] if len(array) == 1 else array[position], arrays)

@@ -1,51 +1,31 @@
 """A prior and a likelihood for each round, as pure JAX functions of one unconstrained vector."""
 
-import contextlib
 import functools
-import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from hpregret import batching, devices
+from hpregret import batching
 from hpregret.adapter import sites
-from hpregret.adapter.choices import all_choices
-from hpregret.checks import ModelError
-from hpregret.internals import callbacks, indexing, precision
-from hpregret.internals.jaxprs import Fingerprint, fingerprint, steps_of
-from hpregret.internals.primitives import CUMULATIVE
+from hpregret.adapter.compiling import Compiler, Original, in_one_call
+from hpregret.adapter.prior import Parameters, ParameterSpace, Prior, point_of
+from hpregret.internals import precision
+from hpregret.internals.jaxprs import fingerprint
+from hpregret.internals.operations import Operations, operations_in
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import quick_key
 
-Parameters = dict[str, Any]
+__all__ = ["Parameters", "Program", "in_one_call", "weighted_sum"]
 
 _DRAWS_PER_CALL = 256
 _KEPT_PROGRAMS = 16
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
-_vouched_for: ContextVar[set["Program"] | None] = ContextVar("vouched_for", default=None)
-
-
-@contextlib.contextmanager
-def in_one_call() -> Iterator[None]:
-    """The user's own code cannot run in here, so a model that was found unchanged need not be looked at again."""
-    token = _vouched_for.set(_vouched_for.get() or set())
-    try:
-        yield
-    finally:
-        _vouched_for.reset(token)
-
-
-class Prior(NamedTuple):
-    parameters: Parameters
-    log_density: jax.Array
-    # Factors, side observations and scaling: part of the prior, but not followed by forward draws.
-    log_side: jax.Array
 
 
 class Program(ABC):
@@ -70,27 +50,12 @@ class Program(ABC):
     is_sampled = has_components = False
     # How many ways a round has of choosing its discrete latents, where they can be summed over.
     round_choices = 1
-    # For a user's function: whether it indexes a table or has a loop, and how to tell that it is still as given.
-    reads_tables = has_loops = False
-    # Whether it has a loop that runs until it is done, as an ODE solver does. Some parameters make that very slow.
-    has_solver = False
-    # Whether it calls back into Python, and whether some such call does not say how it is mapped.
-    _has_callbacks = _maps_callbacks = False
-    _specimen: Arrays | None = None
-    _fingerprint: Fingerprint
+    operations = Operations()
 
-    def __init__(self, trace: sites.Trace, isolated: bool) -> None:
-        sites.check_parameters(trace)
-        latents, self.choices = sites.parameters(trace), all_choices(trace)
-        self.isolated, self.origin = isolated, self
-        self.shapes = {name: jnp.shape(site["value"]) for name, site in latents.items()}
-        self.free_shapes = {
-            name: tuple(sites.transform(site).inverse_shape(self.shapes[name])) for name, site in latents.items()
-        }
-        self.dimension = sum(map(math.prod, self.free_shapes.values()))
-        is_scaled = any(site["scale"] is not None for site in sites.latents(trace).values())
-        self.has_side = is_scaled or bool(sites.observations(trace).keys() - {self.observed})
-        self._compiled: dict[Hashable, Callable] = {}
+    def __init__(self, parameter_space: ParameterSpace, isolated: bool) -> None:
+        self.parameter_space, self.compiler, self.origin = parameter_space, Compiler(self, isolated), self
+        self.shapes, self.dimension = parameter_space.shapes, parameter_space.dimension
+        self.choices, self.has_side = parameter_space.choices, parameter_space.has_side
         # The results of searches for the likeliest parameters, by their data.
         self.searches: dict[bytes, Any] = {}
 
@@ -102,11 +67,15 @@ class Program(ABC):
         """Run the NumPyro function, for the sake of its prior."""
 
     @abstractmethod
-    def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def everything(self, point: Array, data: Arrays) -> object:
+        """All that the user's function computes, from a fresh run of it."""
+
+    @abstractmethod
+    def conditionals(self, parameters: Parameters, data: Arrays) -> tuple[Array, dict[str, Array]]:
         """Each round's log-likelihood, and a readout whose arrays have a row a round, or one row for all."""
 
     @abstractmethod
-    def summarise(self, readout: Arrays, log_likelihoods: jax.Array, weights: jax.Array) -> Arrays:
+    def summarise(self, readout: Arrays, log_likelihoods: Array, weights: Array) -> Arrays:
         """In JAX: combine the particles (axis 1) of some rounds (axis 0). "lost" tells of those that gave NaN."""
 
     @abstractmethod
@@ -116,7 +85,7 @@ class Program(ABC):
     @abstractmethod
     def forecast(self, space: Any, summary: Arrays) -> Any: ...
 
-    def on_one_path(self, parameters: Parameters, data: Arrays) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def on_one_path(self, parameters: Parameters, data: Arrays) -> tuple[Array, dict[str, Array]]:
         """`conditionals` at some values of whatever is hidden, with nothing integrated out."""
         return self.conditionals(parameters, data)
 
@@ -124,6 +93,14 @@ class Program(ABC):
     def reads_outcomes(self) -> bool:
         """Whether a missing outcome must be filled in, for the sake of later rounds."""
         return False
+
+    @property
+    def reads_tables(self) -> bool:
+        return self.operations.reads_tables
+
+    @property
+    def has_solver(self) -> bool:
+        return self.operations.has_solver
 
     def inexactness(self, has_gaps: bool) -> str | None:
         """Why the likelihood can only be estimated, and what would make it exact."""
@@ -134,150 +111,53 @@ class Program(ABC):
         """How many ways there are of choosing the discrete latents that have one value for the whole series."""
         return len(next(iter(self.choices.values()), [0]))
 
-    @property
-    def first_choice(self) -> Parameters:
-        return {name: jnp.asarray(values[0]) for name, values in self.choices.items()}
-
-    def traced(self, model: Callable[[], Any], parameters: Parameters) -> sites.Trace:
-        """Discrete latents that are not among the parameters take their first values."""
-        values = self.first_choice | parameters
-        return self._mappable(lambda: sites.substituted(model, lambda site: values[site["name"]]))
-
-    def _mappable(self, run: Callable[[], sites.Trace]) -> sites.Trace:
-        if not self._maps_callbacks:
-            return run()
-        trace: dict[str, Any] = {}
-
-        def arrays() -> dict[str, Any]:
-            trace.update(run())
-            return {name: {x: site[x] for x in ("fn", "value", "scale") if x in site} for name, site in trace.items()}
-
-        found = callbacks.one_at_a_time(arrays)
-        return {name: site | found[name] for name, site in trace.items()}
-
     def fits(self, length: int) -> bool:
         """Whether the model accepts data of this length."""
         return True
 
-    def everything(self, point: jax.Array, data: Arrays) -> Any:
-        """All that the user's function computes."""
-        prior = self.prior(point)
-        return prior, self.conditionals(prior.parameters, data), self.derived(prior.parameters, data)
-
-    def derived(self, parameters: Parameters, data: Arrays) -> dict[str, jax.Array]:
+    def derived(self, parameters: Parameters, data: Arrays) -> dict[str, Array]:
         """The `numpyro.deterministic` sites."""
-        return sites.deterministic(self.traced(self.run_prior, parameters))
+        return self.staged(_deterministic)(parameters)
 
     def pinned(self, specimen: Arrays, key: Hashable | None) -> Self:
         """Remember what the user's function computes on data of this shape.
 
         With a `key`, an earlier program that computes the same takes this one's place, with its compiled functions.
         """
-        self._specimen = specimen
-        with precision.tracing(self.isolated):
-            if callbacks.lacks_a_rule_for_vmap(jaxpr := self._traced()):
-                self._maps_callbacks = True
-                jaxpr = self._traced()
-            self._fingerprint, self.reads_tables = fingerprint(jaxpr), indexing.reads_tables(jaxpr)
-            kinds = {step.primitive.name for step in steps_of(jaxpr)}
-            self.has_loops, self.has_solver = bool(kinds & {"scan", *CUMULATIVE}), "while" in kinds
-            self._has_callbacks = self._fingerprint.has_callbacks
-            self._vouch()
-            if key is None or self._has_callbacks:
+        trace, isolated = functools.partial(self._jaxpr, specimen), self.compiler.isolated
+        with precision.tracing(isolated):
+            original = Original(trace, fingerprint(jaxpr := trace()))
+            self.operations, self.compiler = operations_in(jaxpr), Compiler(self, isolated, original)
+            self._specimen = specimen
+            if key is None or original.fingerprint.has_callbacks:
                 return self
-            key = key, self._fingerprint, *self.shapes
+            key = key, original.fingerprint, *self.shapes
             earlier = _programs.pop(key, self)
-            _programs[key] = earlier if earlier is self or earlier._is_unchanged() else self
+            _programs[key] = earlier if earlier is self or earlier.compiler.original.is_unchanged() else self
             if len(_programs) > _KEPT_PROGRAMS:
                 _programs.popitem(last=False)
             return _programs[key]
 
-    def _traced(self) -> Any:
-        return precision.dry_run(lambda inputs: self.everything(*inputs), (np.zeros(self.dimension), self._specimen))
-
-    def _is_unchanged(self) -> bool:
-        if self.origin is not self:
-            return self.origin._is_unchanged()
-        if self._specimen is None or self in (_vouched_for.get() or ()):
-            return True
-        try:
-            return fingerprint(self._traced()) == self._fingerprint and self._vouch()
-        except Exception:
-            return False
-
-    def _vouch(self) -> bool:
-        if (vouched := _vouched_for.get()) is not None:
-            vouched.add(self)
-        return True
+    def _jaxpr(self, specimen: Arrays) -> Any:
+        return precision.dry_run(lambda inputs: self.everything(*inputs), (np.zeros(self.dimension), specimen))
 
     def compiled(self, function: Callable, *static: Hashable, optimise: bool = True) -> Callable:
         """`function(self, *static, *arrays)` as a compiled function of the arrays.
 
         Without `optimise` it compiles in half the time, which suits a function that is seldom called.
         """
+        return self.compiler.compiled(function, *static, optimise=optimise)
 
-        def bound(*arrays: Any) -> Any:
-            # This runs only while JAX traces, which is when the user's function is read again.
-            if not self._is_unchanged():
-                raise ModelError(
-                    "The model has changed since it was given: a variable or array that it reads from outside has "
-                    "another value now. Put that back, or start again and pass it in hp.Family(model, args=...)."
-                )
-            run = functools.partial(function, self, *static, *arrays)
-            return callbacks.in_float64(run) if self._has_callbacks else run()
+    def staged(self, function: Callable, *static: Hashable) -> Callable:
+        """The same, for use in JAX. A function that runs the user's goes through this, and is traced once a shape."""
+        return self.compiler.staged(function, *static)
 
-        bound.__name__, key = function.__name__, (function, devices.is_wide(), *static)
-        if key not in self._compiled:
-            self._compiled[key] = precision.compile_function(bound, self.isolated, optimise)
-        return self._compiled[key]
-
-    def _free(self, point: jax.Array) -> Parameters:
-        ends = np.cumsum([math.prod(shape) for shape in self.free_shapes.values()], dtype=int)
-        return {
-            name: point[end - math.prod(shape) : end].reshape(shape)
-            for (name, shape), end in zip(self.free_shapes.items(), ends, strict=True)
-        }
-
-    def prior_trace(self, point: jax.Array, choice: Parameters | None = None) -> sites.Trace:
-        free, fixed = self._free(point), choice or self.first_choice
-
-        def value_of(site: dict[str, Any]) -> jax.Array:
-            return fixed[site["name"]] if site["name"] in fixed else sites.transform(site)(free[site["name"]])
-
-        return self._mappable(lambda: sites.substituted(self.run_prior, value_of))
-
-    def _log_densities(self, trace: sites.Trace) -> tuple[jax.Array, jax.Array]:
-        """Of the latents, and of the side terms."""
-        log_density = log_side = jnp.zeros(())
-        for site in sites.latents(trace).values():
-            log_density, log_side = log_density + sites.log_density(site), log_side + sites.log_scaling(site)
-        for name, site in sites.observations(trace).items():
-            log_side += 0 if name == self.observed else sites.log_density(site) + sites.log_scaling(site)
-        return log_density, log_side
-
-    def _over_choices(self, parameters: Parameters) -> tuple[jax.Array, jax.Array]:
-        return jax.vmap(lambda own: self._log_densities(self.traced(self.run_prior, parameters | own)))(self.choices)
-
-    def log_weights_of_choices(self, parameters: Parameters) -> jax.Array:
+    def log_weights_of_choices(self, parameters: Parameters) -> Array:
         """The prior probabilities of the static discrete latents' values, given the parameters."""
-        return jax.nn.log_softmax(jnp.add(*self._over_choices(parameters)))
+        return jax.nn.log_softmax(jnp.add(*_over_choices(self, parameters)))
 
-    def prior(self, point: jax.Array) -> Prior:
-        free, trace = self._free(point), self.prior_trace(point)
-        parameters = {name: trace[name]["value"] for name in self.shapes}
-        if self.choices:
-            each, sides = self._over_choices(parameters)
-            log_density = jax.nn.logsumexp(each)
-            log_side = jax.nn.logsumexp(each + sides) - log_density
-        else:
-            log_density, log_side = self._log_densities(trace)
-        for name, value in parameters.items():
-            log_density += jnp.sum(sites.transform(trace[name]).log_abs_det_jacobian(free[name], value))
-        return Prior(parameters, log_density, log_side)
-
-    def probes(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Points at which to check a model. Wide priors can saturate it and hide a fault, so the first is mild."""
-        return np.concatenate([rng.normal(0, 0.4, (1, self.dimension)), self.draw(count - 1, rng)])
+    def prior(self, point: Array) -> Prior:
+        return self.staged(_prior)(point)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Forward draws from the prior, as unconstrained points."""
@@ -314,27 +194,51 @@ def _off_the_edge(points: np.ndarray) -> np.ndarray:
     return np.nan_to_num(points, posinf=36.0, neginf=-700.0)
 
 
-def weighted_sum(weights: jax.Array, terms: jax.Array) -> jax.Array:
+def weighted_sum(weights: Array, terms: Array) -> Array:
     return jnp.sum(jnp.where(weights != 0, weights * terms, 0), axis=-1)
 
 
-def differ(a: jax.Array, b: jax.Array, tolerance: float = 1e-7) -> jax.Array:
-    return ~jnp.isclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=True)
+def prior_trace(program: Program, parameters: Parameters) -> sites.Trace:
+    return program.parameter_space.trace_with(program.run_prior, parameters)
 
 
-def _point_of(trace: sites.Trace) -> jax.Array:
-    free = [jnp.ravel(sites.transform(site).inv(site["value"])) for site in sites.parameters(trace).values()]
-    return jnp.concatenate([jnp.zeros(0), *free])
+def _deterministic(program: Program, parameters: Parameters) -> dict[str, Array]:
+    return sites.deterministic(prior_trace(program, parameters))
 
 
-def _draw(program: Program, key: Callable, seed: jax.Array) -> jax.Array:
-    keys = jax.random.split(key(seed), _DRAWS_PER_CALL)
-    return jax.vmap(lambda key: _point_of(program._mappable(lambda: sites.drawn(program.run_prior, key))))(keys)
+def _log_densities(program: Program, parameters: Parameters) -> tuple[Array, Array]:
+    return program.parameter_space.log_densities(prior_trace(program, parameters))
 
 
-def _unconstrain(program: Program, parameters: Parameters) -> jax.Array:
-    return jax.vmap(lambda one: _point_of(program.traced(program.run_prior, one)))(parameters)
+def _over_choices(program: Program, parameters: Parameters) -> tuple[Array, Array]:
+    return jax.vmap(lambda choice: program.staged(_log_densities)(parameters | choice))(program.choices)
 
 
-def _constrain(program: Program, points: jax.Array) -> Parameters:
+def _prior(program: Program, point: Array) -> Prior:
+    space = program.parameter_space
+    trace = space.trace_at(program.run_prior, point)
+    if not space.choices:
+        return space.prior(trace, point, *space.log_densities(trace))
+    each, sides = _over_choices(program, {name: trace[name]["value"] for name in space.shapes})
+    total = jax.nn.logsumexp(each)
+    return space.prior(trace, point, total, jax.nn.logsumexp(each + sides) - total)
+
+
+def _drawn_point(program: Program, key: Array) -> Array:
+    return point_of(sites.drawn(program.run_prior, key))
+
+
+def _draw(program: Program, key: Callable, seed: Array) -> Array:
+    return jax.vmap(program.staged(_drawn_point))(jax.random.split(key(seed), _DRAWS_PER_CALL))
+
+
+def _point_at(program: Program, parameters: Parameters) -> Array:
+    return point_of(prior_trace(program, parameters))
+
+
+def _unconstrain(program: Program, parameters: Parameters) -> Array:
+    return jax.vmap(program.staged(_point_at))(parameters)
+
+
+def _constrain(program: Program, points: Array) -> Parameters:
     return jax.vmap(lambda point: program.prior(point).parameters)(points)

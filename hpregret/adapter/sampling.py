@@ -44,7 +44,7 @@ def _sample(program: ModelProgram, parameters: Parameters, data: Arrays, seed: j
     def step(t: jax.Array, y: jax.Array) -> jax.Array:
         start = jnp.maximum(t + 1 - span, 0)
         recent = {name: lax.dynamic_slice_in_dim(array, start, span) for name, array in (data | {"y": y}).items()}
-        readout = one_round(program.outcomes.readout(program.site_at(parameters, recent)), t - start)
+        readout = one_round(program.in_series(parameters, recent)[1], t - start)
         return y.at[t].set(program.outcomes.draw(readout, jax.random.fold_in(key, t)).astype(y.dtype))
 
     return lax.fori_loop(program.skip, len(data["y"]), step, data["y"])

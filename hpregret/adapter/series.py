@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, Self
 
 import jax
@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hpregret.adapter import sites
-from hpregret.adapter.model import ModelProgram
+from hpregret.adapter.compiling import Compiler
+from hpregret.adapter.model import ModelProgram, deterministic_sites
 from hpregret.adapter.program import Parameters
 from hpregret.filters.hidden import Summing, weighed
 from hpregret.internals import jaxprs
@@ -77,21 +77,26 @@ class SeriesProgram(ModelProgram):
             seed = lax.bitcast_convert_type(sum((x.sum() for x in parameters.values()), jnp.zeros(())), jnp.int64)
             pick = jax.random.categorical(threefry_key(seed), jnp.log(self._by_choice(parameters, data)[2][-1]))
             found = {name: jnp.asarray(values)[pick] for name, values in self.choices.items()}
-        inputs = self.with_noise(self.example), {name: x for name, x in self.first_choice.items() if name not in found}
+        first = {name: x for name, x in self.parameter_space.first_choice.items() if name not in found}
+        known, rest = parameters | found, (self.with_noise(self.example), first)
 
-        def site(name: str) -> Callable[[Any], Array]:
-            return lambda given: self.trace_at(parameters | found | given[1], given[0])[name]["value"]
+        def site(name: str, known: Parameters, rest: tuple[Arrays, Parameters]) -> Array:
+            return self.staged(deterministic_sites)(known | rest[1], rest[0])[name]
 
-        names = sites.deterministic(self.trace_at(parameters | found, inputs[0]))
-        return found | {name: site(name)(inputs) for name in names if not jaxprs.reads(site(name), inputs)}
+        values = self.staged(deterministic_sites)(known | first, rest[0])
+        return found | {name: x for name, x in values.items() if not jaxprs.reads(partial(site, name), known, rest)}
 
     def trained(self, rows: Arrays) -> Self:
         """The same model, with the priors that it gives on these rows."""
-        key, kept = hashlib.sha256(b"".join(x.tobytes() for x in jax.tree.leaves(rows))).digest(), self.findings.trained
+        key, kept = hashlib.sha256(b"".join(x.tobytes() for x in jax.tree.leaves(rows))).digest(), self._trained
         if key not in kept:
             kept[key] = twin = copy.copy(self)
-            twin.prior_rows, twin.origin = {name: np.array(x) for name, x in rows.items()}, self
-            twin._compiled, twin.searches = {}, {}
+            twin.prior_rows, twin.searches = {name: np.array(x) for name, x in rows.items()}, {}
+            twin.compiler = Compiler(twin, self.compiler.isolated, self.compiler.original)
         if len(kept) > _KEPT_TRAININGS:
             del kept[next(name for name in kept if name != key)]
         return kept[key]
+
+    @cached_property
+    def _trained(self) -> dict[bytes, Self]:
+        return {}

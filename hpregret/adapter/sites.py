@@ -1,6 +1,7 @@
 """Reading the sites of a NumPyro trace, and refusing those that would be misread."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -17,29 +18,51 @@ from hpregret.internals.precision import ONE_READER
 from hpregret.sequences.keys import threefry_key
 from hpregret.sequences.spaces import Alphabet
 
-Trace = Mapping[str, dict[str, Any]]
+Site = dict[str, Any]
+Trace = Mapping[str, Site]
 
 _LONGEST_UNROLLED = 8
 # In a site's `infer`: the mark of a latent that has a value a round.
 PER_ROUND = "hpregret_per_round"
 
 
-def _trace_of(model: Callable[[], Any]) -> Trace:
+@contextlib.contextmanager
+def explained(subject: str) -> Iterator[None]:
+    """Report whatever a user's function raises as their mistake, with its cause attached."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ModelError(
+            f"{subject} is compiled, so it must handle its data with jax.numpy, not with NumPy or Python's `if`, "
+            f"and must wrap a NumPy array in jnp.asarray to index it. JAX said: {str(error).splitlines()[0]}"
+        ) from error
+    except NotImplementedError as error:
+        raise ModelError(
+            f"{subject} has a distribution that cannot be drawn from. Every parameter needs a proper prior, "
+            "which ImproperUniform is not."
+        ) from error
+    except Exception as error:
+        raise ModelError(f"{subject} raised {type(error).__name__}: {error}") from error
+
+
+def _trace_of(model: Callable[[], object]) -> Trace:
     with ONE_READER:
         return handlers.trace(model).get_trace()
 
 
-def drawn(model: Callable[[], Any], key: jax.Array | None = None) -> Trace:
+def drawn(model: Callable[[], object], key: jax.Array | None = None) -> Trace:
     return _trace_of(handlers.seed(model, threefry_key(0) if key is None else key))
 
 
-def substituted(model: Callable[[], Any], value_of: Callable[[dict[str, Any]], Any]) -> Trace:
+def substituted(model: Callable[[], object], value_of: Callable[[Site], jax.Array]) -> Trace:
     """Trace the model with `value_of(site)` at each latent site."""
     chosen = handlers.substitute(model, substitute_fn=lambda site: value_of(site) if _is_latent(site) else None)
     return _trace_of(chosen)
 
 
-def _is_latent(site: dict[str, Any]) -> bool:
+def _is_latent(site: Site) -> bool:
     return site["type"] == "sample" and not site["is_observed"] and PER_ROUND not in site["infer"]
 
 
@@ -71,28 +94,28 @@ def deterministic(trace: Trace) -> dict[str, Any]:
     return {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic"}
 
 
-def plates_of(site: dict[str, Any]) -> dict[int, str]:
+def plates_of(site: Site) -> dict[int, str]:
     """The names of a site's plates, by the axes of its value."""
     batch = jnp.ndim(site["value"]) - site["fn"].event_dim
     return {batch + plate.dim: plate.name for plate in site["cond_indep_stack"]}
 
 
-def is_factor(site: dict[str, Any]) -> bool:
+def is_factor(site: Site) -> bool:
     return isinstance(unwrapped(site["fn"]), dist.Unit)
 
 
-def log_density(site: dict[str, Any]) -> jax.Array:
+def log_density(site: Site) -> jax.Array:
     """Without `handlers.scale`. It is NaN where the distribution's parameters are outside their constraints."""
     is_valid = jnp.all(scalars.read(site["fn"]).is_valid())
     return jnp.where(is_valid, jnp.sum(site["fn"].log_prob(site["value"])), jnp.nan)
 
 
-def log_scaling(site: dict[str, Any]) -> Any:
+def log_scaling(site: Site) -> Any:
     """What `handlers.scale` adds to `log_density`."""
     return 0.0 if site["scale"] is None else jnp.sum(site["fn"].log_prob(site["value"]) * (site["scale"] - 1))
 
 
-def transform(site: dict[str, Any]) -> Any:
+def transform(site: Site) -> Any:
     support = site["fn"].support
     inner = support.base_constraint if isinstance(support, dist.constraints.independent) else support
     if inner is dist.constraints.simplex and site["fn"].shape()[-1] <= _LONGEST_UNROLLED:
@@ -142,7 +165,7 @@ def observed_name(trace: Trace, chosen: str | None) -> str:
     )
 
 
-def check_observed(site: dict[str, Any], series: tuple[int, ...]) -> None:
+def check_observed(site: Site, series: tuple[int, ...]) -> None:
     name, law, shape, rounds = site["name"], unwrapped(site["fn"]), jnp.shape(site["value"]), series[0]
     if isinstance(law, dist.MaskedDistribution) or site["scale"] is not None:
         raise ModelError(

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from hpregret.adapter.model import ModelProgram
+from hpregret.adapter.model import Findings, ModelProgram
 from hpregret.adapter.program import Parameters
+from hpregret.checks import ModelError
 from hpregret.internals import loops, precision, terms
 from hpregret.internals.dependence import Analysis, Computed, TooLarge
-from hpregret.internals.jaxprs import without_waste
 from hpregret.internals.loops import Mark
 from hpregret.internals.resuming import Sliding
 from hpregret.sequences.arrays import Arrays
@@ -24,77 +24,60 @@ from hpregret.sequences.arrays import Arrays
 _WIDEST_WINDOW = 400
 
 
-def find_ways(program: ModelProgram, length: int, has_gaps: bool) -> None:
-    """Record how to learn from up to `length` rounds. What is shown of a series holds for a shorter one too."""
-    with precision.ONE_READER:
-        _find_ways(program, length, has_gaps)
-
-
-def _find_ways(program: ModelProgram, length: int, has_gaps: bool) -> None:
-    findings = program.findings
-    if length > findings.length:
-        findings.length, findings.shown = length, {}
-    is_summed = bool(program.latents) and not program.is_sampled
-    if is_summed:
-        findings.paths_merge = _lag(program, "choice") <= 1
-        findings.sliding = _shortest(program, True) if findings.paths_merge else None
-    elif not program.latents and program.has_loops:
+def find_ways(program: ModelProgram, length: int, has_gaps: bool, reads_ahead: bool = False) -> Findings:
+    """How to learn from up to `length` rounds. What is shown of a series holds for a shorter one too."""
+    length, reach = max(length, program.findings.length), program.training * reads_ahead
+    paths_merge, sliding, sampling = True, None, None
+    if program.latents and not program.is_sampled:
+        paths_merge = program.remembered(_lag, length, "choice") <= 1
+        sliding = program.remembered(_shortest, length, reach, True) if paths_merge else None
+    elif not program.latents and program.operations.has_loops:
         # With no loop over time, a model is quicker to run whole.
-        sliding = _shortest(program, False)
-        findings.sliding = sliding if sliding and sliding.state else None
-    if program.inexactness(has_gaps or findings.sampling is not None):
-        findings.sampling = _shortest(program, False)
+        sliding = program.remembered(_shortest, length, reach, False)
+        sliding = sliding if sliding and sliding.state else None
+    if not paths_merge or program.inexactness(has_gaps or program.findings.sampling is not None):
+        sampling = program.remembered(_shortest, length, reach, False)
+    return Findings(length, reads_ahead, sliding, sampling, paths_merge)
 
 
 def short_window(program: ModelProgram) -> Sliding | None:
     """For a model that is run whole to learn, which would be too slow for every step of every path."""
-    return _shortest(program, False) if program.findings.length and not program.latents else None
+    length = program.findings.length
+    return program.remembered(_shortest, length, program.reach, False) if length and not program.latents else None
 
 
 def carries_covariates(program: ModelProgram) -> bool:
     """Whether a round may read the covariates of an earlier one."""
-    return not program.findings.length or _lag(program, "inputs/") > 0
+    return not program.findings.length or program.remembered(_lag, program.findings.length, "inputs/") > 0
 
 
 def has_memory(program: ModelProgram, window: int, length: int) -> bool:
     """Whether the model, started afresh on the last `window` rounds, gives each of `length` rounds as it is."""
-    with precision.tracing(program.isolated):
-        series = _Series.of(program, length, False)
-        return series is not None and series.window(window, window, 0, resumed=False) is not None
+    return program.remembered(_has_memory, window, max(length, 2 * window + 1))
+
+
+def _has_memory(program: ModelProgram, window: int, length: int) -> bool:
+    series = _Series.of(program, length, False)
+    return series is not None and series.window(window, window, 0, resumed=False) is not None
 
 
 def sliding_by_round(program: ModelProgram) -> Sliding:
     """A window of one round, for a model of hpregret's own that is known to need no more."""
-    with precision.tracing(program.isolated):
+    with precision.tracing(isolated=False):
         own, longer = (_Trace(program, length, False) for length in (1, 8))
         return _with_state(program, Sliding(1, tuple(loops.over_time(own.marks, longer.marks) or ())), False)
 
 
-def _remembered(function: Callable) -> Callable:
-    @functools.wraps(function)
-    def call(program: ModelProgram, argument: Any) -> Any:
-        shown, key = program.findings.shown, (function, argument, program.reach)
-        if key not in shown:
-            with precision.tracing(program.isolated):
-                shown[key] = function(program, argument)
-        return shown[key]
-
-    return call
-
-
-@_remembered
-def _shortest(program: ModelProgram, enumerates: bool) -> Sliding | None:
-    length = program.findings.length
+def _shortest(program: ModelProgram, length: int, reach: int, enumerates: bool) -> Sliding | None:
     widest = program.skip + 1 + min((length - program.skip) // 2, _WIDEST_WINDOW)
     series = _Series.of(program, length, enumerates)
-    sliding = series and series.window(program.skip + 1, min(widest, length - 1), program.reach, resumed=True)
+    sliding = series and series.window(program.skip + 1, min(widest, length - 1), reach, resumed=True)
     return _with_state(program, sliding, enumerates) if sliding else None
 
 
-@_remembered
-def _lag(program: ModelProgram, prefix: str) -> float:
+def _lag(program: ModelProgram, length: int, prefix: str) -> float:
     """How many rounds back a round may read the columns with this prefix, through its loops too."""
-    series = _Series.of(program, program.findings.length, prefix == "choice")
+    series = _Series.of(program, length, prefix == "choice")
     try:
         found = series and series.whole.analysed(series.over_time, False, False, prefix)[1]
     except TooLarge:
@@ -103,10 +86,8 @@ def _lag(program: ModelProgram, prefix: str) -> float:
 
 
 def _example(program: ModelProgram, length: int, enumerates: bool) -> tuple[Parameters, Arrays]:
-    parameters = {name: np.zeros(shape) for name, shape in program.shapes.items()}
-    parameters |= {name: values[0] for name, values in program.choices.items()}
     data = program.example_of(length) | ({"choice": np.zeros(length, int)} if enumerates else {})
-    return parameters, program.with_noise(data) | {"seen": np.ones(data["y"].shape, bool)}
+    return program.parameter_space.example, program.with_noise(data) | {"seen": np.ones(data["y"].shape, bool)}
 
 
 def _with_state(program: ModelProgram, sliding: Sliding, enumerates: bool) -> Sliding:
@@ -133,15 +114,14 @@ class _Trace:
             self._names = ["log_likelihood", *sorted(found[1])]
             return found
 
-        self.jaxpr = without_waste(precision.dry_run(run, self._inputs))
+        self.jaxpr = precision.dry_run(run, self._inputs)
         self.marks: list[Mark] = loops.marks_in(self.jaxpr)
 
     @classmethod
     def if_it_runs(cls, program: ModelProgram, rounds: int, enumerates: bool) -> "_Trace | None":
         try:
             return cls(program, rounds, enumerates)
-        except Exception:
-            # A user's function may refuse a length in any way.
+        except ModelError:
             return None
 
     def analysed(

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from hpregret.adapter import sites
-from hpregret.adapter.inspection import explained
 from hpregret.adapter.layouts import Layout, Rows
-from hpregret.adapter.program import Parameters, Program
+from hpregret.adapter.prior import Parameters, ParameterSpace
+from hpregret.adapter.program import Program
 from hpregret.audit.examination import problem_with_prior
 from hpregret.checks import ModelError
 from hpregret.internals import precision
@@ -62,8 +62,10 @@ class LossProgram(Program):
 
     def __init__(self, prior: Callable, loss: Callable, structure: Any, isolated: bool) -> None:
         self._prior, self._loss, self._structure = prior, loss, structure
-        with explained("prior"), precision.tracing(isolated):
-            precision.dry_run(lambda _: Program.__init__(self, sites.drawn(prior), isolated), ())
+        with sites.explained("prior"), precision.tracing(isolated):
+            precision.dry_run(
+                lambda _: Program.__init__(self, ParameterSpace.of(sites.drawn(prior), None), isolated), ()
+            )
         for name in self.choices:
             raise ModelError(f"Site {name!r} is a discrete latent, which has no mean to play. Make it continuous.")
         if not self.dimension:
@@ -80,17 +82,20 @@ class LossProgram(Program):
 
         example = {name: np.array(array[:2]) for name, array in data.items()}
         isolated = precision.captures_arrays(both, [example])
-        program = cls(prior, loss, structure, isolated)
-        point = np.zeros(program.dimension)
-        with explained("loss"), precision.tracing(isolated):
-            precision.dry_run(lambda inputs: program.everything(*inputs), (point, example))
-        program = program.pinned(example, structure)
+        program = cls(prior, loss, structure, isolated).pinned(example, structure)
         if problem := problem_with_prior(program):
             raise ModelError(problem)
         return program
 
     def run_prior(self) -> None:
         self._prior()
+
+    @sites.explained("loss")
+    def everything(self, point: jax.Array, data: Arrays) -> object:
+        space = self.parameter_space
+        trace = space.trace_at(self._prior, point)
+        prior = space.prior(trace, point, *space.log_densities(trace))
+        return prior, self.conditionals(prior.parameters, data), sites.deterministic(trace)
 
     def loss(self, parameters: Parameters, row: Arrays) -> jax.Array:
         value = self._loss(parameters, jax.tree.unflatten(self._structure, [row[str(n)] for n in range(len(row))]))

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from hpregret.adapter import sites
-from hpregret.adapter.model import ModelProgram
-from hpregret.adapter.program import Program, differ
-from hpregret.forecasts.closed_forms import check_closed_forms
+from hpregret.adapter.model import ModelProgram, observed_leaves
+from hpregret.adapter.prior import Parameters
+from hpregret.adapter.program import Program
+from hpregret.forecasts.closed_forms import check_closed_forms, trust_if_known
 from hpregret.forecasts.outcomes import NAN_SHARE
 from hpregret.sequences.spaces import Numbers
 
@@ -17,18 +18,16 @@ def examine(program: ModelProgram) -> str | None:
 
     That is not raised here, so that a saved learner of such a model still opens.
     """
-    findings = program.findings
-    if not findings.is_examined:
-        findings.takes_gaps = bool(program.filtered_state and program.compiled(_survives_gaps, optimise=False)())
-        findings.problem, findings.is_examined = _problem(program), True
-    return findings.problem
+    return program.remembered(_problem)
 
 
-def _survives_gaps(program: ModelProgram) -> jax.Array:
-    """A model may read its series in other places too, where a NaN would spread."""
-    data, parameters = program.patterned(program.usual_values), program.prior(jnp.zeros(program.dimension)).parameters
-    leaves = program.outcomes.leaves(program.site_at(parameters, data | {"y": data["y"].at[1::3].set(jnp.nan)}))
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in leaves.values()]).all()
+def probes(program: Program, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Points at which to check a model. Wide priors can saturate it and hide a fault, so the first is mild."""
+    return np.concatenate([rng.normal(0, 0.4, (1, program.dimension)), program.draw(count - 1, rng)])
+
+
+def differ(a: jax.Array, b: jax.Array, tolerance: float = 1e-7) -> jax.Array:
+    return ~jnp.isclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
 def _problem(program: ModelProgram) -> str | None:
@@ -42,8 +41,8 @@ def _problem(program: ModelProgram) -> str | None:
         )
     problem = None
     kind, space = getattr(program.kind, "component", program.kind), getattr(program.space, "each", program.space)
-    if kind is not None and isinstance(space, Numbers):
-        points = program.probes(4, np.random.default_rng(0))
+    if kind is not None and isinstance(space, Numbers) and not trust_if_known(kind):
+        points = probes(program, 4, np.random.default_rng(0))
         leaves = jax.device_get(program.compiled(_one_round, optimise=False)(points))
         problem = check_closed_forms(kind, space, leaves | {"component": np.zeros((4, 1), int)})
     return (None if program.training else problem_with_prior(program)) or problem
@@ -67,23 +66,29 @@ def problem_with_prior(program: Program) -> str | None:
     return None
 
 
+def _values(program: Program, point: jax.Array, choice: Parameters) -> Parameters:
+    trace = program.parameter_space.trace_at(program.run_prior, point, choice)
+    return {name: trace[name]["value"] for name in program.shapes}
+
+
 def _moved_by_choices(program: Program, point: jax.Array) -> dict[str, jax.Array]:
-    values = jax.vmap(lambda z: {name: program.prior_trace(point, z)[name]["value"] for name in program.shapes})
-    return {name: differ(x, x[0]).any() for name, x in values(program.choices).items()}
+    values = jax.vmap(program.staged(_values), (None, 0))(point, program.choices)
+    return {name: differ(x, x[0]).any() for name, x in values.items()}
+
+
+def _invalid_at(program: Program, point: jax.Array) -> dict[str, jax.Array]:
+    trace = sites.latents(program.parameter_space.trace_at(program.run_prior, point))
+    return {name: jnp.isnan(sites.log_density(site)) for name, site in trace.items()}
 
 
 def _invalid_priors(program: Program, points: jax.Array) -> dict[str, jax.Array]:
-    def at(point: jax.Array) -> dict[str, jax.Array]:
-        trace = sites.latents(program.prior_trace(point))
-        return {name: jnp.isnan(sites.log_density(site)) for name, site in trace.items()}
-
-    return jax.vmap(at)(points)
+    return jax.vmap(program.staged(_invalid_at))(points)
 
 
 def _one_round(program: ModelProgram, points: jax.Array) -> dict[str, jax.Array]:
     def at(point: jax.Array) -> dict[str, jax.Array]:
         data = program.patterned(program.usual_values)
-        leaves = program.outcomes.leaves(program.site_at(program.prior(point).parameters, data))
+        leaves = program.staged(observed_leaves)(program.prior(point).parameters, data)
         return {name: leaf[min(program.skip + 2, len(leaf) - 1)][None] for name, leaf in leaves.items()}
 
     return jax.vmap(at)(points)

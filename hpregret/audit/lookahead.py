@@ -1,26 +1,34 @@
-"""Catching a model that looks ahead, by changing the future and watching the past."""
+"""Catching a model that looks ahead. Where its structure leaves a doubt, the future is changed and the past watched."""
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hpregret.adapter import sites
 from hpregret.adapter.layouts import WindowLayout, model_data
-from hpregret.adapter.model import ModelProgram
-from hpregret.adapter.program import Parameters, differ
+from hpregret.adapter.model import Findings, ModelProgram
+from hpregret.adapter.program import Parameters
 from hpregret.adapter.stepping import find_ways, has_memory
+from hpregret.audit.examination import differ, probes
+from hpregret.audit.structure import Shown, densities, scores_alone, shown
 from hpregret.checks import ModelError
+from hpregret.internals import jaxprs
 from hpregret.sequences.arrays import Arrays, capacity_for, repeat_last
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet
 
+T = TypeVar("T")
+
 EVERY_CUT_UP_TO = 2000
 _SAMPLED_CUTS = 128
 _SHORTEST_SERIES = 64
+# A series of this length can show any window that is used.
+_LONG_ENOUGH = 1024
 # Fewer values than this may be in order by chance.
 _SHORTEST_CLOCK = 10
 # The check's work grows with the square of the length.
@@ -33,30 +41,72 @@ _BEYOND_MEMORY = (
 )
 
 
-def check_model(program: ModelProgram, rounds: Rounds, room: int, has_gaps: bool) -> None:
+def check_model(program: ModelProgram, rounds: Rounds, room: int, has_gaps: bool) -> Findings:
     """Refuse a model that is not causal on this data, continued at random to `room` rounds. Find how to run it."""
-    rng, seen = np.random.default_rng(0), model_data(program, rounds[rounds.observed])
     is_filtered = bool(program.latents) or (has_gaps and not program.local and program.reads_outcomes)
     shortest = _SHORTEST_SERIES * (1 + is_filtered) + program.skip + program.training
-    length = next(
-        filter(program.fits, [max(len(seen["y"]), room, shortest), len(seen["y"]), len(program.example["y"])])
-    )
+    count, total = int(rounds.observed.sum()), len(rounds)
+    # The model is run on each group apart, with room for twice its rounds at most.
+    enough = max(capacity_for(2 * int(np.bincount(rounds.groups).max(initial=0))), _LONG_ENOUGH, shortest)
+    if not room and enough < count and program.fits(enough) and _shown(program, enough).is_causal:
+        count = total = enough
+    length = next(filter(program.fits, [max(count, room, shortest), count, len(program.example["y"])]))
+    known = _shown(program, length)
+    reads_ahead = False if all(known) else _experiment(program, rounds, length, known)
+    if program.training:
+        _refuse_ranges_of_time(program, rounds)
+    # The round after the last is forecast too.
+    length = next((size for size in (capacity_for(total), total) if size > length and program.fits(size)), length)
+    if program.window is None:
+        return find_ways(program, length, has_gaps, reads_ahead)
+    if length > program.findings.length and not has_memory(program, program.window, length):
+        raise ModelError(
+            f"The model's memory is not true on a series of {length:,} rounds, where site {program.observed!r} "
+            f"may depend {_BEYOND_MEMORY}"
+        )
+    return Findings(max(length, program.findings.length), reads_ahead)
+
+
+def _other_lengths(program: ModelProgram, length: int) -> list[int]:
+    sizes = length * 2 // 3, capacity_for(length)
+    return [size for size in sizes if size > program.skip + program.training and program.fits(size)]
+
+
+def _shown(program: ModelProgram, length: int) -> Shown:
+    if program.declared_window is not None and not program.local:
+        return Shown()
+    return program.remembered(shown, length, *_other_lengths(program, length))
+
+
+def _experiment(program: ModelProgram, rounds: Rounds, length: int, known: Shown) -> bool:
+    """Try what is not known on numbers. Returns whether its training rounds read one another."""
+    rng, seen = np.random.default_rng(0), model_data(program, rounds[rounds.observed])
     futures = _futures(program, seen, model_data(program, rounds), length, rng)
     data = {name: np.concatenate([array, futures[name][0, len(array) :]])[:length] for name, array in seen.items()}
     if program.latents:
         seeds = rng.integers(2**64, size=(4, length), dtype=np.uint64)
         data["seed"], futures["seed"] = seeds[0], seeds[1:]
-    points = program.probes(3, rng)
+    points = probes(program, 3, rng)
+    reads_ahead = not known.is_causal and _change_the_future(program, points, data, futures, rng)
+    if not (known.splits or isinstance(program.space, Alphabet)) and program.compiled(_fails_to_split, optimise=False)(
+        points, data
+    ):
+        raise ModelError(
+            f"The {program.kind.family.__name__} distribution of site {program.observed!r} cannot be split into one "
+            "distribution for each round. Give its parameters a leading time axis."
+        )
+    return reads_ahead
 
+
+def _change_the_future(
+    program: ModelProgram, points: np.ndarray, data: Arrays, futures: Arrays, rng: np.random.Generator
+) -> bool:
+    length = len(data["y"])
     cuts = np.arange(length)
     if length > EVERY_CUT_UP_TO:
         cuts = np.unique([*cuts[:8], *rng.choice(cuts, _SAMPLED_CUTS - 16), *cuts[-8:]])
         cuts = np.resize(cuts, _SAMPLED_CUTS)
-    others = [
-        size
-        for size in (length * 2 // 3, capacity_for(length))
-        if size > program.skip + program.training and program.fits(size)
-    ]
+    others = _other_lengths(program, length)
     resized = [repeat_last({name: array[:size] for name, array in data.items()}, size) for size in others]
     report = jax.device_get(
         program.compiled(_audit, optimise=length > _LONGEST_UNOPTIMISED)(
@@ -64,24 +114,17 @@ def check_model(program: ModelProgram, rounds: Rounds, room: int, has_gaps: bool
         )
     )
     _refuse(program, report, data, cuts, others)
-    if program.training:
-        _refuse_ranges_of_time(program, rounds)
-    program.findings.reads_ahead = bool(program.training and report["cuts"]["first"].min() < length)
-    # The round after the last is forecast too.
-    longer = (size for size in (capacity_for(len(rounds)), len(rounds)) if size > length and program.fits(size))
-    _find_window(program, next(longer, length), has_gaps)
+    return bool(program.training and report["cuts"]["first"].min() < length)
 
 
-def _find_window(program: ModelProgram, length: int, has_gaps: bool) -> None:
-    if program.window is None:
-        find_ways(program, length, has_gaps)
-    elif length > program.findings.length:
-        if not has_memory(program, program.window, length):
-            raise ModelError(
-                f"The model's memory is not true on a series of {length:,} rounds, where site {program.observed!r} "
-                f"may depend {_BEYOND_MEMORY}"
-            )
-        program.findings.length = length
+def _ranges_that_read(program: ModelProgram, column: str) -> list[str]:
+    """The parameters whose supports depend on this column of the data."""
+
+    def bounds(name: str, inputs: tuple[Parameters, Arrays], values: jax.Array) -> list[jax.Array]:
+        return jax.tree.leaves(program.trace_at(inputs[0], inputs[1] | {column: values})[name]["fn"].support)
+
+    inputs = (program.parameter_space.example, program.example), program.example[column]
+    return [name for name in program.shapes if jaxprs.reads(functools.partial(bounds, name), *inputs)]
 
 
 def _refuse_ranges_of_time(program: ModelProgram, rounds: Rounds) -> None:
@@ -91,7 +134,7 @@ def _refuse_ranges_of_time(program: ModelProgram, rounds: Rounds) -> None:
         return
     steps = {name: np.diff(x.astype(float), axis=0) for name, x in own.items() if name != "y"}
     for clock in (name for name, x in steps.items() if ((x > 0).all(axis=0) | (x < 0).all(axis=0)).any()):
-        for name in program.ranges_that_read(clock):
+        for name in program.remembered(_ranges_that_read, clock):
             raise ModelError(
                 f"The range of {name!r} is set from {clock.removeprefix('inputs/')!r} in the first {program.training} "
                 "rounds, and every later value lies beyond those. Give it fixed bounds, such as the first and the last "
@@ -132,24 +175,23 @@ def _windows(program: ModelProgram, data: Arrays) -> Arrays | None:
 
 
 def _audit(
-    program: ModelProgram, points: Any, data: Arrays, futures: Arrays, cuts: Any, resized: list, windows: Any
+    program: ModelProgram,
+    points: jax.Array,
+    data: Arrays,
+    futures: Arrays,
+    cuts: jax.Array,
+    resized: list[Arrays],
+    windows: Arrays | None,
 ) -> dict[str, Any]:
     """What changed, for each parameter point (axis 0)."""
     length = len(data["y"])
     time = jnp.arange(length)
 
     def at(parameters: Parameters) -> dict[str, Any]:
-        @jax.jit
-        def run(altered: Arrays, outcomes: Any) -> tuple[dict[str, jax.Array], jax.Array, jax.Array]:
-            trace = program.trace_at(parameters, altered)
-            priors = {**sites.latents(trace), **sites.observations(trace)}
-            site = priors.pop(str(program.observed))
-            densities = {name: sites.log_density(site) + sites.log_scaling(site) for name, site in priors.items()}
-            return densities, program.outcomes.log_likelihoods(site, {"y": outcomes}), site["value"]
-
+        run = jax.jit(functools.partial(program.staged(densities), parameters))
         priors, scores, observed = run(data, data["y"])
 
-        def changes(altered: Arrays, outcomes: Any, through: Any) -> dict[str, Any]:
+        def changes(altered: Arrays, outcomes: jax.Array, through: jax.Array | int) -> dict[str, Any]:
             new_priors, new_scores, _ = run(altered, outcomes)
             shared = min(length, len(new_scores))
             moved = differ(new_scores[:shared], scores[:shared]) & (time[:shared] <= through)
@@ -179,20 +221,25 @@ def _audit(
             report["hidden"] = changes(data | {"seed": futures["seed"][0]}, data["y"], length)["priors"]
         if windows is not None:
             report["memory"] = differ(program.in_windows(parameters, windows)[0], scores) & (time >= program.skip)
-        if not isinstance(program.space, Alphabet):
-            leaves = {
-                name: jnp.broadcast_to(x, (length, *x.shape[1:]))
-                for name, x in program.outcomes.leaves(program.site_at(parameters, data)).items()
-            }
-            alone = jax.vmap(lambda row, y: program.kind.read(row).log_density(y).reshape(()))
-            report["split"] = differ(alone(leaves, data["y"]), scores) & (time >= program.skip) & jnp.isfinite(scores)
         return report
 
+    return _at_each(program, at, points)
+
+
+def _fails_to_split(program: ModelProgram, points: jax.Array, data: Arrays) -> jax.Array:
+    def at(parameters: Parameters) -> jax.Array:
+        scores = program.staged(densities)(parameters, data, data["y"]).scores
+        return (differ(program.staged(scores_alone)(parameters, data), scores) & jnp.isfinite(scores))[program.skip :]
+
+    return _at_each(program, at, points).any()
+
+
+def _at_each(program: ModelProgram, function: Callable[[Parameters], T], points: jax.Array) -> T:
     choices = {
         name: values[np.linspace(0, len(values) - 1, len(points)).astype(int)]
         for name, values in program.choices.items()
     }
-    return jax.vmap(lambda point, choice: at(program.prior(point).parameters | choice))(points, choices)
+    return jax.vmap(lambda point, choice: function(program.prior(point).parameters | choice))(points, choices)
 
 
 def _refuse(program: ModelProgram, report: dict, data: Arrays, cuts: np.ndarray, lengths: list[int]) -> None:
@@ -248,9 +295,4 @@ def _refuse(program: ModelProgram, report: dict, data: Arrays, cuts: np.ndarray,
         raise ModelError(
             f"The model's memory is not true. At position {np.argmax(report['memory'].any(axis=0))}, site {site!r} "
             f"depends {_BEYOND_MEMORY}"
-        )
-    if np.any(report.get("split", False)):
-        raise ModelError(
-            f"The {program.kind.family.__name__} distribution of site {site!r} cannot be split into one "
-            "distribution for each round. Give its parameters a leading time axis."
         )

@@ -16,6 +16,7 @@ from hpregret.adapter.inspection import Declared
 from hpregret.adapter.layouts import Layout, SeriesLayout, WindowLayout, model_data
 from hpregret.adapter.model import ModelProgram
 from hpregret.adapter.orientation import refuse_time_in_columns, suspecting_time_in_columns
+from hpregret.adapter.program import prior_trace
 from hpregret.adapter.sampling import sample_series
 from hpregret.adapter.series import SeriesProgram
 from hpregret.audit.examination import examine
@@ -187,7 +188,7 @@ class Family(ModelFamily):
         if self.training and len(first) == self.training and first.seen.all():
             program = program.trained(model_data(program, first))
         with suspecting_time_in_columns(len(rounds) if not room else None, shape_of(program.space)):
-            check_model(program, rounds, room, has_gaps)
+            program.adopt(check_model(program, rounds, room, has_gaps))
 
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         self._refuse_if_unsound()
@@ -198,7 +199,7 @@ class Family(ModelFamily):
             raise ModelError(problem)
 
     def signature(self) -> np.ndarray:
-        return np.asarray(self.program.compiled(ModelProgram.signature)())
+        return self.program.signature()
 
     def valid_parameters(self, parameters: Arrays) -> Arrays:
         """A model's sites are known only once it is bound to data, and the law is checked again then."""
@@ -210,7 +211,8 @@ class Family(ModelFamily):
             if parameters[name].shape != shape:
                 raise ValueError(f"{name} takes an array of shape {shape}, not {parameters[name].shape}.")
         # With training, the supports are not known until its rounds are.
-        for name, allowed in () if self.training else self._program.compiled(_within_supports)(parameters).items():
+        within = {} if self.training else self._program.compiled(_within_supports, optimise=False)(parameters)
+        for name, allowed in within.items():
             if not allowed:
                 raise ValueError(f"{name} takes a value in the support of its prior, not {parameters[name]}.")
         return parameters
@@ -237,8 +239,12 @@ class Family(ModelFamily):
 
 
 def _within_supports(program: ModelProgram, parameters: Arrays) -> dict[str, jax.Array]:
-    trace = program.traced(program.run_prior, parameters)
-    return {name: site["fn"].support(site["value"]).all() for name, site in sites.parameters(trace).items()}
+    return program.staged(_each_within_its_support)(parameters)
+
+
+def _each_within_its_support(program: ModelProgram, parameters: Arrays) -> dict[str, jax.Array]:
+    trace = sites.parameters(prior_trace(program, parameters))
+    return {name: site["fn"].support(site["value"]).all() for name, site in trace.items()}
 
 
 # What users may pass as a family: one of ours, a law, or a NumPyro function.

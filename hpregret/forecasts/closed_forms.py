@@ -1,14 +1,25 @@
 """Checking a distribution's CDF, mean and total probability against the integral of its density."""
 
 import numpy as np
+import numpyro.distributions as dist
 
 from hpregret.forecasts import components
 from hpregret.forecasts.blend import Blend, Part
+from hpregret.forecasts.gaussians import NormalWithGaps
 from hpregret.sequences.spaces import Numbers
 
+KNOWN = dist.Normal, NormalWithGaps
 _LEVELS = np.linspace(0.05, 0.95, 7)
 # How far a closed form may be from the integral of its density, which has errors of its own.
 _TOLERANCE = 3e-3
+
+
+def trust_if_known(kind: components.Kind) -> bool:
+    """The tests check the commonest distributions once for all, since a check costs several compilations."""
+    is_known = type(kind) is components.Kind and kind.family in KNOWN
+    if is_known:
+        kind.has_cdf = kind.has_mean = True
+    return is_known
 
 
 def check_closed_forms(kind: components.Kind, space: Numbers, leaves: dict[str, np.ndarray]) -> str | None:

@@ -14,6 +14,7 @@ from jax.scipy.special import gammaln
 from hpregret.forecasts import gaussians, scalars
 from hpregret.forecasts.constraints import obeys_constraints
 from hpregret.forecasts.scalars import Scalar, unwrapped
+from hpregret.internals.distributions import author_of
 
 
 class Joint:
@@ -200,13 +201,13 @@ def read(law: dist.Distribution) -> Joint:
     law = unwrapped(law)
     if not law.event_shape:
         return _Independent(law)
-    match "MultivariateNormal" if type(law) is gaussians.MultivariateNormalWithGaps else scalars.author_of(law):
+    match "MultivariateNormal" if type(law) is gaussians.MultivariateNormalWithGaps else author_of(law):
         case "MultivariateNormal" | "LowRankMultivariateNormal":
             return _Gaussian(law)
         case "MultivariateStudentT":
             return _Student(law)
         case "TransformedDistribution" if not any(step.domain.event_dim for step in law.transforms):
             return _Transformed(law, read(law.base_dist))
-        case "_MixtureBase" if isinstance(law, dist.MixtureSameFamily):
+        case "Mixture" if isinstance(law, dist.MixtureSameFamily):
             return _Mixed(law, read(law.component_distribution))
     return Joint(law)

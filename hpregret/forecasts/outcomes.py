@@ -84,7 +84,8 @@ class Outcomes(ABC):
     def leaves(self, site: Site) -> Arrays:
         """The distribution's arrays, each with a row a round or one row for all."""
         leaves = {}
-        for name, leaf, has in zip(self.kind.names, jax.tree.leaves(self.law(site)), self._rows, strict=True):
+        # By name, since NumPyro's own order follows the hash seed.
+        for name, leaf, has in sorted(zip(self.kind.names, jax.tree.leaves(self.law(site)), self._rows, strict=True)):
             leaf = jnp.asarray(leaf)[None] if has == "none" else jnp.asarray(leaf)
             leaves[name] = self.whole_length(leaf) if has == "each" else leaf
         return leaves

@@ -18,6 +18,7 @@ from jax.scipy.special import betainc
 from hpregret.arithmetic import log_chance
 from hpregret.forecasts import truncation
 from hpregret.forecasts.constraints import obeys_constraints
+from hpregret.internals.distributions import author_of, with_support
 
 # The places where a distribution of real values has a lump of probability, each with its chance.
 Atoms = list[tuple[Any, Any]]
@@ -309,12 +310,6 @@ class _Truncated(Scalar):
         return jnp.clip(base.loc + base.scale * truncation.normal_mean(base, *ends), *self.bounds())
 
 
-def author_of(law: dist.Distribution) -> str | None:
-    """The NumPyro class that wrote the density. A subclass with a density of its own is taken at its word."""
-    author = next(kind for kind in type(law).__mro__ if "log_prob" in vars(kind))
-    return author.__name__ if author.__module__.startswith("numpyro.") else None
-
-
 def read(law: dist.Distribution) -> Scalar:
     law = unwrapped(law)
     match author := author_of(law):
@@ -326,13 +321,13 @@ def read(law: dist.Distribution) -> Scalar:
             return _Truncated(law, read(law.base_dist))
         case "ZeroInflatedProbs" | "HurdleProbs":
             return _gated(law, is_hurdle=author == "HurdleProbs")
-        case "_MixtureBase":
+        case "Mixture":
             return _mixture(law)
         case "CategoricalProbs":
             return _Chances(law)
         case "Levy":
             # It loses its support whenever it passes through JAX.
-            law._support = dist.constraints.greater_than(law.loc)
+            return Scalar(with_support(law, dist.constraints.greater_than(law.loc)))
     return Scalar(law)
 
 

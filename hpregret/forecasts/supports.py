@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 
 from hpregret.forecasts import scalars
 from hpregret.forecasts.scalars import unwrapped
+from hpregret.internals.jaxprs import is_traced
 from hpregret.limits import MAX_STATES
 from hpregret.sequences.spaces import Alphabet, Numbers
 
@@ -38,5 +39,5 @@ def declared_space(law: dist.Distribution) -> Alphabet | Numbers:
 
 
 def _fixed(bound: Any, otherwise: float) -> float:
-    varies = bound is None or isinstance(bound, jax.core.Tracer) or np.size(bound) != 1
+    varies = bound is None or is_traced(bound) or np.size(bound) != 1
     return otherwise if varies else np.asarray(bound).item()

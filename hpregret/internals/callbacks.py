@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
-from hpregret.internals.jaxprs import as_step, rewritten, steps_of
+from hpregret.internals.jaxprs import as_step, is_traced, rewritten, steps_of
 
 
 def in_float64(function: Callable[[], Any]) -> Any:
@@ -17,38 +17,32 @@ def in_float64(function: Callable[[], Any]) -> Any:
 
     So wider numbers cross in 32-bit words. Those have no gradient, so the function must have taken any that it needs.
     """
-    return _with_callbacks(function, _in_words)
-
-
-def lacks_a_rule_for_vmap(jaxpr: Any) -> bool:
-    return any(_is_callback(step) and step.params["vmap_method"] is None for step in steps_of(jaxpr))
-
-
-def one_at_a_time(function: Callable[[], Any]) -> Any:
-    """The function's results. Under `vmap`, a callback that names no other way is called for each member in turn."""
-
-    def change(step: Any) -> Any:
-        return step.replace(params=step.params | {"vmap_method": step.params["vmap_method"] or "sequential"})
-
-    return _with_callbacks(function, change)
-
-
-def _is_callback(step: Any) -> bool:
-    return step.primitive.name == "pure_callback"
-
-
-def _with_callbacks(function: Callable[[], Any], change: Callable[[Any], Any]) -> Any:
     found: list[Any] = []
 
     def traced_results() -> list[Array]:
         found.extend(jax.tree.flatten(function()))
-        return [leaf for leaf in found[0] if isinstance(leaf, jax.core.Tracer)]
+        return [leaf for leaf in found[0] if is_traced(leaf)]
 
-    jaxpr = rewritten(
-        jax.make_jaxpr(traced_results)(), lambda steps: [change(x) if _is_callback(x) else x for x in steps]
-    )
+    jaxpr = _with_callbacks(jax.make_jaxpr(traced_results)(), _in_words)
     results, (leaves, structure) = iter(jaxpr_as_fun(jaxpr)()), found
-    return jax.tree.unflatten(structure, [next(results) if isinstance(x, jax.core.Tracer) else x for x in leaves])
+    return jax.tree.unflatten(structure, [next(results) if is_traced(x) else x for x in leaves])
+
+
+def with_rules_for_vmap(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
+    """Under `vmap`, a callback that names no other way is called for each member in turn."""
+
+    def change(step: JaxprEqn) -> JaxprEqn:
+        return step.replace(params=step.params | {"vmap_method": step.params["vmap_method"] or "sequential"})
+
+    return _with_callbacks(jaxpr, change) if any(map(_is_callback, steps_of(jaxpr))) else jaxpr
+
+
+def _is_callback(step: JaxprEqn) -> bool:
+    return step.primitive.name == "pure_callback"
+
+
+def _with_callbacks(jaxpr: ClosedJaxpr, change: Callable[[JaxprEqn], JaxprEqn]) -> ClosedJaxpr:
+    return rewritten(jaxpr, lambda steps: [change(x) if _is_callback(x) else x for x in steps])
 
 
 def _is_wide(like: Any) -> bool:

@@ -48,12 +48,18 @@ class Analysis:
     """Of a trace on this many `rounds`, whose loops, ranges and reads along time are flagged in `over_time`.
 
     Where loops are `resumed`, what they give is a series like any other, and their steps are added to `computed`. With
-    `counts_rounds` a range is a series too, and otherwise a constant.
+    `counts_rounds` a range is a series too, and otherwise a constant. With `masks`, a product with 0 reads nothing.
     """
 
     def __init__(
-        self, rounds: int, over_time: Mapping[Path, tuple[bool, ...]], resumed: bool, counts_rounds: bool
+        self,
+        rounds: int,
+        over_time: Mapping[Path, tuple[bool, ...]],
+        resumed: bool,
+        counts_rounds: bool,
+        masks: bool = True,
     ) -> None:
+        self.masks = masks
         self.rounds, self.over_time, self.resumed, self.counts_rounds = rounds, over_time, resumed, counts_rounds
         self.computed: list[Computed] = []
         self.visited: set[Path] = set()
@@ -104,10 +110,15 @@ class Analysis:
             return [self._outputs(self._resume(steps), inputs[0].shape, params["axis"])]
         if kind in primitives.CUMULATIVE and any(flags):
             return [combined(kind, terms.accumulated(inputs[0], params["axis"]))]
-        found = primitives.applied(step, inputs, flags if kind in loops.READS else ())
+        found = self._primitive(step, inputs, flags if kind in loops.READS else ())
         if kind == "iota" and any(flags):
             return [self._range(found[0], params["dimension"], params["dtype"])]
         return found
+
+    def _primitive(self, step: Any, inputs: list[Terms], local: tuple[bool, ...] = ()) -> list[Terms]:
+        found = primitives.applied(step, inputs, local)
+        is_masked = self.masks and step.primitive.name == "mul"
+        return [primitives.masked(inputs, found[0], step.outvars[0].aval.dtype)] if is_masked else found
 
     def _is_square(self, shape: tuple[int, ...]) -> bool:
         return math.prod(shape) > 2**20 and sum(2 * size > self.rounds for size in shape) > 1 and self.rounds > 512
@@ -183,7 +194,7 @@ class Analysis:
                     np.expand_dims(x.rows, (*range(x.rows.ndim, rank),)) if isinstance(x, _Stepwise) else x
                     for x in inputs
                 ]
-                return [_Stepwise(np.broadcast_to(primitives.applied(step, aligned)[0], shapes[0]))]
+                return [_Stepwise(np.broadcast_to(self._primitive(step, aligned)[0], shapes[0]))]
             if step.primitive.name in _MAPPED:
                 return self._mapped(step, inputs, flags)
         parts = [_whole(x) for x in inputs]

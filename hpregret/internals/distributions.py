@@ -3,6 +3,7 @@
 NumPyro lists a distribution's fields through a set, so their positions differ from one process to the next.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,6 +34,30 @@ def rebatched(node: Any, change: Callable[[tuple[int, ...]], tuple[int, ...]]) -
         return node
     fields, fixed = node.tree_flatten()
     fields = jax.tree.map(lambda x: rebatched(x, change), fields, is_leaf=lambda x: isinstance(x, dist.Distribution))
-    copy = type(node).tree_unflatten(fixed, fields)
-    copy._batch_shape = change(copy.batch_shape)
-    return copy
+    twin = type(node).tree_unflatten(fixed, fields)
+    twin._batch_shape = change(twin.batch_shape)
+    return twin
+
+
+def unvalidated(node: Any) -> Any:
+    """A copy that does not check its outcomes, as one that has passed through JAX does not."""
+    if type(node) in (list, tuple):
+        return type(node)(map(unvalidated, node))
+    if not isinstance(node, dist.Distribution):
+        return node
+    twin = copy.copy(node)
+    vars(twin).update({name: unvalidated(value) for name, value in vars(node).items()}, _validate_args=False)
+    return twin
+
+
+def with_support(law: dist.Distribution, support: dist.constraints.Constraint) -> dist.Distribution:
+    law._support = support
+    return law
+
+
+def author_of(law: dist.Distribution) -> str | None:
+    """The NumPyro class that wrote the density, or "Mixture". A subclass with a density of its own has none."""
+    author = next(kind for kind in type(law).__mro__ if "log_prob" in vars(kind))
+    if not author.__module__.startswith("numpyro."):
+        return None
+    return "Mixture" if author.__name__ == "_MixtureBase" else author.__name__

@@ -1,5 +1,6 @@
 """Reading what JAX records of a function: its operations, which of them matter, and whether two are the same."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -7,12 +8,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.interpreters.partial_eval import dce_jaxpr
+
+from hpregret.internals import precision
 
 
 class Pruned(NamedTuple):
-    jaxpr: Any
+    jaxpr: ClosedJaxpr
     structure: Any
 
 
@@ -22,8 +25,25 @@ def pruned(function: Callable[[], Any]) -> Pruned:
     return Pruned(without_waste(traced), jax.tree.structure(shapes))
 
 
-def without_waste(traced: Any) -> Any:
-    return ClosedJaxpr(dce_jaxpr(traced.jaxpr, True, instantiate=True)[0], traced.consts)
+def is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def _open(traced: ClosedJaxpr | Jaxpr) -> Jaxpr:
+    """Up to JAX 0.10 a jaxpr and its constants are two objects, and later they are one."""
+    return traced if isinstance(traced, Jaxpr) else traced.jaxpr
+
+
+def edited(traced: ClosedJaxpr | Jaxpr, change: Callable[[Jaxpr], Jaxpr]) -> Any:
+    """A changed jaxpr, with the constants that it had."""
+    changed = change(_open(traced))
+    if isinstance(traced, Jaxpr):
+        return changed.with_consts(traced.consts) if hasattr(traced, "consts") else changed  # type: ignore[attr-defined]
+    return ClosedJaxpr(changed, traced.consts)
+
+
+def without_waste(traced: ClosedJaxpr) -> ClosedJaxpr:
+    return edited(traced, lambda jaxpr: dce_jaxpr(jaxpr, True, instantiate=True)[0])
 
 
 class Fingerprint(NamedTuple):
@@ -32,16 +52,28 @@ class Fingerprint(NamedTuple):
     has_callbacks: bool
 
 
-def fingerprint(jaxpr: Any) -> Fingerprint:
+def fingerprint(jaxpr: ClosedJaxpr | Jaxpr) -> Fingerprint:
     """Of every operation of a traced function, and every value that it closes over."""
-    digest = hashlib.sha256(_text(jaxpr).encode())
-    values = [*getattr(jaxpr, "consts", ())]
-    for step in steps_of(jaxpr):
-        values += [variable.val for variable in step.invars if hasattr(variable, "val")]
-        values += [value for inner in inner_jaxprs(step) for value in getattr(inner, "consts", ())]
-    for value in values:
-        digest.update(as_numbers(value).tobytes())
-    return Fingerprint(digest.hexdigest(), any("callback" in step.primitive.name for step in steps_of(jaxpr)))
+    numbers: dict[Any, int] = {}
+
+    def named(variables: Sequence[Any]) -> list[Any]:
+        return [
+            (_type_of(x.aval), _digest(x.val) if isinstance(x, Literal) else numbers.setdefault(x, len(numbers)))
+            for x in variables
+        ]
+
+    own = _open(jaxpr)
+    lines = [[_digest(x) for x in getattr(jaxpr, "consts", ())], named([*own.constvars, *own.invars])]
+    lines += [[label_of(step), named(step.invars), named(step.outvars)] for step in own.eqns]
+    digest = hashlib.sha256(repr([lines, named(own.outvars)]).encode()).hexdigest()
+    return Fingerprint(digest, any("callback" in step.primitive.name for step in steps_of(jaxpr)))
+
+
+_type_of = functools.lru_cache(maxsize=1024)(repr)
+
+
+def _digest(value: Any) -> bytes:
+    return hashlib.sha256(as_numbers(value).tobytes()).digest()
 
 
 def _text(value: Any) -> str:
@@ -61,6 +93,8 @@ def label_of(step: Any, *names: str) -> str:
     """What an equation does, by its primitive and these of its parameters, or all."""
 
     def described(value: Any) -> Any:
+        if value is None or type(value) in (bool, int, str):
+            return value
         if type(value) is tuple:
             return [described(item) for item in value]
         return fingerprint(value).digest if hasattr(value, "eqns") else _text(value)
@@ -94,10 +128,8 @@ def rewritten(node: Any, change: Callable[[list[Any]], list[Any]]) -> Any:
         return tuple(rewritten(item, change) for item in node)
     if not hasattr(node, "eqns"):
         return node
-    if getattr(node, "jaxpr", node) is not node:
-        return node.replace(jaxpr=rewritten(node.jaxpr, change))
     steps = [x.replace(params={name: rewritten(value, change) for name, value in x.params.items()}) for x in node.eqns]
-    return node.replace(eqns=change(steps))
+    return edited(node, lambda jaxpr: jaxpr.replace(eqns=change(steps)))
 
 
 def as_step(function: Callable, step: Any) -> Any:
@@ -106,6 +138,7 @@ def as_step(function: Callable, step: Any) -> Any:
     return jax.make_jaxpr(jax.jit(function))(*shapes).eqns[0].replace(invars=step.invars, outvars=step.outvars)
 
 
-def reads(function: Callable[[Any], Any], argument: Any) -> bool:
-    """Whether anything of the argument can reach the function's results."""
-    return any(dce_jaxpr(jax.make_jaxpr(function)(argument).jaxpr, True)[1])
+def reads(function: Callable[[Any, Any], object], others: Any, argument: Any) -> bool:
+    """Whether anything of the argument can reach the results of `function(others, argument)`."""
+    used = dce_jaxpr(_open(precision.dry_run(lambda both: function(*both), (others, argument))), True)[1]
+    return any(used[len(used) - len(jax.tree.leaves(argument)) :])

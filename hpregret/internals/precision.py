@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
 from hpregret import devices
 
@@ -23,11 +24,18 @@ _is_isolated = ContextVar("is_isolated", default=False)
 ONE_READER = threading.RLock()
 
 
-def dry_run(function: Callable[[Any], object], data: Any) -> Any:
+def dry_run(function: Callable[[Any], object], data: Any) -> ClosedJaxpr:
     """Trace a function that may fail, and return its jaxpr.
 
     The error is raised after the trace has ended, since JAX never lets go of the arrays in a failed one.
     """
+    outcome = _attempt(function, data)
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def _attempt(function: Callable[[Any], object], data: Any) -> ClosedJaxpr | Exception:
     errors: list[Exception] = []
 
     def guarded(data: Any) -> object:
@@ -38,32 +46,31 @@ def dry_run(function: Callable[[Any], object], data: Any) -> Any:
             return None
 
     jaxpr = jax.make_jaxpr(guarded)(jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, _typed(array)), data))
-    if errors:
-        del jaxpr
-        raise errors.pop()
-    return jaxpr
+    return errors.pop() if errors else jaxpr
 
 
-def _without_frames(error: Exception) -> Exception:
+def _without_frames(error: Any) -> Exception:
     """A notebook keeps its last exception, whose frames would hold the arrays too. They stay as text."""
     error.add_note("".join(traceback.format_tb(error.__traceback__)))
-    error.__cause__ = error.__context__ = None
+    cause, error.__context__ = error.__cause__, None
+    error.__cause__ = cause and _without_frames(cause)
     return error.with_traceback(None)
 
 
-def _typed(array: np.ndarray) -> np.dtype:
-    return jax.dtypes.canonicalize_dtype(array.dtype)
+def _typed(array: np.ndarray) -> Any:
+    return jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
 
 
 def captures_arrays(function: Callable[[Any], object], examples: Iterable[Any]) -> bool:
-    """Whether the function holds NumPy arrays, by the first example that it accepts; True if it accepts none.
+    """Whether the function holds NumPy arrays, by the first example that it accepts.
 
-    It is traced twice, in the caller's own precision. An array that it makes afresh is not in both traces.
+    It is traced twice, in the caller's own precision. An array that it makes afresh is not in both traces. If it
+    accepts no example the answer is True, and its error is left for the caller's own trace to raise.
     """
     for example in examples:
-        with contextlib.suppress(Exception):
-            first, second = (list(_constants(dry_run(function, example))) for _ in range(2))
-            return not {id(array) for array in first}.isdisjoint(map(id, second))
+        if not isinstance(jaxpr := _attempt(function, example), Exception):
+            first = list(_constants(jaxpr))
+            return bool(first) and not {*map(id, first)}.isdisjoint(map(id, _constants(dry_run(function, example))))
     return True
 
 

@@ -166,10 +166,13 @@ def _elementwise(step: Any, inputs: Sequence[Terms]) -> Terms:
             exact = terms.constants(np.asarray(_WORKED_OUT[name](*given)).astype(dtype))
         found["value"] = np.where(known, exact["value"], np.nan)
         found = np.where(known & ~terms.is_timed(found), exact, found)
-    if name == "mul":
-        is_masked = np.logical_or(*(terms.is_constant(x) & (x["value"] == 0) for x in inputs))
-        found = np.where(is_masked, terms.constants(0, dtype), found) if is_masked.any() else found
     return found
+
+
+def masked(factors: Sequence[Terms], product: Terms, dtype: np.dtype) -> Terms:
+    """A product with a constant 0 as that constant, which it is unless the other factor is NaN or infinite."""
+    is_zero = np.logical_or(*(terms.is_constant(x) & (x["value"] == 0) for x in factors))
+    return np.where(is_zero, terms.constants(0, dtype), product) if is_zero.any() else product
 
 
 def _padded(array: Terms, fill: Terms, config: Sequence[tuple[int, int, int]]) -> Terms:
