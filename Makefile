@@ -15,9 +15,8 @@ demo: $(VENV)/examples.installed
 	@$(BIN)/hpregret simulate --horizon 10000 --plot output/figure-1.png
 	@printf '\nThe weather is from NOAA, through vega_datasets. See output/seattle.png and output/figure-1.png.\n'
 
-# NumPyro orders fields through a set, so only with one hash seed can kept compilations be used again.
 # The workers already fill the cores, so threads in BLAS would only wait for one another.
-PYTEST = PYTHONHASHSEED=0 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test: $(VENV)/test.installed
 	$(PYTEST) -m "not thorough"

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from hpregret.cli.commands import app
+from hpregret.cli.machine import keep_compilations
 from hpregret.progress import log_progress
 
 
@@ -16,6 +17,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            keep_compilations()
             app(arguments, prog_name="hpregret")
     except ValueError as mistake:
         _fail(str(mistake), status=2)
