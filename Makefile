@@ -16,13 +16,15 @@ demo: $(VENV)/examples.installed
 	@printf '\nThe weather is from NOAA, through vega_datasets. See output/seattle.png and output/figure-1.png.\n'
 
 # The workers already fill the cores, so threads in BLAS would only wait for one another.
-PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+WORKERS = $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST = OPENBLAS_NUM_THREADS=1 $(WORKERS)
 
 test: $(VENV)/test.installed
 	$(PYTEST) -m "not thorough"
 
 test-thorough: $(VENV)/test.installed
 	$(PYTEST) -m thorough
+	$(WORKERS) --as-a-user -m as_a_user
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

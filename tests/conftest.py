@@ -12,21 +12,57 @@ from hypothesis import settings
 from hpregret import devices
 from hpregret.cli import main
 
-# Most of the suite's time is compilation, so it is done quickly, and kept for other workers and later runs.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-devices.FOR_KERNELS |= devices.QUICK_TO_COMPILE
-for name, value in {
-    "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "jax"),
-    "jax_persistent_cache_min_compile_time_secs": 0,
-    "jax_traceback_in_locations_limit": 0,
-}.items():
-    jax.config.update(name, value)
-    os.environ[name.upper()] = str(value)
+# Tests of each kind of kernel against an oracle, and of promises that hold to the last digit, which an optimiser could
+# break. They get the mark `as_a_user`, as any other test may.
+AS_A_USER = (
+    "test_context_tree.py::test_every_forecast_is_that_of_bayesml",
+    "test_drift.py::test_adaptive_is_the_mixture_of_its_trees_live_saved_or_whole",
+    "test_engines.py::test_a_saved_learner_resumes_to_identical_results[smc]",
+    "test_engines.py::test_the_papers_experiment[broderick]",
+    "test_gallery.py::test_hidden_markov_against_hmmlearn",
+    "test_kalman.py::test_a_structural_model_against_statsmodels",
+    "test_markov.py::test_blocks_carry_gaps_and_groups_across_their_edges",
+    "test_simulate.py::test_a_run_depends_on_the_seed_and_its_number_alone",
+    "test_simulate.py::test_the_table_of_the_papers_experiment",
+    "test_simulate.py::test_the_vector_log",
+    "test_user_models.py::test_the_papers_model_as_a_plain_function",
+)
 
 matplotlib.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 gc.set_threshold(100_000)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--as-a-user", action="store_true", help="compile exactly as a user's process does")
+
+
+def pytest_configure(config):
+    """Most of the suite's time is compilation, so it is done quickly, and kept for other workers and later runs."""
+    config.addinivalue_line("markers", "as_a_user: `make test-thorough` runs these again, with --as-a-user")
+    if config.getoption("--as-a-user"):
+        return
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    devices.FOR_KERNELS |= devices.QUICK_TO_COMPILE
+    for name, value in {
+        "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "jax"),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+        "jax_traceback_in_locations_limit": 0,
+    }.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    missing = set(AS_A_USER)
+    for item in items:
+        if names := {f"{item.path.name}::{name}" for name in (item.name, item.originalname)}.intersection(AS_A_USER):
+            item.add_marker("as_a_user")
+            missing -= names
+    if missing and config.getoption("--as-a-user") and config.args_source != config.ArgsSource.ARGS:
+        raise pytest.UsageError(f"AS_A_USER names tests that are gone: {', '.join(sorted(missing))}")
 
 
 def pytest_runtest_setup():
@@ -51,10 +87,11 @@ def data():
 
 
 @pytest.fixture
-def optimised(monkeypatch):
+def optimised(monkeypatch, pytestconfig):
     """For a test that spends longer running its compiled code than compiling it."""
-    monkeypatch.setitem(devices.FOR_KERNELS, "xla_backend_optimization_level", 1)
-    monkeypatch.delenv("XLA_FLAGS")
+    if not pytestconfig.getoption("--as-a-user"):
+        monkeypatch.setitem(devices.FOR_KERNELS, "xla_backend_optimization_level", 1)
+        monkeypatch.delenv("XLA_FLAGS")
 
 
 @pytest.fixture
