@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+
+from jax import Array
 
 from hpregret.adapter.inspection import Declared, inspect_model, runs_on
 from hpregret.adapter.series import SeriesProgram
@@ -21,11 +22,11 @@ class UserCall:
     function: Callable
     data: str
     length: str | None
-    fixed: dict[str, Any]
+    fixed: dict[str, object]
     # Whether it takes a series of scalars with shape (T, 1).
     is_column: bool = False
 
-    def __call__(self, y: Any, inputs: Arrays) -> Any:
+    def __call__(self, y: Array, inputs: Arrays) -> object:
         count = {} if self.length is None else {self.length: len(y)}
         return self.function(**{self.data: y[:, None] if self.is_column else y}, **self.fixed | count, **inputs)
 

@@ -9,7 +9,7 @@ from typing import Any
 from hpregret import devices
 from hpregret.checks import ModelError
 from hpregret.internals import callbacks, precision, staging
-from hpregret.internals.jaxprs import Fingerprint, fingerprint
+from hpregret.internals.jaxprs import ClosedJaxpr, Fingerprint, fingerprint
 
 _unchanged: ContextVar[set["Original"] | None] = ContextVar("unchanged", default=None)
 
@@ -27,11 +27,11 @@ def in_one_call() -> Iterator[None]:
 class Original:
     """What a function computed when it was given. `trace` makes its jaxpr again."""
 
-    def __init__(self, trace: Callable[[], Any], fingerprint: Fingerprint) -> None:
+    def __init__(self, trace: Callable[[], ClosedJaxpr], fingerprint: Fingerprint) -> None:
         self._trace, self.fingerprint = trace, fingerprint
         self.note_unchanged()
 
-    def matches(self, trace: Callable[[], Any]) -> bool:
+    def matches(self, trace: Callable[[], ClosedJaxpr]) -> bool:
         try:
             return fingerprint(trace()) == self.fingerprint
         except ModelError:

@@ -8,13 +8,13 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import DTypeLike
 from numpyro.primitives import Messenger
 
 from hpregret.adapter import sites
@@ -45,7 +45,7 @@ class RoundSite:
     values: range | None
     is_discrete: bool
     # Outside `scan`: the form of one row's distribution, and which of its leaves have a row a round.
-    template: Any = None
+    template: jax.tree_util.PyTreeDef | None = None
     leaf_rows: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -74,12 +74,12 @@ class RoundSite:
 
     def chosen(self, choice: Array) -> Array:
         assert self.values is not None
-        places = len(self.values) ** np.arange(math.prod(self.shape)).reshape(self.shape)
-        return self.values.start + jnp.reshape(choice, (*jnp.shape(choice), *[1] * places.ndim)) // places % len(
+        powers = len(self.values) ** np.arange(math.prod(self.shape)).reshape(self.shape)
+        return self.values.start + jnp.reshape(choice, (*jnp.shape(choice), *[1] * powers.ndim)) // powers % len(
             self.values
         )
 
-    def drawn(self, message: handlers.Message, seeds: Array, precision: Any) -> Array:
+    def drawn(self, message: handlers.Message, seeds: Array, precision: DTypeLike) -> Array:
         """Every row, outside `scan`."""
         shape = message["fn"].shape(message["kwargs"]["sample_shape"])
         law, transforms = _innovations(message["fn"], len(shape) - self.axis)
@@ -107,7 +107,7 @@ class RoundSite:
         return jax.jit(mapped)(seeds, leaves)
 
 
-def _draw(law: dist.Distribution, key: Array, precision: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+def _draw(law: dist.Distribution, key: Array, precision: DTypeLike, sample_shape: tuple[int, ...] = ()) -> Array:
     if type(base := unwrapped(law)) is dist.Normal:
         return base.loc + base.scale * jax.random.normal(key, law.shape(sample_shape), precision).astype(float)
     return law.sample(key, sample_shape)
@@ -139,13 +139,15 @@ def round_sites(trace: sites.Trace, rounds: int, trace_of: Callable[[int], sites
 class Supplied(Messenger):
     """Gives the latents their values, and steadies the names of all the sites."""
 
-    def __init__(self, latents: dict[str, RoundSite], noise: Arrays, precision: Any, is_inside: bool = False) -> None:
+    def __init__(
+        self, latents: dict[str, RoundSite], noise: Arrays, precision: DTypeLike, is_inside: bool = False
+    ) -> None:
         """`precision` is that of the Normal noise."""
         super().__init__()
         self.latents, self.noise, self.precision, self.is_inside = latents, noise, precision, is_inside
 
-    def __call__(self, model: Callable[[], Any]) -> Callable[[], Any]:  # type: ignore[override]
-        def run() -> Any:
+    def __call__(self, model: Callable[[], object]) -> Callable[[], object]:  # type: ignore[override]
+        def run() -> object:
             with self:
                 return model()
 
@@ -185,7 +187,7 @@ class Supplied(Messenger):
         return site.drawn(message, seeds, self.precision)
 
 
-def by_round(values: Array, rounds: int, fill: Any) -> Array:
+def by_round(values: Array, rounds: int, fill: float) -> Array:
     """Rows that end at the last round, cut or filled to begin at the first."""
     return jnp.pad(
         values[-rounds:], [(max(rounds - len(values), 0), 0)] + [(0, 0)] * (values.ndim - 1), constant_values=fill

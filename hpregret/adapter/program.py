@@ -16,7 +16,7 @@ from hpregret.adapter import sites
 from hpregret.adapter.compiling import Compiler, Original, in_one_call
 from hpregret.adapter.prior import Parameters, ParameterSpace, Prior, point_of
 from hpregret.internals import precision
-from hpregret.internals.jaxprs import fingerprint
+from hpregret.internals.jaxprs import ClosedJaxpr, fingerprint
 from hpregret.internals.operations import Operations, operations_in
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import quick_key
@@ -138,7 +138,7 @@ class Program(ABC):
                 _programs.popitem(last=False)
             return _programs[key]
 
-    def _jaxpr(self, specimen: Arrays) -> Any:
+    def _jaxpr(self, specimen: Arrays) -> ClosedJaxpr:
         return precision.dry_run(lambda inputs: self.everything(*inputs), (np.zeros(self.dimension), specimen))
 
     def compiled(self, function: Callable, *static: Hashable, optimise: bool = True) -> Callable:

@@ -90,7 +90,7 @@ def observations(trace: Trace) -> Trace:
     return {name: site for name, site in trace.items() if site["type"] == "sample" and site["is_observed"]}
 
 
-def deterministic(trace: Trace) -> dict[str, Any]:
+def deterministic(trace: Trace) -> dict[str, jax.Array]:
     return {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic"}
 
 
@@ -110,12 +110,12 @@ def log_density(site: Site) -> jax.Array:
     return jnp.where(is_valid, jnp.sum(site["fn"].log_prob(site["value"])), jnp.nan)
 
 
-def log_scaling(site: Site) -> Any:
+def log_scaling(site: Site) -> jax.Array | float:
     """What `handlers.scale` adds to `log_density`."""
     return 0.0 if site["scale"] is None else jnp.sum(site["fn"].log_prob(site["value"]) * (site["scale"] - 1))
 
 
-def transform(site: Site) -> Any:
+def transform(site: Site) -> dist.transforms.Transform:
     support = site["fn"].support
     inner = support.base_constraint if isinstance(support, dist.constraints.independent) else support
     if inner is dist.constraints.simplex and site["fn"].shape()[-1] <= _LONGEST_UNROLLED:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax.tree_util import PyTreeDef
 
 from hpregret.adapter import sites
 from hpregret.adapter.layouts import Layout, Rows
@@ -23,7 +24,7 @@ from hpregret.sequences.rounds import Rounds
 _TAKES = "data takes an array, a tuple of arrays or a DataFrame, of numbers with a row a round"
 
 
-def encode_rows(data: Any) -> tuple[Arrays, Any]:
+def encode_rows(data: Any) -> tuple[Arrays, PyTreeDef]:
     """Copies of the data's arrays, and the structure in which a row reaches the loss."""
     if isinstance(data, pd.DataFrame | Mapping):
         columns = dict(data.items())
@@ -60,7 +61,7 @@ class RowLayout(Layout):
 class LossProgram(Program):
     local = True
 
-    def __init__(self, prior: Callable, loss: Callable, structure: Any, isolated: bool) -> None:
+    def __init__(self, prior: Callable, loss: Callable, structure: PyTreeDef, isolated: bool) -> None:
         self._prior, self._loss, self._structure = prior, loss, structure
         with sites.explained("prior"), precision.tracing(isolated):
             precision.dry_run(
@@ -73,8 +74,8 @@ class LossProgram(Program):
         self.readout_size = self.dimension
 
     @classmethod
-    def build(cls, prior: Callable, loss: Callable, data: Arrays, structure: Any) -> "LossProgram":
-        def both(data: Arrays) -> Any:
+    def build(cls, prior: Callable, loss: Callable, data: Arrays, structure: PyTreeDef) -> "LossProgram":
+        def both(data: Arrays) -> object:
             latents = sites.latents(sites.drawn(prior))
             sum(map(sites.log_density, latents.values()))
             parameters = {name: site["value"] for name, site in latents.items()}
@@ -118,7 +119,7 @@ class LossProgram(Program):
     def refuse_breakdown(self, lost: np.ndarray, first: int) -> None:
         check_not_nan(lost, first)
 
-    def forecast(self, space: Any, summary: Arrays) -> Arrays:
+    def forecast(self, space: object, summary: Arrays) -> Arrays:
         return summary
 
     def losses_of(self, parameters: Arrays, data: Arrays) -> np.ndarray:

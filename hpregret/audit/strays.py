@@ -1,7 +1,5 @@
 """Refusing a round in which the model reads outside one of its tables."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -37,7 +35,7 @@ def refuse_strays(
 
 
 def _strays(program: Program, wraps: bool, data: Arrays) -> jax.Array:
-    def run(data: Arrays) -> Any:
+    def run(data: Arrays) -> object:
         prior = program.prior(jnp.sin(jnp.arange(1.0, program.dimension + 1)) / 2)
         return prior.log_density[None], program.on_one_path(prior.parameters, data)
 

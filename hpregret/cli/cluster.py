@@ -46,7 +46,7 @@ def _place_in_job(
     coordinator: str | None, processes: int | None, process_id: int | None
 ) -> tuple[str, int, int, int | None]:
     """The coordinator, the count of processes, and this one's number in the job and on its host."""
-    from jax._src.clusters import ClusterEnv
+    from hpregret.internals import clusters
 
     read, local_ids = os.environ.get, None
     if (processes is None) != (process_id is None):
@@ -59,9 +59,7 @@ def _place_in_job(
         if processes is None:
             processes, process_id = int(os.environ["OMPI_COMM_WORLD_SIZE"]), int(os.environ["OMPI_COMM_WORLD_RANK"])
     try:
-        coordinator, processes, process_id, found = ClusterEnv.auto_detect_unset_distributed_params(
-            coordinator, processes, process_id, local_ids, None, 300
-        )
+        coordinator, processes, process_id, found = clusters.detected(coordinator, processes, process_id, local_ids)
     except RuntimeError as error:
         raise ValueError(f"{error} Give --coordinator HOST:PORT.") from error
     if coordinator is None or processes is None or process_id is None:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from hpregret.fit.ascent import climb
-from hpregret.fit.landscape import CLIMBERS, Landscape
+from hpregret.fit.ascent import ascend
+from hpregret.fit.landscape import STARTS, Landscape
 from hpregret.processes.target import Target
 
 _MOST_SEARCHES = 64
@@ -68,25 +68,27 @@ class _Search:
         self.is_resolved, self.has_only_steps = True, True
         # The best of each search's own draws.
         self.starts = np.empty((0, draws.shape[1]))
-        # For each wave of searches, where they ended and how high.
+        # For each wave of searches, where they ended, and their log-likelihoods.
         self.waves: list[tuple[np.ndarray, np.ndarray]] = []
         self._survey(draws[-2:])
         self.rugged = np.flatnonzero(self.counts > _FEWEST_VALUES)
 
     def maximum(self, known: list[np.ndarray]) -> Maximum:
-        rivals, quorum = self._climb_from(known), _QUORUMS[min(len(self.rugged), 2)]
-        for waves in range(1, _MOST_SEARCHES // CLIMBERS + 1):
+        rivals, quorum = self._ascend_from(known), _QUORUMS[min(len(self.rugged), 2)]
+        for waves in range(1, _MOST_SEARCHES // STARTS + 1):
             if waves > len(self.waves):
                 if self.waves and (not self.is_resolved or (waves > 2 and self.landscape.work > _TOTAL_WORK)):
                     break
                 self.waves.append(self._wave())
-            points, heights = (np.concatenate(arrays) for arrays in zip(*self.waves[:waves], *rivals, strict=True))
-            point, top, searches = points[heights.argmax()], float(heights.max()), waves * CLIMBERS
-            agreeing = int((heights[:searches] >= top - self._tolerance(searches)).sum())
+            points, log_likelihoods = (
+                np.concatenate(arrays) for arrays in zip(*self.waves[:waves], *rivals, strict=True)
+            )
+            point, top, searches = points[log_likelihoods.argmax()], float(log_likelihoods.max()), waves * STARTS
+            agreeing = int((log_likelihoods[:searches] >= top - self._tolerance(searches)).sum())
             if top == -np.inf:
                 continue
             # A scale that shrinks onto a data point stops only at rounding error, far above any honest density.
-            peaks = self.landscape.peak_densities(np.vstack([point, self.starts[: CLIMBERS - 1]]))
+            peaks = self.landscape.peak_densities(np.vstack([point, self.starts[: STARTS - 1]]))
             if top == np.inf or peaks[0] > np.nanmax([0, *peaks[1:]]) + _SPIKE_NATS:
                 return Maximum(point, top, "the model's likelihood is unbounded on these data")
             has_quorum = searches >= quorum.searches and agreeing >= quorum.share * searches
@@ -103,7 +105,7 @@ class _Search:
 
     def _tolerance(self, searches: int) -> float:
         """How many nats below the top a search may end, and still agree with it."""
-        if searches == CLIMBERS or not self.has_only_steps:
+        if searches == STARTS or not self.has_only_steps:
             return _SAME_TOP
         if searches < _MOST_SEARCHES or len(self.rugged):
             return _NEAR_TOP
@@ -111,9 +113,9 @@ class _Search:
         # highest, on average, so a doubt of half that seldom matters.
         return float(np.clip(len(self.counts) / 4, _NEAR_TOP, _WIDEST_TOP))
 
-    def _climb_from(self, known: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
-        best = [points[np.argsort(-self.landscape.heights(points))[:2]] for points in known]
-        return [climb(self.landscape.gradients, np.concatenate(best), self.landscape.scale)] if best else []
+    def _ascend_from(self, known: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+        best = [points[np.argsort(-self.landscape.log_likelihoods(points))[:2]] for points in known]
+        return [ascend(self.landscape.gradients, np.concatenate(best), self.landscape.scale)] if best else []
 
     def _survey(self, points: np.ndarray) -> None:
         """Find how many values each coordinate needs, so that halving their spacing shows no new peaks."""
@@ -121,39 +123,44 @@ class _Search:
         for coordinate, count in enumerate(self.counts):
             count *= 4
             while True:
-                heights = self.landscape.along(points, coordinate, self.landscape.prior_values(coordinate, 2, count))
-                fine, coarse = _peaks(heights), _peaks(heights[:, ::2])
-                # Steps, and flats that could hide a narrow peak, repeat a height exactly.
-                is_blind = np.mean((heights[:, 1:] == heights[:, :-1]) & np.isfinite(heights[:, 1:])) > 0.25
+                log_likelihoods = self.landscape.along(
+                    points, coordinate, self.landscape.prior_values(coordinate, 2, count)
+                )
+                fine, coarse = _peaks(log_likelihoods), _peaks(log_likelihoods[:, ::2])
+                # Steps, and flats that could hide a narrow peak, repeat a log-likelihood exactly.
+                is_blind = (
+                    np.mean((log_likelihoods[:, 1:] == log_likelihoods[:, :-1]) & np.isfinite(log_likelihoods[:, 1:]))
+                    > 0.25
+                )
                 is_settled = fine <= 1.2 * coarse + 2 and not (is_blind and count < 2 * _BLIND_VALUES)
                 if is_settled or count >= most:
                     break
                 count *= 2
             self.is_resolved &= is_settled
             self.has_only_steps &= is_blind or fine <= _FEW_PEAKS
-            is_idle = (heights == heights[:, :1]).all()
+            is_idle = (log_likelihoods == log_likelihoods[:, :1]).all()
             self.counts[coordinate] = count // 2 if (is_blind or fine > _FEW_PEAKS) and not is_idle else _FEWEST_VALUES
 
     def _wave(self) -> tuple[np.ndarray, np.ndarray]:
         landscape, first = self.landscape, len(self.starts)
-        draws = landscape.draws[first * 16 : (first + CLIMBERS) * 16].reshape(CLIMBERS, 16, -1)
-        heights = landscape.heights(draws)
-        points, heights = draws[np.arange(CLIMBERS), heights.argmax(axis=1)], heights.max(axis=1)
+        draws = landscape.draws[first * 16 : (first + STARTS) * 16].reshape(STARTS, 16, -1)
+        log_likelihoods = landscape.log_likelihoods(draws)
+        points, log_likelihoods = draws[np.arange(STARTS), log_likelihoods.argmax(axis=1)], log_likelihoods.max(axis=1)
         self.starts = np.concatenate([self.starts, points])
-        moving = np.arange(CLIMBERS)
+        moving = np.arange(STARTS)
         if len(self.rugged) > 1 and self.is_resolved:
-            self._redraw_rugged(points, heights)
-        self._sweep(points, heights, moving, self.rugged)
+            self._redraw_rugged(points, log_likelihoods)
+        self._sweep(points, log_likelihoods, moving, self.rugged)
         for _ in range(_MOST_TURNS if self.is_resolved else 1):
-            points[moving], heights[moving] = climb(landscape.gradients, points[moving], landscape.scale)
-            before = heights.copy()
-            self._sweep(points, heights, moving, np.arange(len(self.counts)))
-            moving = np.flatnonzero(heights > before + _SAME_TOP / 10)
+            points[moving], log_likelihoods[moving] = ascend(landscape.gradients, points[moving], landscape.scale)
+            before = log_likelihoods.copy()
+            self._sweep(points, log_likelihoods, moving, np.arange(len(self.counts)))
+            moving = np.flatnonzero(log_likelihoods > before + _SAME_TOP / 10)
             if not len(moving):
                 break
-        return points, heights
+        return points, log_likelihoods
 
-    def _redraw_rugged(self, points: np.ndarray, heights: np.ndarray) -> None:
+    def _redraw_rugged(self, points: np.ndarray, log_likelihoods: np.ndarray) -> None:
         """Move each row, in place, to the best of many draws of all the rugged coordinates together."""
         landscape = self.landscape
         for row, point in enumerate(points):
@@ -162,10 +169,12 @@ class _Search:
                 tried[1:, coordinate] = landscape.rng.permutation(
                     landscape.prior_values(coordinate, 1, len(tried) - 1)[0]
                 )
-            found = landscape.heights(tried)
-            points[row], heights[row] = tried[found.argmax()], found.max()
+            found = landscape.log_likelihoods(tried)
+            points[row], log_likelihoods[row] = tried[found.argmax()], found.max()
 
-    def _sweep(self, points: np.ndarray, heights: np.ndarray, rows: np.ndarray, coordinates: np.ndarray) -> None:
+    def _sweep(
+        self, points: np.ndarray, log_likelihoods: np.ndarray, rows: np.ndarray, coordinates: np.ndarray
+    ) -> None:
         """Move these rows, in place, to the best values found along each coordinate in turn."""
         for coordinate in coordinates:
             count = self.counts[coordinate]
@@ -178,9 +187,9 @@ class _Search:
                 values = np.concatenate([values, closer], axis=1)
                 found = np.concatenate([found, self.landscape.along(points[rows], coordinate, closer)], axis=1)
                 values, found = (np.take_along_axis(x, np.argsort(values, axis=1), 1) for x in (values, found))
-            better = found.max(axis=1) > heights[rows]
+            better = found.max(axis=1) > log_likelihoods[rows]
             points[rows[better], coordinate] = values[better, found[better].argmax(axis=1)]
-            heights[rows[better]] = found[better].max(axis=1)
+            log_likelihoods[rows[better]] = found[better].max(axis=1)
 
 
 def _between_neighbours(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -188,9 +197,9 @@ def _between_neighbours(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.linspace(low, high, 10, axis=2)[..., 1:-1].reshape(len(values), -1)
 
 
-def _peaks(heights: np.ndarray) -> int:
+def _peaks(log_likelihoods: np.ndarray) -> int:
     """How often the lines turn from rising to falling, by more than rounding error."""
-    heights = heights.clip(-1e300, 1e300)
-    steps = np.diff(heights, axis=1)
-    signs = np.sign(steps) * (abs(steps) > 1e-3 + 1e-9 * abs(heights[:, 1:]))
+    log_likelihoods = log_likelihoods.clip(-1e300, 1e300)
+    steps = np.diff(log_likelihoods, axis=1)
+    signs = np.sign(steps) * (abs(steps) > 1e-3 + 1e-9 * abs(log_likelihoods[:, 1:]))
     return sum(int((np.diff(row[row != 0]) < 0).sum()) for row in signs)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
-from hpregret.internals.jaxprs import as_step, is_traced, rewritten, steps_of
+from hpregret.internals.jaxprs import Equation, as_step, is_traced, rewritten, steps_of
 
 
 def in_float64(function: Callable[[], Any]) -> Any:
@@ -49,7 +49,7 @@ def _is_wide(like: Any) -> bool:
     return like.dtype.itemsize == 8 and like.dtype.kind != "c"
 
 
-def _in_words(step: Any) -> Any:
+def _in_words(step: Equation) -> Any:
     given, wanted = ([variable.aval for variable in variables] for variables in (step.invars, step.outvars))
 
     def on_host(*words: Any) -> list[np.ndarray]:

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
+from numpy.typing import DTypeLike
 
 from hpregret.internals import loops, primitives, terms
-from hpregret.internals.jaxprs import as_numbers, bound, label_of
+from hpregret.internals.jaxprs import Equation, as_numbers, bound, label_of
 from hpregret.internals.loops import Path
 from hpregret.internals.terms import Terms, by_row, combined, folded
 
@@ -65,7 +67,9 @@ class Analysis:
         self.visited: set[Path] = set()
         self.has_ranges = False
 
-    def evaluate(self, jaxpr: Any, inputs: Sequence[Any], path: Path | None = (), wanted: Any = None) -> list[Any]:
+    def evaluate(
+        self, jaxpr: ClosedJaxpr, inputs: Sequence[Any], path: Path | None = (), wanted: Any = None
+    ) -> list[Any]:
         """The results with the `wanted` numbers, or all. There is no `path` where nothing can be resumed."""
         fixed = [terms.constants(as_numbers(x)) for x in getattr(jaxpr, "consts", ())]
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*fixed, *inputs], strict=True))
@@ -88,7 +92,7 @@ class Analysis:
         self.visited.add(path)
         return self.over_time.get(path, ())
 
-    def _apply(self, step: Any, inputs: list[Terms], path: Path | None, flags: Any = None) -> list[Terms]:
+    def _apply(self, step: Equation, inputs: list[Terms], path: Path | None, flags: Any = None) -> list[Terms]:
         kind, params, flags = step.primitive.name, step.params, self._flags(path) if flags is None else flags
         if any(self._is_square(variable.aval.shape) for variable in step.outvars):
             raise TooLarge
@@ -115,7 +119,7 @@ class Analysis:
             return [self._range(found[0], params["dimension"], params["dtype"])]
         return found
 
-    def _primitive(self, step: Any, inputs: list[Terms], local: tuple[bool, ...] = ()) -> list[Terms]:
+    def _primitive(self, step: Equation, inputs: list[Terms], local: tuple[bool, ...] = ()) -> list[Terms]:
         found = primitives.applied(step, inputs, local)
         is_masked = self.masks and step.primitive.name == "mul"
         return [primitives.masked(inputs, found[0], step.outvars[0].aval.dtype)] if is_masked else found
@@ -123,7 +127,7 @@ class Analysis:
     def _is_square(self, shape: tuple[int, ...]) -> bool:
         return math.prod(shape) > 2**20 and sum(2 * size > self.rounds for size in shape) > 1 and self.rounds > 512
 
-    def _range(self, values: Terms, axis: int, dtype: Any) -> Terms:
+    def _range(self, values: Terms, axis: int, dtype: DTypeLike) -> Terms:
         self.has_ranges, first = True, self.rounds - values.shape[axis]
         if not self.counts_rounds:
             return values
@@ -131,7 +135,7 @@ class Analysis:
         found["value"] = np.arange(len(found)) if np.dtype(dtype).kind in "iu" else np.nan
         return np.broadcast_to(found[terms.positions(values.shape, [axis])], values.shape)
 
-    def _unrolled(self, step: Any, inputs: list[Terms]) -> list[Terms]:
+    def _unrolled(self, step: Equation, inputs: list[Terms]) -> list[Terms]:
         (fixed, carried), order = loops.parts_of_scan(step), slice(None, None, -1 if step.params["reverse"] else 1)
         carry, outputs = inputs[fixed : fixed + carried], list[list[Terms]]()
         for n in range(step.params["length"])[order]:
@@ -140,7 +144,7 @@ class Analysis:
             carry, outputs = found[:carried], [*outputs, found[carried:]]
         return [*carry, *map(np.stack, zip(*outputs[order], strict=True))]
 
-    def _scan(self, step: Any, inputs: list[Terms], path: Path | None) -> list[Terms]:
+    def _scan(self, step: Equation, inputs: list[Terms], path: Path | None) -> list[Terms]:
         """All the steps at once, each from a carry that is unknown."""
         (fixed, carried), length = loops.parts_of_scan(step), step.params["length"]
         firsts = inputs[fixed : fixed + carried]
@@ -162,7 +166,7 @@ class Analysis:
         last = [_spread(x[-1:], (1, *shape))[0, ...] for x, shape in zip(given[:carried], shapes, strict=False)]
         return [*last, *map(_spread, given[carried:], shapes[carried:])]
 
-    def _counter(self, first: Terms, increment: int, length: int, dtype: Any) -> _Stepwise:
+    def _counter(self, first: Terms, increment: int, length: int, dtype: DTypeLike) -> _Stepwise:
         steps = self._range(terms.constants(np.arange(length), dtype), 0, dtype)
         found = combined(("counter", increment), first, steps)
         if not terms.is_constant(first):
@@ -174,12 +178,12 @@ class Analysis:
         self.computed.append(Computed(steps, self.rounds - len(steps)))
         return len(self.computed)
 
-    def _outputs(self, label: Any, shape: tuple[int, ...], axis: int) -> Terms:
+    def _outputs(self, label: object, shape: tuple[int, ...], axis: int) -> Terms:
         found = terms.series(("output", label), shape, self.rounds - shape[axis], axis)
         found["first_output"] = found["first"]
         return found
 
-    def _in_body(self, step: Any, inputs: list[Any], path: Path | None) -> list[Any]:
+    def _in_body(self, step: Equation, inputs: list[Any], path: Path | None) -> list[Any]:
         if step.primitive.name == "jit":
             return self.evaluate(step.params["jaxpr"], inputs, path)
         if step.primitive.name == "cond" and (which := _same_throughout(inputs[0])) is not None:
@@ -203,7 +207,7 @@ class Analysis:
         found = combined(label_of(step), *(x.rows for x in parts))
         return [_Stepwise(combined(n, found) if n else found, True, _read_by(parts)) for n in range(len(step.outvars))]
 
-    def _mapped(self, step: Any, inputs: list[Any], flags: tuple[bool, ...]) -> list[_Stepwise]:
+    def _mapped(self, step: Equation, inputs: list[Any], flags: tuple[bool, ...]) -> list[_Stepwise]:
         """Element by element, at every step."""
         arrays = [x.rows if isinstance(x, _Stepwise) else x for x in inputs]
         shapes = [jax.ShapeDtypeStruct(x.shape, v.aval.dtype) for x, v in zip(arrays, step.invars, strict=True)]
@@ -215,7 +219,7 @@ class Analysis:
         return [_Stepwise(x) for x in Analysis(self.rounds, own, False, False).evaluate(jaxpr, arrays)]
 
 
-def _needed(jaxpr: Any, results: Sequence[Any]) -> list[tuple[int, Any, list[Any]]]:
+def _needed(jaxpr: ClosedJaxpr, results: Sequence[Any]) -> list[tuple[int, Any, list[Any]]]:
     """The equations that the results depend on, each with its number and the variables that it is the last to read."""
     alive, needed = {x for x in results if not hasattr(x, "val")}, []
     for number, step in reversed(list(enumerate(jaxpr.eqns))):

@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from numpy.typing import DTypeLike
 
-from hpregret.internals.jaxprs import as_step, rewritten, steps_of
+from hpregret.internals.jaxprs import Equation, as_step, rewritten, steps_of
 
 
-def reads_tables(jaxpr: Any) -> bool:
+def reads_tables(jaxpr: ClosedJaxpr) -> bool:
     return any(map(_is_unguarded_read, steps_of(jaxpr)))
 
 
@@ -28,7 +29,7 @@ def rounds_that_stray(function: Callable[[Any], Any], data: Any, wraps: bool) ->
     return sum(each.reshape(len(each), -1).any(axis=1) for each in moved) > 0  # type: ignore[return-value]
 
 
-def _is_unguarded_read(step: Any) -> bool:
+def _is_unguarded_read(step: Equation) -> bool:
     """A read whose author chose `mode="clip"` or a fill value, or that slides a window, means what it does."""
     if step.primitive is lax.dynamic_slice_p:
         sizes = zip(step.params["slice_sizes"], step.invars[0].aval.shape, strict=True)
@@ -42,12 +43,12 @@ def _is_unguarded_read(step: Any) -> bool:
     return fill is None or not abs(float(fill)) < 2**31 - 1
 
 
-def _odd(dtype: Any) -> Any:
+def _odd(dtype: DTypeLike) -> Any:
     """Finite, so that a mask can multiply it away. As an index, a whole one is outside the next table too."""
     return {"b": True, "i": 101, "u": 101}.get(np.dtype(dtype).kind, 0.3719)
 
 
-def _strict(jaxpr: Any, wraps: bool) -> Any:
+def _strict(jaxpr: ClosedJaxpr, wraps: bool) -> Any:
     def change(steps: list[Any]) -> list[Any]:
         makers = {variable: step for step in steps for variable in step.outvars}
         return [_strict_step(step, makers, wraps) for step in steps]
@@ -55,7 +56,7 @@ def _strict(jaxpr: Any, wraps: bool) -> Any:
     return rewritten(jaxpr, change)
 
 
-def _strict_step(step: Any, makers: dict[Any, Any], wraps: bool) -> Any:
+def _strict_step(step: Equation, makers: dict[Any, Any], wraps: bool) -> Any:
     if not wraps and (index := _wrapped_index(step, makers)) is not None:
         return step.replace(invars=[step.invars[0], index, index])
     if not _is_unguarded_read(step):
@@ -72,7 +73,7 @@ def _strict_step(step: Any, makers: dict[Any, Any], wraps: bool) -> Any:
     return as_step(read, step)
 
 
-def _wrapped_index(step: Any, makers: dict[Any, Any]) -> Any:
+def _wrapped_index(step: Equation, makers: dict[Any, Any]) -> Any:
     """If this is `where(i < 0, i + n, i)`, which is how indexing counts from the end, then i."""
     is_choice = step.primitive is lax.select_n_p or step.params.get("name") == "_where"
     if not is_choice or len(step.invars) != 3 or step.outvars[0].aval.dtype.kind != "i":

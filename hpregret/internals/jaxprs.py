@@ -13,6 +13,9 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from hpregret.internals import precision
 
+# JAX types an equation's variables too loosely for their shapes to be read.
+Equation = Any
+
 
 class Pruned(NamedTuple):
     jaxpr: ClosedJaxpr
@@ -89,7 +92,7 @@ def as_numbers(value: Any) -> np.ndarray:
     return data.view(f"V{data.shape[-1] * data.itemsize}")[..., 0]
 
 
-def label_of(step: Any, *names: str) -> str:
+def label_of(step: Equation, *names: str) -> str:
     """What an equation does, by its primitive and these of its parameters, or all."""
 
     def described(value: Any) -> Any:
@@ -103,18 +106,18 @@ def label_of(step: Any, *names: str) -> str:
     return repr((step.primitive.name, [described(step.params[name]) for name in names]))
 
 
-def bound(step: Any, inputs: Sequence[Any]) -> list[Any]:
+def bound(step: Equation, inputs: Sequence[Any]) -> list[Any]:
     """The results of one equation."""
     outputs = step.primitive.bind(*inputs, **step.primitive.get_bind_params(step.params))
     return outputs if step.primitive.multiple_results else [outputs]
 
 
-def inner_jaxprs(step: Any) -> list[Any]:
+def inner_jaxprs(step: Equation) -> list[Any]:
     values = (item for value in step.params.values() for item in (value if type(value) is tuple else [value]))
     return [value for value in values if hasattr(value, "eqns")]
 
 
-def steps_of(jaxpr: Any) -> Iterator[Any]:
+def steps_of(jaxpr: ClosedJaxpr | Jaxpr) -> Iterator[Equation]:
     """Every equation, those inside loops, branches and calls included."""
     for step in jaxpr.eqns:
         yield step
@@ -132,7 +135,7 @@ def rewritten(node: Any, change: Callable[[list[Any]], list[Any]]) -> Any:
     return edited(node, lambda jaxpr: jaxpr.replace(eqns=change(steps)))
 
 
-def as_step(function: Callable, step: Any) -> Any:
+def as_step(function: Callable, step: Equation) -> Any:
     """An equation that calls the function in place of this one."""
     shapes = [jax.ShapeDtypeStruct(variable.aval.shape, variable.aval.dtype) for variable in step.invars]
     return jax.make_jaxpr(jax.jit(function))(*shapes).eqns[0].replace(invars=step.invars, outvars=step.outvars)

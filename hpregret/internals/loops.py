@@ -1,8 +1,11 @@
 """The loops, ranges and reads of a traced function, and which of them run along time."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from jax.extend.core import ClosedJaxpr
+
+from hpregret.internals.jaxprs import Equation
 from hpregret.internals.primitives import CUMULATIVE
 
 # The number of an equation, after those of the equations that it is inside.
@@ -18,10 +21,10 @@ class Mark(NamedTuple):
     sizes: tuple[int, ...]
 
 
-def marks_in(jaxpr: Any) -> list[Mark]:
+def marks_in(jaxpr: ClosedJaxpr) -> list[Mark]:
     """In order. Inside a scan only the reads count, and a counter in its carry is a range."""
 
-    def walk(jaxpr: Any, outer: Path, is_inside: bool) -> Iterator[Mark]:
+    def walk(jaxpr: ClosedJaxpr, outer: Path, is_inside: bool) -> Iterator[Mark]:
         for number, step in enumerate(jaxpr.eqns):
             path, kind = (*outer, number), step.primitive.name
             if (sizes := _sizes(step)) is not None and (kind in READS or not is_inside):
@@ -32,7 +35,7 @@ def marks_in(jaxpr: Any) -> list[Mark]:
     return list(walk(jaxpr, (), False))
 
 
-def _sizes(step: Any) -> tuple[int, ...] | None:
+def _sizes(step: Equation) -> tuple[int, ...] | None:
     params = step.params
     match step.primitive.name:
         case "scan" if not params["reverse"]:
@@ -55,7 +58,7 @@ def over_time(marks: list[Mark], others: list[Mark]) -> list[tuple[bool, ...]] |
     return [tuple(a != b for a, b in zip(x.sizes, y.sizes, strict=True)) for x, y in zip(marks, others, strict=True)]
 
 
-def parts_of_scan(step: Any) -> tuple[int, int]:
+def parts_of_scan(step: Equation) -> tuple[int, int]:
     """How many of a scan's inputs are fixed, and how many are carried."""
     # Versions of JAX describe a scan's arguments differently, but a row always lacks the axis of time.
     body = step.params["jaxpr"]
@@ -65,7 +68,7 @@ def parts_of_scan(step: Any) -> tuple[int, int]:
     ) - carried, carried
 
 
-def counters_of(step: Any) -> dict[int, int]:
+def counters_of(step: Equation) -> dict[int, int]:
     """The parts of a scan's carry to which each step adds one fixed whole number, and that number."""
     body, (fixed, carried) = step.params["jaxpr"], parts_of_scan(step)
     sums = {each.outvars[0]: each.invars for each in body.eqns if each.primitive.name == "add"}

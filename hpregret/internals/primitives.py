@@ -10,7 +10,7 @@ from jax import lax
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hpregret.internals import terms
-from hpregret.internals.jaxprs import label_of
+from hpregret.internals.jaxprs import Equation, label_of
 from hpregret.internals.terms import Terms, combined, folded, positions
 
 # Those that are worked out where their inputs are known, since indexes and masks are made with them.
@@ -49,7 +49,7 @@ _OF_MATRICES = {"cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"}
 CUMULATIVE = {"cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"}
 
 
-def applied(step: Any, inputs: Sequence[Terms], local: Sequence[bool] = ()) -> list[Terms]:
+def applied(step: Equation, inputs: Sequence[Terms], local: Sequence[bool] = ()) -> list[Terms]:
     """The terms of an equation's results. `local` marks the indexes of a read that count from the window's start."""
     match step.primitive.name:
         case "gather":
@@ -61,7 +61,7 @@ def applied(step: Any, inputs: Sequence[Terms], local: Sequence[bool] = ()) -> l
     return opaque(step, inputs) if found is None else found if isinstance(found, list) else [found]
 
 
-def opaque(step: Any, inputs: Sequence[Terms], batch: int = 0, label: str | None = None) -> list[Terms]:
+def opaque(step: Equation, inputs: Sequence[Terms], batch: int = 0, label: str | None = None) -> list[Terms]:
     """Each result reads all of every input, but for the leading `batch` axes."""
     whole = combined(label or label_of(step), *(folded(x, range(batch, x.ndim)) for x in inputs))
     return [
@@ -74,7 +74,7 @@ def _after(batch: int, shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(positions(shape, range(batch, len(shape))), shape)
 
 
-def _moved(step: Any, inputs: Sequence[Terms]) -> Terms | list[Terms] | None:
+def _moved(step: Equation, inputs: Sequence[Terms]) -> Terms | list[Terms] | None:
     """For the primitives that compute nothing."""
     params, shape = step.params, step.outvars[0].aval.shape
     match step.primitive.name:
@@ -121,7 +121,7 @@ def _box(*limits: Any) -> Any:
     return (*map(slice, *limits), ...)
 
 
-def _computed(step: Any, inputs: Sequence[Terms]) -> Terms | list[Terms] | None:
+def _computed(step: Equation, inputs: Sequence[Terms]) -> Terms | list[Terms] | None:
     name, params, shape = step.primitive.name, step.params, step.outvars[0].aval.shape
     if name in ELEMENTWISE:
         return _elementwise(step, inputs)
@@ -152,7 +152,7 @@ def _computed(step: Any, inputs: Sequence[Terms]) -> Terms | list[Terms] | None:
     return None
 
 
-def _elementwise(step: Any, inputs: Sequence[Terms]) -> Terms:
+def _elementwise(step: Equation, inputs: Sequence[Terms]) -> Terms:
     name, dtype = step.primitive.name, step.outvars[0].aval.dtype
     found = combined(label_of(step), *inputs)
     if name not in _WORKED_OUT or not any(terms.is_known(x).any() for x in inputs):
@@ -243,7 +243,7 @@ def _read(
     return found if fill is None else np.where(is_outside, terms.unknowns(fill, ()), found)
 
 
-def _dynamic_slice(step: Any, table: Terms, starts: Sequence[Terms], local: Sequence[bool]) -> Terms:
+def _dynamic_slice(step: Equation, table: Terms, starts: Sequence[Terms], local: Sequence[bool]) -> Terms:
     sizes = step.params["slice_sizes"]
     if not math.prod(sizes):
         return terms.unknowns("nothing", sizes)
@@ -263,7 +263,7 @@ def _located(numbers: Any, rank: int, indexes: Terms, shape: tuple[int, ...]) ->
     return starts, [positions(shape, [sources[axis]] if axis in sources else []) for axis in range(rank)]
 
 
-def _gather(step: Any, table: Terms, indexes: Terms, local: Sequence[bool]) -> Terms:
+def _gather(step: Equation, table: Terms, indexes: Terms, local: Sequence[bool]) -> Terms:
     params, shape = step.params, step.outvars[0].aval.shape
     if not math.prod(shape):
         return terms.unknowns("nothing", shape)
@@ -272,7 +272,7 @@ def _gather(step: Any, table: Terms, indexes: Terms, local: Sequence[bool]) -> T
     return np.broadcast_to(_read(table, params["slice_sizes"], starts, cells, local, fill), shape)
 
 
-def _scatter(step: Any, table: Terms, indexes: Terms, updates: Terms) -> Terms | None:
+def _scatter(step: Equation, table: Terms, indexes: Terms, updates: Terms) -> Terms | None:
     """Only where every update has an element of the table to itself."""
     starts, cells = _located(step.params["dimension_numbers"], table.ndim, indexes, updates.shape)
     for axis, start in starts.items():

@@ -13,12 +13,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import ClosedJaxpr
 
 from hpregret.internals import loops
-from hpregret.internals.jaxprs import bound, pruned
+from hpregret.internals.jaxprs import Equation, bound, pruned
 from hpregret.internals.loops import Mark, Path
 from hpregret.internals.primitives import CUMULATIVE
-from hpregret.sequences.arrays import Arrays
+
+State = dict[str, Array]
 
 # From a loop's carry and the number of a step, to the next carry and one row of its outputs.
 Body = Callable[[Sequence[Array], Any], tuple[Sequence[Array], Sequence[Array]]]
@@ -48,7 +50,7 @@ class Sliding:
     state: tuple[tuple[str, tuple[int, ...], Any], ...] = ()
 
     def position(self, time_index: Array) -> Any:
-        """Where in its window a round lies that has `place` rounds before it. The window slides once it is full."""
+        """Where in its window a round lies with this time index. The window slides once it is full."""
         return 0 if self.window == 1 else jnp.minimum(time_index, self.window - 1)
 
     def with_row(self, earlier: Array, row: Array, position: Array) -> Array:
@@ -60,7 +62,7 @@ class Sliding:
         return jnp.where(time_index >= self.window - 1, rows[1:], rows[:-1])
 
 
-def resumed(function: Callable[[], Any], sliding: Sliding, state: Arrays, time_index: Array) -> tuple[Any, Arrays]:
+def resumed(function: Callable[[], Any], sliding: Sliding, state: State, time_index: Array) -> tuple[Any, State]:
     """The function's results, of which this round's row is right, and the next state. An empty state counts as 0."""
     traced = pruned(function)
     run = _Round(sliding, loops.marks_in(traced.jaxpr), state, time_index)
@@ -79,20 +81,20 @@ class _Value(NamedTuple):
 
 
 class _Round:
-    def __init__(self, sliding: Sliding, marks: list[Mark], state: Arrays, time_index: Array) -> None:
+    def __init__(self, sliding: Sliding, marks: list[Mark], state: State, time_index: Array) -> None:
         self.sliding, self.state, self.time_index, self.position = (
             sliding,
             state,
             time_index,
             sliding.position(time_index),
         )
-        self.next_state: Arrays = {}
+        self.next_state: State = {}
         self._over_time = {mark.path: flags for mark, flags in zip(marks, sliding.over_time, strict=True)}
         # The calls that hold something over time. The rest are made as they are.
         self._holders = {at[:n] for at, flags in self._over_time.items() if any(flags) for n in range(len(at))}
         self._numbers = {path: n for n, path in enumerate(mark.path for mark in marks if mark.kind not in loops.READS)}
 
-    def evaluate(self, jaxpr: Any, inputs: Sequence[_Value], path: Path) -> list[_Value]:
+    def evaluate(self, jaxpr: ClosedJaxpr, inputs: Sequence[_Value], path: Path) -> list[_Value]:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(_Value, jaxpr.consts), *inputs], strict=True))
 
         def read(variables: Sequence[Any]) -> list[_Value]:
@@ -102,7 +104,7 @@ class _Round:
             values.update(zip(step.outvars, self._apply(step, read(step.invars), (*path, number)), strict=True))
         return read(jaxpr.outvars)
 
-    def _apply(self, step: Any, inputs: list[_Value], path: Path) -> Sequence[_Value]:
+    def _apply(self, step: Equation, inputs: list[_Value], path: Path) -> Sequence[_Value]:
         kind, flags = step.primitive.name, self._over_time.get(path, ())
         is_plain = all(x.local is None for x in inputs)
         if kind == "jit" and (not is_plain or path in self._holders):
@@ -126,7 +128,7 @@ class _Round:
         local = bound(step, [x.in_window for x in inputs]) if any(are_whole) else [None] * len(are_whole)
         return [_Value(a, b if ok else None) for a, b, ok in zip(bound(step, arrays), local, are_whole, strict=True)]
 
-    def _cumulative(self, step: Any, array: Array, path: Path) -> Array:
+    def _cumulative(self, step: Equation, array: Array, path: Path) -> Array:
         rows, join = jnp.moveaxis(array, step.params["axis"], 0), _JOINS[step.primitive.name]
         # A maximum or minimum may as well begin from its first term.
         blank = {"cumsum": 0, "cumprod": 1, "cumlogsumexp": -jnp.inf}.get(step.primitive.name)
@@ -134,7 +136,7 @@ class _Round:
         totals = self._step(path, lambda carry, index: ([join(carry[0], rows[index])],) * 2, [first], len(rows))[1]
         return jnp.moveaxis(totals, 0, step.params["axis"])
 
-    def _scan(self, step: Any, inputs: list[_Value], path: Path) -> Sequence[_Value]:
+    def _scan(self, step: Equation, inputs: list[_Value], path: Path) -> Sequence[_Value]:
         (fixed, carried), counters = loops.parts_of_scan(step), loops.counters_of(step)
         first, series = inputs[fixed : fixed + carried], inputs[fixed + carried :]
 

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from hpregret.sequences.keys import GOLDEN, scramble
+from hpregret.internals.splitmix import GOLDEN, scramble
 
 Terms = np.ndarray
 
@@ -23,7 +24,7 @@ TERM = np.dtype([("hash", "u8"), ("value", "f8"), ("last", "i4"), ("first", "i4"
 NEVER = 2**30
 
 
-def _digest(label: Any) -> np.uint64:
+def _digest(label: object) -> np.uint64:
     return np.uint64(int.from_bytes(hashlib.blake2b(repr(label).encode(), digest_size=8).digest()))
 
 
@@ -46,21 +47,21 @@ def positions(shape: Sequence[int], axes: Iterable[int]) -> np.ndarray:
     return np.arange(math.prod(sizes)).reshape(sizes)
 
 
-def unknowns(label: Any, shape: tuple[int, ...]) -> Terms:
+def unknowns(label: object, shape: tuple[int, ...]) -> Terms:
     """Values that are the same in every round, as parameters are."""
     terms = _made(shape)
     terms["hash"] = _mixed(_digest(label), positions(shape, range(len(shape))))
     return terms
 
 
-def series(label: Any, shape: tuple[int, ...], first: int = 0, axis: int = 0) -> Terms:
+def series(label: object, shape: tuple[int, ...], first: int = 0, axis: int = 0) -> Terms:
     """Values with a row a round, from round `first` on."""
     terms = np.broadcast_to(unknowns(label, (*shape[:axis], 1, *shape[axis + 1 :])), shape).copy()
     terms["first"] = terms["last"] = first + positions(shape, [axis])
     return terms
 
 
-def constants(values: Any, dtype: Any = None) -> Terms:
+def constants(values: Any, dtype: DTypeLike | None = None) -> Terms:
     values = np.asarray(values, dtype)
     if values.dtype.kind not in "biuf":
         return unknowns(values.tobytes(), values.shape)
@@ -87,7 +88,7 @@ def seen_from(terms: Terms, rounds: Any) -> np.ndarray:
     return _mixed(terms["hash"], np.where(is_timed(terms), rounds - terms["last"], NEVER))
 
 
-def combined(label: Any, *parts: Terms, position: Any = 0) -> Terms:
+def combined(label: object, *parts: Terms, position: Any = 0) -> Terms:
     """The result of one operation on each element of the parts. `position` tells apart the elements of its result."""
     terms = _made(np.broadcast_shapes(np.shape(position), *(part.shape for part in parts)))
     for part in parts:
