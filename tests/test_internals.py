@@ -22,6 +22,7 @@ from hpregret.internals import (
     distributions,
     handlers,
     indexing,
+    intervals,
     jaxprs,
     loops,
     precision,
@@ -186,6 +187,34 @@ def test_an_index_from_the_end_is_wrapped_in_a_way_that_we_know(read):
     strays = jax.jit(lambda i, wraps: indexing.rounds_that_stray(read, i, wraps), static_argnums=1)
     assert strays(np.array([0, -1, 6]), True).tolist() == [False, False, True]
     assert strays(np.array([0, -1, 6]), False).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("index", "is_within"),
+    [
+        (lambda y: 3 * y + jnp.roll(y, 1), True),
+        (lambda y: jnp.pad(y, (1, 0))[:-1] + jnp.arange(6) % 5, True),
+        (lambda y: (5 * y)[0], True),
+        (lambda y: np.arange(6), True),
+        (lambda y: jnp.where(y > 0, 5, jnp.maximum(y - 1, 0)), True),
+        (lambda y: 5 * y + jnp.roll(y, 1), False),
+        (lambda y: (6 * y)[0], False),
+        (lambda y: -7 * y, False),
+        (lambda y: jnp.pad(y, (1, 0), constant_values=6), False),
+        (lambda y: jnp.arange(7), False),
+        (lambda y: jnp.arange(9) % 7, False),
+        (lambda y: jnp.cumsum(y), False),
+        (lambda y: (y + 0.5).astype(int) * 6, False),
+        (lambda y: (y.astype(np.int8) * 100 + 100).astype(int) > 0, True),
+        (lambda y: jnp.minimum(y.astype(np.int8) * 100 + 100, 5), False),
+        (lambda y: (2 * y).astype(bool) + 5, False),
+        (lambda y: lax.scan(lambda t, _: (t + 2, jnp.asarray(X)[t].astype(int) * 0), 0, y)[1].clip(0, 0), False),
+        (lambda y: lax.cond(y[0] > 0, lambda: jnp.arange(6)[6 * y], lambda: y) > 0, False),
+    ],
+)
+def test_an_index_is_shown_to_be_within_its_table_only_if_it_is(index, is_within):
+    jaxpr = precision.dry_run(lambda y: jnp.asarray(X)[jnp.asarray(index(y), int)], np.zeros(6, int))
+    assert intervals.stays_within_tables(jaxpr, [(0, 1)]) == is_within
 
 
 def by_row(x):

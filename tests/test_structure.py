@@ -109,6 +109,16 @@ def test_an_ordinary_model_is_shown_to_be_causal_with_no_compilation(model, comp
     assert not compilations
 
 
+def test_a_table_that_is_read_by_symbols_or_seasons_needs_no_compiled_check(compilations):
+    def model(y):
+        rows = sample("rows", dist.Beta(1, 1).expand([14]).to_event(1))
+        sample("y", dist.Bernoulli(rows[7 * lag(y) + jnp.arange(len(y)) % 7]), obs=y)
+
+    hp.predict(hp.Family(model).at(rows=np.full(14, 0.5)), Y > 0)
+    assert compilations
+    assert not [x for x in compilations if "stray" in x["fun_name"] or "audit" in x["fun_name"]]
+
+
 def test_a_causal_model_that_cannot_be_shown_so_is_still_accepted():
     model = with_mean(lambda y, x: jnp.tri(len(y), k=-1) @ y)
     assert not what_is_shown(model).is_causal

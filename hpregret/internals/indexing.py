@@ -18,7 +18,7 @@ from hpregret.internals.jaxprs import Equation, as_step, rewritten, steps_of
 
 
 def reads_tables(jaxpr: ClosedJaxpr) -> bool:
-    return any(map(_is_unguarded_read, steps_of(jaxpr)))
+    return any(map(is_unguarded_read, steps_of(jaxpr)))
 
 
 def rounds_that_stray(function: Callable[[Any], Any], data: Any, wraps: bool) -> jax.Array:
@@ -29,7 +29,7 @@ def rounds_that_stray(function: Callable[[Any], Any], data: Any, wraps: bool) ->
     return sum(each.reshape(len(each), -1).any(axis=1) for each in moved) > 0  # type: ignore[return-value]
 
 
-def _is_unguarded_read(step: Equation) -> bool:
+def is_unguarded_read(step: Equation) -> bool:
     """A read whose author chose `mode="clip"` or a fill value, or that slides a window, means what it does."""
     if step.primitive is lax.dynamic_slice_p:
         sizes = zip(step.params["slice_sizes"], step.invars[0].aval.shape, strict=True)
@@ -59,7 +59,7 @@ def _strict(jaxpr: ClosedJaxpr, wraps: bool) -> Any:
 def _strict_step(step: Equation, makers: dict[Any, Any], wraps: bool) -> Any:
     if not wraps and (index := _wrapped_index(step, makers)) is not None:
         return step.replace(invars=[step.invars[0], index, index])
-    if not _is_unguarded_read(step):
+    if not is_unguarded_read(step):
         return step
     odd = _odd(step.outvars[0].aval.dtype)
     if step.primitive is lax.gather_p:
