@@ -9,10 +9,20 @@ from typing import Any
 
 import jax
 
-# For code that is compiled for each model. On a CPU this pass makes three kernels of each sum, for no gain in float64.
-FOR_KERNELS: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
-# For such code that runs little. The older emitters, which only JAX 0.10 still has, compile in two thirds of the time.
-QUICK_TO_COMPILE = FOR_KERNELS | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
+# For code that is compiled for each model. On a CPU, its arrays are too small to gain from threads or from tree sums.
+FOR_KERNELS: dict[str, Any] = {
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,cpu-parallel-task-assigner",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_prefer_vector_width": 512,
+}
+# XLA refuses an option that it does not know, so these two are only for the versions that are known to have them.
+if jax.__version_info__ < (0, 13):
+    # YNNPACK is quick at products of matrices, but its sums cannot be fused, and are three times slower.
+    FOR_KERNELS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+if jax.__version_info__ < (0, 11):
+    # The older emitters compile in half the time.
+    FOR_KERNELS["xla_cpu_use_fusion_emitters"] = False
+QUICK_TO_COMPILE = FOR_KERNELS
 
 
 def float64_jit(function: Callable, **options: Any) -> Callable:

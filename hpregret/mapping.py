@@ -58,3 +58,10 @@ def repeat(
         return lax.scan(lambda own, _: (step(own, goes_on(own)), None), state, length=steps)[0]
 
     return lax.while_loop(lambda own: largest(goes_on(own)), turn, state)
+
+
+def running_totals(start: Array, rows: Array) -> Array:
+    """`start` plus the rows so far. A CPU is several times quicker at a loop than at `cumsum`, and a GPU slower."""
+    if devices.is_wide():
+        return start + jnp.cumsum(rows, axis=0)
+    return lax.scan(lambda total, row: (total + row,) * 2, start, rows)[1]

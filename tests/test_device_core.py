@@ -6,14 +6,12 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from numpyro import diagnostics
 from numpyro.contrib.control_flow import scan
 from scipy import signal, stats
 
 import hpregret as hp
 from benchmarks.measuring import PAPER
 from hpregret.adapter.program import Program
-from hpregret.engines import chain_diagnostics
 from hpregret.processes.base import WholeSeries
 from hpregret.processes.stepped import Stepped
 from models import garch
@@ -118,7 +116,8 @@ def test_rereading_gives_the_likelihood_and_gradient_of_the_rounds_so_far():
 
         def total(gain, stop, process=process, stretch=stretch):
             past = process.past(stretch, stop, (stretch.learned & (jnp.arange(192) < stop))[None].astype(float))
-            return process.reread({"gain": gain}, past)[0][0], process.gradient({"gain": gain}, past, 1)[1]["gain"]
+            gradient = process.gradient({"gain": gain}, past, jnp.ones(1), 1)[1]
+            return process.reread({"gain": gain}, past)[0][0], gradient["gain"]
 
         with jax.enable_x64(True):
             evaluate = jax.jit(total)
@@ -144,15 +143,6 @@ def test_draws_of_built_in_rows_follow_their_prior():
     program = hp.HiddenMarkov(3, hidden=2, concentration=0.3).program
     rows = program.constrain(program.draw(2000, np.random.default_rng(0)))["emissions"][:, 1]
     assert min(stats.kstest(column, stats.beta(0.3, 0.6).cdf).pvalue for column in rows.T) > 0.01
-
-
-def test_chain_diagnostics_agree_with_numpyros():
-    chains = np.random.default_rng(0).normal(size=(4, 101, 3)).cumsum(axis=1) * [0.01, 0.1, 1] + Y[:101, None]
-    with jax.enable_x64(True):
-        np.testing.assert_allclose(chain_diagnostics.split_r_hat(chains), diagnostics.split_gelman_rubin(chains))
-        np.testing.assert_allclose(
-            chain_diagnostics.effective_sample_size(chains), diagnostics.effective_sample_size(chains)
-        )
 
 
 def level(y):

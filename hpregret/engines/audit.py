@@ -33,9 +33,8 @@ class Estimate(NamedTuple):
 
 
 def log_joint(program: Program, process: Process, state: Particles, stretch: Stretch, points: Array) -> Array:
-    """A kernel: the density of each point and all the rounds that the particles has seen."""
-    earlier, pending, _ = Tempered(process, stretch, state).parts_at(points, quick_key(state.seed))
-    return earlier + pending
+    """A kernel: the density of each point and all the rounds that the particles have seen."""
+    return Tempered(process, stretch, state).parts_at(points, quick_key(state.seed)).at(1)
 
 
 def estimate_evidence(
@@ -48,7 +47,7 @@ def estimate_evidence(
     covariance += np.diag(1e-6 * np.diag(covariance) + floor**2)
     factor = np.linalg.cholesky((1 + dimension**-0.5) * covariance)
     count = min(_DRAWS * max(dimension, 2), _MOST_DRAWS)
-    best, drawn, heights = -np.inf, np.zeros((0, dimension)), np.zeros(0)
+    best, drawn, values = -np.inf, np.zeros((0, dimension)), np.zeros(0)
     for _ in range(min(2 + dimension // 3, _MOST_PASSES)):
         noise = rng.standard_normal((count, dimension))
         own = density(draws := mean + noise @ factor.T)
@@ -56,10 +55,10 @@ def estimate_evidence(
             return Estimate(best, False)
         ratios = own + (noise**2).sum(axis=1) / 2 + np.linalg.slogdet(np.sqrt(2 * np.pi) * factor)[1]
         best = max(best, float(logsumexp(ratios) - np.log(count)))
-        drawn, heights = np.concatenate([drawn, draws[is_possible]]), np.append(heights, own[is_possible])
+        drawn, values = np.concatenate([drawn, draws[is_possible]]), np.append(values, own[is_possible])
         # Only the upper half of the ratios counts: a light tail of the posterior sends the rest far down, harmlessly.
         middle, high = np.quantile(ratios[is_possible], [0.5, 0.84])
-        before, (mean, factor) = factor, _refitted(mean, factor, drawn, heights)
+        before, (mean, factor) = factor, _refitted(mean, factor, drawn, values)
         # A proposal that is too narrow may have even weights, and miss most of the posterior.
         is_wide = np.linalg.norm(np.linalg.solve(before, factor), 2) < _MOST_WIDENING
         if is_wide and 1 / np.sum(softmax(ratios) ** 2) >= _ENOUGH * count:
@@ -67,12 +66,12 @@ def estimate_evidence(
     return Estimate(best, (high - middle) ** 2 <= MOST_VARIANCE)
 
 
-def _refitted(mean: np.ndarray, factor: np.ndarray, points: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The Gaussian whose log density best fits these heights, shrunk towards the one given."""
+def _refitted(mean: np.ndarray, factor: np.ndarray, points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The Gaussian whose log density best fits these values, shrunk towards the one given."""
     standard, (rows, columns) = np.linalg.solve(factor, (points - mean).T).T, np.triu_indices(len(mean))
     terms = np.concatenate([standard, standard[:, rows] * standard[:, columns]], axis=1)
-    terms, excess = terms - terms.mean(axis=0), heights + (standard**2).sum(axis=1) / 2
-    # The clip keeps a few astronomically low heights from deciding the fit.
+    terms, excess = terms - terms.mean(axis=0), values + (standard**2).sum(axis=1) / 2
+    # The clip keeps a few astronomically low values from deciding the fit.
     excess = excess.clip(min=np.median(excess) - 10 * np.subtract(*np.quantile(excess, [0.84, 0.5])))
     fit = np.linalg.solve(terms.T @ terms + _RIDGE * np.eye(terms.shape[1]), terms.T @ (excess - excess.mean()))
     curvature = np.zeros_like(factor)

@@ -1,168 +1,216 @@
 """Moving equally weighted particles, so that copies part ways and their distribution stays as it is.
 
-Cheap moves come first, and need no gradient: a fresh draw from a Gaussian fitted to the particles, and where that is
-seldom accepted, a step along the difference of two other particles (ter Braak 2006). With many parameters neither
-goes far, and Hamiltonian moves follow.
+Few parameters need no gradient: a move is a fresh draw from a Gaussian fitted to the particles, or a step along the
+difference of two other particles (ter Braak 2006). With many parameters neither goes far, and moves are Hamiltonian.
 """
 
-import functools
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
-from numpyro.infer.hmc_util import IntegratorState, velocity_verlet
 
-from hpregret.engines.reweighting import Tempered, spread, stretched
-from hpregret.mapping import when
-from hpregret.processes.base import Carry
+from hpregret.engines.reweighting import Particles, Parts, Tempered, spread, stretched
+from hpregret.mapping import chosen, when
 
 # Moves stop once no parameter is more correlated than this with where it began, and few particles have stayed put.
 MIXED, _STAYED = 0.3, 0.1
 _MOST_WITHOUT_GRADIENTS = 20
-# Evaluations of the density in one move. A Hamiltonian move spends them on leapfrog steps.
-_MOST_LEAPS = 8
-_TRAJECTORY, _ACCEPTANCE = 1.5, 0.75
+# Evaluations of the density in one move. A Hamiltonian move spends them on steps of its trajectory.
+_MOST_STEPS = 8
+# A quarter of a turn takes a Gaussian to an independent point.
+_TRAJECTORY, _ACCEPTANCE = math.pi / 2, 0.8
 _WORTH_DRAWING = 0.15
 # This share of fresh draws is twice as wide, so that a particle in a heavy tail is not stuck there.
 _WIDE = 0.1
 
 
+class Gaussian(NamedTuple):
+    """A square root of the covariance, and its inverse. They are vectors where only the variances are estimated."""
+
+    mean: Array
+    root: Array
+    inverse: Array
+
+    @classmethod
+    def fitted(cls, points: Array) -> "Gaussian":
+        root = spread(points)
+        return cls(points.mean(axis=0), root, _inverted(root))
+
+    def standardised(self, points: Array) -> Array:
+        return stretched(self.inverse, points - self.mean)
+
+    def placed(self, standard: Array) -> Array:
+        return self.mean + stretched(self.root, standard)
+
+    def refined(self, gradients: Array) -> "Gaussian":
+        """The gradients' covariance estimates the precision too, and its sampling error cancels that of the points'."""
+        standard, (count, dimension) = stretched(self.root.T, gradients), gradients.shape
+        # A few particles in a narrow corner must not set the scale for all.
+        standard *= jnp.minimum(3 * jnp.sqrt(dimension / (standard**2).sum(axis=1, keepdims=True)), 1)
+        if self.root.ndim == 1:
+            scales = jnp.sqrt((1 + (standard**2).mean(axis=0)) / 2)
+            return Gaussian(self.mean, self.root / scales, self.inverse * scales)
+        lower = lax.linalg.cholesky((jnp.eye(dimension) + standard.T @ standard / count) / 2, symmetrize_input=False)
+        return Gaussian(self.mean, self.root @ _inverted(lower).T, lower.T @ self.inverse)
+
+
+def _inverted(lower: Array) -> Array:
+    if lower.ndim == 1:
+        return 1 / lower
+    return lax.linalg.triangular_solve(lower, jnp.eye(len(lower)), left_side=True, lower=True)
+
+
 class Walk(NamedTuple):
     points: Array
-    # Each point's log density without the pending part, that part, and its carry.
-    parts: tuple[Array, Array, Carry]
+    parts: Parts
     has_moved: Array
     step_size: Array
-    key: Array
-    steps: Array
+    moves: Array
     acceptances: Array
     correlation: Array
+    is_mixed: Array
 
-    @property
-    def is_mixed(self) -> Array:
-        return (self.correlation < MIXED) & (self.has_moved.mean() > 1 - _STAYED)
+    @classmethod
+    def starting(cls, state: Particles, earlier: Array | None = None) -> "Walk":
+        """Without the `earlier` part of the density, move 0 stays put to find it. The model is then compiled once."""
+        zero, stayed = jnp.zeros(()), jnp.zeros(len(state.particles), bool)
+        parts = Parts(state.pending if earlier is None else earlier, state.pending, state.carries)
+        moves = jnp.array(-1 if earlier is None else 0, int)
+        return cls(state.particles, parts, stayed, state.step_size, moves, zero, zero + 1, jnp.array(False))
+
+    def after(self, origin: Array, proposals: Array, parts: Parts, accepted: Array) -> "Walk":
+        points, has_moved = chosen(accepted, proposals, self.points), self.has_moved | accepted
+        before, after = origin - origin.mean(axis=0), points - points.mean(axis=0)
+        scale = jnp.sqrt((before * before).sum(axis=0) * (after * after).sum(axis=0))
+        correlations = jnp.where(scale > 0, (before * after).sum(axis=0) / scale, 1)
+        # A high quantile, as the largest of many noisy correlations would never be small.
+        skipped = len(correlations) // 20
+        correlation = lax.top_k(correlations, 1 + skipped)[0][-1] if skipped else correlations.max()
+        return Walk(
+            points,
+            chosen(accepted | (self.moves < 0), parts, self.parts),
+            has_moved,
+            self.step_size,
+            self.moves + 1,
+            self.acceptances + accepted.mean(),
+            correlation,
+            (correlation < MIXED) & (has_moved.mean() > 1 - _STAYED),
+        )
 
 
-def standing(points: Array, parts: tuple[Array, Array, Carry], step_size: Array, key: Array) -> Walk:
-    zero = jnp.zeros(())
-    return Walk(points, parts, jnp.zeros(len(points), bool), step_size, key, zero, zero, zero + 1)
-
-
-def move(
-    points: Array, carries: Carry, posterior: Tempered, power: Array, step_size: Array, most: int, key: Array
-) -> Walk:
-    """At most `most` Hamiltonian moves, or about as much work in cheap ones."""
-    (count, dimension), origin, factor = points.shape, points, spread(points)
-    walk = standing(points, (jnp.zeros(count), jnp.zeros(count), carries), step_size, key)
+def move(state: Particles, posterior: Tempered, power: Array, most: int, key: Array) -> Walk:
+    """At most `most` Hamiltonian moves, or about as much work in moves with no gradient."""
+    walk, dimension = Walk.starting(state), state.particles.shape[1]
     if dimension <= _MOST_WITHOUT_GRADIENTS:
-        return cheap_moves(walk, origin, factor, posterior, power, most * max(_MOST_LEAPS, dimension))
+        return metropolis_moves(walk, posterior, power, most * max(_MOST_STEPS, dimension), key)
+    if not state.carries:
+        return _hamiltonian_moves(walk, posterior, power, most, key)
 
-    def turn(loop: tuple[Walk, Array]) -> tuple[Walk, Array]:
-        walk, number = loop
-        walk = when(number > 0, lambda own: _hamiltonian_moves(own, origin, factor, posterior, power, most), walk)
-        return cheap_moves(walk, origin, factor, posterior, power, 2 * most, may_give_up=True), number + 1
+    def with_gradients(drawn: Walk) -> Walk:
+        restarted = Walk.starting(state._replace(particles=drawn.points))
+        walk = _hamiltonian_moves(restarted, posterior, power, most, jax.random.split(key)[0])
+        return walk._replace(parts=posterior.parts_at(walk.points, key))
 
-    return lax.while_loop(lambda loop: (loop[1] < 2) & ~loop[0].is_mixed, turn, (walk, jnp.array(0)))[0]
-
-
-def _stepped(walk: Walk, origin: Array, proposals: Array, accepted: Array) -> Walk:
-    points = jnp.where(accepted[:, None], proposals, walk.points)
-    before, after = origin - origin.mean(axis=0), points - points.mean(axis=0)
-    scale = jnp.sqrt((before * before).sum(axis=0) * (after * after).sum(axis=0))
-    # A high quantile, as the largest of many noisy correlations would never be small.
-    correlations = jnp.where(scale > 0, (before * after).sum(axis=0) / scale, 1)
-    return walk._replace(
-        points=points,
-        has_moved=walk.has_moved | accepted,
-        steps=walk.steps + 1,
-        acceptances=walk.acceptances + accepted.mean(),
-        correlation=lax.top_k(correlations, 1 + len(correlations) // 20)[0][-1],
-    )
+    # The gradient of a loop over time costs many readings, so fresh draws are tried first.
+    walk = metropolis_moves(walk, posterior, power, 2 * most, key, only_draws=True)
+    return when(~walk.is_mixed, with_gradients, walk)
 
 
-def cheap_moves(
-    walk: Walk,
-    origin: Array,
-    factor: Array,
-    posterior: Tempered,
-    power: Array,
-    most: Array | int,
-    may_give_up: bool = False,
-    first: int = 0,
+def _random(key: Array, number: Array, shape: tuple[int, ...], uniforms: int) -> tuple[Array, Array]:
+    """Normals of this shape, and some uniforms for each row, from one draw. Float32 is several times quicker."""
+    count, size = shape[0], math.prod(shape)
+    drawn = jax.random.uniform(jax.random.fold_in(key, number + 1), (size + uniforms * count,), jnp.float32)
+    normals = math.sqrt(2) * lax.erf_inv(2 * drawn[:size] - (1 - 2**-23))
+    return normals.reshape(shape).astype(float), drawn[size:].reshape(uniforms, count).astype(float)
+
+
+def metropolis_moves(
+    walk: Walk, posterior: Tempered, power: Array, most: Array | int, key: Array, only_draws: bool = False
 ) -> Walk:
-    """Step 0 stays put, to learn the density there without compiling the model a second time."""
-    (count, dimension), centre = origin.shape, origin.mean(axis=0)
-    inverse = 1 / factor if factor.ndim == 1 else solve_triangular(factor, jnp.eye(dimension), lower=True)
-
-    def log_proposal(points: Array) -> Array:
-        distance = jnp.sum(stretched(inverse, points - centre) ** 2, axis=1)
-        return jnp.logaddexp(-distance / 2, jnp.log(_WIDE / (1 - _WIDE)) - dimension * jnp.log(2) - distance / 8)
+    origin, fitted, (count, dimension) = walk.points, Gaussian.fitted(walk.points), walk.points.shape
+    others = fitted.standardised(origin)
 
     def step(loop: tuple[Walk, Array, Array]) -> tuple[Walk, Array, Array]:
-        walk, number, drawn_rate = loop
-        key, noise_key, choice_key, estimate_key = jax.random.split(walk.key, 4)
-        noise = stretched(factor, jax.random.normal(noise_key, origin.shape, jnp.float32).astype(float))
-        chance, width, one, other = jax.random.uniform(choice_key, (4, count), jnp.float32).astype(float)
+        walk, standard, drawn_rate = loop
+        noise, (chance, width, one, other) = _random(key, walk.moves, origin.shape, 4)
         # Where fresh draws do well they still take turns with steps, which reach where the Gaussian is thin.
-        is_drawn = (drawn_rate > _WORTH_DRAWING) & (may_give_up | (number % 4 != 0) | (number == 0))
-        fresh = centre + jnp.where(width < _WIDE, 2, 1)[:, None] * noise
+        is_drawn, is_real = (drawn_rate > _WORTH_DRAWING) & (only_draws | (walk.moves % 4 != 3)), walk.moves >= 0
         # A whole difference jumps between modes, and short steps suit a narrow part of the posterior.
-        share = jnp.where(width < 0.1, 1, 2.38 / jnp.sqrt(2 * dimension) * jnp.exp(0.3 - 2 * width**2))[:, None]
-        difference = origin[(one * count).astype(int)] - origin[(other * count).astype(int)]
-        proposals = jnp.where(is_drawn, fresh, walk.points + share * (difference + 0.05 * noise))
-        proposals = jnp.where(number == 0, walk.points, proposals)
+        share = jnp.where(width < 0.1, 1, 2.38 / math.sqrt(2 * dimension) * jnp.exp(0.3 - 2 * width**2))[:, None]
+        first, second = (_rows(others, (pick * count).astype(jnp.int32)) for pick in (one, other))
+        fresh = jnp.where(width < _WIDE, 2, 1)[:, None] * noise
+        proposed = jnp.where(is_drawn, fresh, standard + share * (first - second + 0.05 * noise))
+        proposals = jnp.where(is_real, fitted.placed(proposed), walk.points)
 
-        parts = posterior.parts_at(proposals, estimate_key)
-        gain = parts[0] + power * parts[1] - (walk.parts[0] + power * walk.parts[1])
-        accepted = jnp.log(chance) < gain + jnp.where(is_drawn, log_proposal(walk.points) - log_proposal(proposals), 0)
-        is_new = accepted | (number == 0)
-        parts = jax.tree.map(
-            lambda new, old: jnp.where(is_new.reshape(-1, *[1] * (old.ndim - 1)), new, old), parts, walk.parts
-        )
-        walk = lax.cond(number == 0, lambda: walk, lambda: _stepped(walk, origin, proposals, accepted))
-        drawn_rate = jnp.where(is_drawn & (number > 0), accepted.mean(), drawn_rate)
-        return walk._replace(parts=parts, key=key), number + 1, drawn_rate
+        parts = posterior.parts_at(proposals, jax.random.fold_in(key, ~walk.moves))
+        gain = parts.at(power) - walk.parts.at(power)
+        gain += jnp.where(is_drawn, _log_proposal(standard) - _log_proposal(proposed), 0)
+        accepted = is_real & (chance < jnp.exp(gain))
+        drawn_rate = jnp.where(is_drawn & is_real, accepted.mean(), drawn_rate)
+        return walk.after(origin, proposals, parts, accepted), chosen(accepted, proposed, standard), drawn_rate
 
     def goes_on(loop: tuple[Walk, Array, Array]) -> Array:
-        walk, number, drawn_rate = loop
-        return (number == 0) | ((number <= most) & ~walk.is_mixed & ~(may_give_up & (drawn_rate <= _WORTH_DRAWING)))
+        walk, _, drawn_rate = loop
+        return (walk.moves < most) & ~walk.is_mixed & ~(only_draws & (drawn_rate <= _WORTH_DRAWING))
 
-    return lax.while_loop(goes_on, step, (walk, jnp.array(first), jnp.ones(())))[0]
+    return lax.while_loop(goes_on, step, (walk, others, jnp.ones((), jnp.float32)))[0]
 
 
-def _hamiltonian_moves(walk: Walk, origin: Array, factor: Array, posterior: Tempered, power: Array, most: int) -> Walk:
-    """In coordinates that the particles' own covariance makes round. The walk's `parts` are left stale."""
+def _rows(table: Array, rows: Array) -> Array:
+    return table.at[rows].get(mode="clip", wrap_negative_indices=False)
 
-    def trajectory(leaps: Array, point: Array, momentum: Array, step_size: Array) -> tuple[Array, Array]:
-        def potential(offset: Array) -> Array:
-            return -posterior.log_density(point + stretched(factor, offset), power, len(origin))
 
-        leapfrog = velocity_verlet(potential, lambda _, momentum: momentum @ momentum / 2)[1]
+def _log_proposal(standard: Array) -> Array:
+    distance, odds = jnp.sum(standard**2, axis=1), math.log(_WIDE / (1 - _WIDE)) - standard.shape[1] * math.log(2)
+    return jnp.logaddexp(-distance / 2, odds - distance / 8)
 
-        def leap(number: Array, loop: tuple[IntegratorState, Array]) -> tuple[IntegratorState, Array]:
-            # The first leap has length zero, and finds the energy and the gradient at the start.
-            state = leapfrog(jnp.where(number == 0, 0, step_size), jnp.ones(len(point)), loop[0])
-            return state, jnp.where(number == 0, state.potential_energy, loop[1])
 
-        still = IntegratorState(jnp.zeros_like(point), momentum, jnp.zeros(()), jnp.zeros_like(point))
-        end, first = lax.fori_loop(0, leaps + 1, leap, (still, jnp.zeros(())))
-        return point + stretched(factor, end.z), first - end.potential_energy + (
-            momentum @ momentum - end.r @ end.r
-        ) / 2
+class _Phase(NamedTuple):
+    """Points along their trajectories. Positions and momenta are standardised."""
 
-    def step(loop: tuple[Walk, Array]) -> tuple[Walk, Array]:
-        walk, number = loop
-        key, momentum_key, choice_key = jax.random.split(walk.key, 3)
-        momenta = jax.random.normal(momentum_key, origin.shape, jnp.float32).astype(float)
-        chance, size = jax.random.uniform(choice_key, (2, len(origin)), jnp.float32).astype(float)
-        leaps = jnp.minimum(jnp.ceil(_TRAJECTORY / walk.step_size), _MOST_LEAPS).astype(int)
+    positions: Array
+    momenta: Array
+    points: Array
+    gradients: Array
+    parts: Parts
+
+
+def _hamiltonian_moves(walk: Walk, posterior: Tempered, power: Array, most: int, key: Array) -> Walk:
+    """Split HMC (Shahbaba et al. 2014), which follows a fitted Gaussian exactly, and so takes few gradients.
+
+    It finds no carries.
+    """
+    origin = walk.points
+
+    def trajectory(loop: tuple[Walk, Gaussian, Array]) -> tuple[Walk, Gaussian, Array]:
+        walk, gaussian, gradients = loop
+        gaussian, is_real = when(walk.moves == 0, lambda own: own.refined(gradients), gaussian), walk.moves >= 0
+        momenta, (chance, size) = _random(key, walk.moves, origin.shape, 2)
+        steps = jnp.clip(jnp.round(_TRAJECTORY / walk.step_size), 1, _MOST_STEPS)
         # Steps of many sizes let particles in a narrow part of the posterior move too.
-        sizes = walk.step_size * jnp.exp(size - 0.7)
-        proposals, gains = posterior.over(functools.partial(trajectory, leaps), walk.points, momenta, sizes)
-        accepted = jnp.log(chance) < gains
-        step_size = jnp.clip(walk.step_size * jnp.exp(2 * (accepted.mean() - _ACCEPTANCE)), 1e-6, 1.0)
-        return _stepped(walk, origin, proposals, accepted)._replace(key=key, step_size=step_size), number + 1
+        angles = jnp.minimum(walk.step_size, _TRAJECTORY / steps) * (1.2 - 0.7 * size**3)[:, None]
+        cosines, sines = jnp.cos(angles), jnp.sin(angles)
 
-    return lax.while_loop(lambda loop: (loop[1] < most) & ~loop[0].is_mixed, step, (walk, jnp.array(0)))[0]
+        def kicked(phase: _Phase) -> Array:
+            return phase.momenta + angles / 2 * (stretched(gaussian.root.T, phase.gradients) + phase.positions)
+
+        def step(_: Array, phase: _Phase) -> _Phase:
+            momenta = kicked(phase)
+            positions = cosines * phase.positions + sines * momenta
+            points = jnp.where(is_real, gaussian.placed(positions), walk.points)
+            parts, gradients = posterior.gradients_at(points, power)
+            phase = _Phase(positions, cosines * momenta - sines * phase.positions, points, gradients, parts)
+            return phase._replace(momenta=kicked(phase))
+
+        start = _Phase(gaussian.standardised(walk.points), momenta, walk.points, gradients, walk.parts)
+        end = lax.fori_loop(0, jnp.where(is_real, steps, 1).astype(int), step, start)
+        gain = end.parts.at(power) - walk.parts.at(power) + (momenta**2 - end.momenta**2).sum(axis=1) / 2
+        accepted = is_real & (chance < jnp.exp(gain))
+        step_size = jnp.clip(walk.step_size * jnp.exp(2 * is_real * (accepted.mean() - _ACCEPTANCE)), 1e-6, _TRAJECTORY)
+        walk = walk.after(origin, end.points, end.parts, accepted)._replace(step_size=step_size)
+        return walk, gaussian, chosen(accepted | ~is_real, end.gradients, gradients)
+
+    start = walk._replace(parts=walk.parts._replace(carries={})), Gaussian.fitted(origin), jnp.zeros_like(origin)
+    return lax.while_loop(lambda loop: (loop[0].moves < most) & ~loop[0].is_mixed, trajectory, start)[0]

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from hpregret.engines.moves import Walk, cheap_moves, standing
+from hpregret.engines.moves import Walk, metropolis_moves
 from hpregret.engines.reweighting import Particles, Tempered, spread, stretched
 
 # The moves may reread this many rounds, and this many more for each round of the series.
@@ -23,9 +23,8 @@ def move_with_estimates(state: Particles, posterior: Tempered, power: Array, mos
     points, (move_key, shake_key) = state.particles, jax.random.split(key)
     priors = jax.vmap(posterior.process.program.prior)(points)
     earlier = priors.log_density + priors.log_side + state.learning_rate * state.carries["total"] - state.pending
-    walk = standing(points, (earlier, state.pending, state.carries), state.step_size, move_key)
     affordable = (_FIRST_ROUNDS + _REREADINGS * state.round - state.reread) // jnp.maximum(state.round, 1)
-    walk = cheap_moves(walk, points, spread(points), posterior, power, jnp.minimum(affordable, most), first=1)
+    walk = metropolis_moves(Walk.starting(state, earlier), posterior, power, jnp.minimum(affordable, most), move_key)
 
     noise = stretched(spread(walk.points), jax.random.normal(shake_key, points.shape))
     centre = walk.points.mean(axis=0)

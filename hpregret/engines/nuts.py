@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpyro.infer.hmc import hmc
+from numpyro.infer.hmc import HMCState, hmc
 
 from hpregret import checks
 from hpregret.core.health import LEAST_VARIANCE, MOST_SHORTFALL, TOO_VAGUE, Health, few_particles
-from hpregret.engines.chain_diagnostics import effective_sample_size, split_r_hat
 from hpregret.engines.reweighting import Particles, Progress, Reweighting, Tempered, resample, spread, stretched
 from hpregret.sequences.arrays import Arrays
 
@@ -26,7 +25,7 @@ _LONE_DRAWS = 3
 
 @dataclass(frozen=True, repr=False)
 class NUTS(Reweighting):
-    """NumPyro's No-U-Turn sampler. Its draws are reweighted as outcomes arrive, and refitted when the weights wear out.
+    """NumPyro's No-U-Turn sampler. Its draws are reweighted as outcomes arrive, and refitted when their ESS is low.
 
     Args:
         chains: How many chains a fit runs. Each starts from a draw of the last fit.
@@ -92,11 +91,15 @@ class NUTS(Reweighting):
             # NumPyro traces this several times, and jit makes that once.
             @jax.jit
             def potential(offset: Array) -> Array:
-                return -posterior.log_density(start + stretched(factor, offset), points=self.chains)
+                point = start + stretched(factor, offset)
+                parts, gradient = posterior.gradient(fixed := lax.stop_gradient(point), 1.0, self.chains)
+                # The second term is 0, and has the density's gradient.
+                energy = -parts.at(1) - gradient @ (point - fixed)
+                return jnp.where(jnp.isfinite(energy), energy, jnp.inf)
 
             initialise, transition = hmc(potential)
 
-            def step(sampler: Any, _: None) -> Any:
+            def step(sampler: HMCState, _: None) -> tuple[HMCState, tuple[tuple[Array, Array], Arrays]]:
                 sampler = transition(sampler)
                 values = (
                     sampler.diverging,
@@ -119,15 +122,14 @@ class NUTS(Reweighting):
                 rng_key=key,
             )
             path = lax.scan(step, sampler, length=self.warmup + self.draws)[1]
-            (offsets, heights), statistics = jax.tree.map(lambda values: values[self.warmup :], path)
-            return start + stretched(factor, offsets), heights[:, None], statistics
+            (offsets, energies), statistics = jax.tree.map(lambda values: values[self.warmup :], path)
+            return start + stretched(factor, offsets), energies[:, None], statistics
 
-        chains, heights, statistics = jax.vmap(chain)(keys[1:], starts)
+        chains, energies, statistics = jax.vmap(chain)(keys[1:], starts)
         particles = chains.reshape(state.particles.shape)
-        carries = posterior.over(posterior.parts, particles)[2] if state.carries else {}
+        carries = posterior.parts_at(particles, key).carries if state.carries else {}
         step_size = jnp.clip(jnp.median(statistics["step_size"][:, -1]), 1e-3, 1)
-        tracks = jnp.concatenate([heights, chains], axis=2)
-        r_hats, sizes = split_r_hat(tracks), effective_sample_size(tracks)
+        r_hats, sizes = _diagnosed(jnp.concatenate([energies, chains], axis=2))
         return state._replace(particles=particles, carries=carries, step_size=step_size, statistics=statistics), {
             "r_hat": r_hats[1:].max(),
             "ess": sizes[1:].min(),
@@ -175,3 +177,13 @@ class NUTS(Reweighting):
             shortfall, _ = progress.audit(doubt)
             if shortfall > MOST_SHORTFALL:
                 health.add_warning("few particles", few_particles(shortfall, "draws"))
+
+
+def _diagnosed(chains: Array) -> tuple[Array, Array]:
+    """Split R-hat and the effective sample size, for (chains, draws, quantities). A chain that is stuck fails both."""
+    # It is imported late, so that the other engines do not pay for it.
+    from blackjax import diagnostics
+
+    half = chains.shape[1] // 2
+    r_hats = diagnostics.potential_scale_reduction(jnp.concatenate([chains[:, :half], chains[:, -half:]]))
+    return jnp.where(jnp.isnan(r_hats), jnp.inf, r_hats), jnp.nan_to_num(diagnostics.effective_sample_size(chains))

@@ -1,4 +1,4 @@
-"""The loop that SMC and NUTS share: reweight the particles, and refresh them when the weights wear out.
+"""The loop that SMC and NUTS share: reweight the particles, and refresh them when their effective size is low.
 
 A round is forecast with the particles and weights held before it, so a refresh serves later rounds only. The
 weights take in a cross-section all at once, when it ends.
@@ -6,20 +6,21 @@ weights take in a cross-section all at once, when it ends.
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from hpregret.adapter.program import Program
+from hpregret.adapter.program import Parameters, Prior, Program
 from hpregret.batching import over_points
 from hpregret.core.forecaster import Engine, Forecaster, Source
 from hpregret.core.health import Health
 from hpregret.engines.driver import IN_TURN, buffers_for, summarised, written
 from hpregret.filters.resampling import systematic
-from hpregret.mapping import chosen, largest, repeat, when
-from hpregret.processes.base import Carry, Process, Stretch
+from hpregret.mapping import chosen, largest, repeat, running_totals, when
+from hpregret.processes.base import Carry, Process, Reading, Stretch
 from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.keys import quick_key
 
@@ -52,6 +53,17 @@ class Particles(NamedTuple):
     learning_rate: Tensor
 
 
+class Parts(NamedTuple):
+    """Of a point, or of many: the log density without the pending part, that part, and the carry."""
+
+    earlier: Array
+    pending: Array
+    carries: Carry
+
+    def at(self, power: Array | float) -> Array:
+        return self.earlier + power * self.pending
+
+
 class Tempered:
     """The posterior that a refresh aims at, with the pending part of the likelihood raised to some power."""
 
@@ -67,34 +79,38 @@ class Tempered:
         weights *= jnp.stack([~is_pending, is_pending])
         self.process, self.past = process, process.past(stretch, state.round, weights)
 
-    def parts(self, point: Array, key: Array | None = None) -> tuple[Array, Array, Carry]:
-        """The log density without the pending part, that part, and the carry. NaN counts as impossible."""
+    def parts(self, point: Array, key: Array | None = None) -> Parts:
+        """NaN counts as impossible."""
         prior = self.process.program.prior(point)
-        (earlier, pending), carry = self.process.reread(prior.parameters, self.past, key)
-        earlier += prior.log_density + jnp.where(self.is_all_pending, 0, prior.log_side)
-        pending += jnp.where(self.is_all_pending, prior.log_side, 0)
-        return _finite_or_impossible(earlier), _finite_or_impossible(pending), carry
+        return self._with_prior(prior, *self.process.reread(prior.parameters, self.past, key))
 
-    def log_density(self, point: Array, power: Array | float = 1.0, points: int = 1) -> Array:
-        """It can be differentiated once, at about this many points at a time."""
-        prior, (earlier, pending) = self.process.program.prior(point), self.past.weights
-        fixed = lax.stop_gradient(prior.parameters)
-        total, gradient = self.process.gradient(
-            fixed, self.past._replace(weights=(earlier + power * pending)[None]), points
-        )
-        # Each of these terms is 0, and has the likelihood's gradient.
-        total += sum(jnp.sum(gradient[name] * (prior.parameters[name] - fixed[name])) for name in fixed)
-        return _finite_or_impossible(
-            total + prior.log_density + jnp.where(self.is_all_pending, power, 1) * prior.log_side
-        )
+    def _with_prior(self, prior: Prior, log_likelihoods: Array, carry: Carry) -> Parts:
+        earlier = log_likelihoods[0] + prior.log_density + jnp.where(self.is_all_pending, 0, prior.log_side)
+        pending = log_likelihoods[1] + jnp.where(self.is_all_pending, prior.log_side, 0)
+        return Parts(_finite_or_impossible(earlier), _finite_or_impossible(pending), carry)
 
-    def parts_at(self, points: Array, key: Array) -> tuple[Array, Array, Carry]:
+    def gradient(self, point: Array, power: Array | float, points: int) -> tuple[Parts, Array]:
+        """`parts` with no carry, and the gradient of the log density, to be taken at about this many points at once."""
+
+        def with_prior(point: Array) -> tuple[tuple[Array, Parameters], Prior]:
+            prior = self.process.program.prior(point)
+            side = jnp.where(self.is_all_pending, power, 1) * prior.log_side
+            return (prior.log_density + side, prior.parameters), prior
+
+        _, backward, prior = jax.vjp(with_prior, point, has_aux=True)
+        log_likelihoods, gradient = self.process.gradient(prior.parameters, self.past, jnp.array([1, power]), points)
+        return self._with_prior(prior, log_likelihoods, {}), backward((jnp.ones(()), gradient))[0]
+
+    def parts_at(self, points: Array, key: Array) -> Parts:
         """`parts` for each of many points. The key serves estimates of the likelihood."""
-        return self.over(self.parts, points, jax.random.split(key, len(points)) if self.process.is_estimate else None)
+        keys = jax.random.split(key, len(points)) if self.process.is_estimate else None
+        return over_points(lambda one: self.parts(*one), (points, keys), self.process.rows_at_once(self.past))
 
-    def over(self, function: Any, *particles: Any) -> Any:
-        """Map a function that uses this density over the particles."""
-        return over_points(lambda one: function(*one), particles, self.process.rows_at_once(self.past))
+    def gradients_at(self, points: Array, power: Array) -> tuple[Parts, Array]:
+        """For each of many points. A gradient that is not finite counts as 0."""
+        rows = self.process.rows_at_once(self.past)
+        parts, gradients = over_points(lambda point: self.gradient(point, power, len(points)), points, rows)
+        return parts, jnp.where(abs(gradients) < 1e150, gradients, 0)
 
 
 class Progress(NamedTuple):
@@ -132,7 +148,7 @@ class Reweighting(Engine):
     def refresh(self, state: Particles, posterior: Tempered, key: Array) -> tuple[Particles, Arrays]:
         """In JAX: draws from `posterior` with their carries, to be weighted equally, and a record of how it went.
 
-        The particles' weights have yet to take in `cloud.pending`, and some particle survives that.
+        The particles' weights have yet to take in `state.pending`, and some particle survives that.
         """
 
     @property
@@ -189,7 +205,8 @@ def advance(
         key = jax.random.fold_in(quick_key(state.seed), state.refreshes)
         fresh, record = engine.refresh(state, Tempered(process, stretch, state), key)
         record |= {"position": state.round - 1, "ess_before": effective_size(state.log_weights + state.pending)}
-        records = {name: column.at[state.refreshes - earlier].set(record[name]) for name, column in records.items()}
+        row = {name: jnp.asarray(record[name], float)[None] for name in records}
+        records = written(records, row, state.refreshes - earlier)
         even = jnp.full_like(state.log_weights, -jnp.log(len(state.log_weights)))
         fresh = fresh._replace(log_weights=even, pending=jnp.zeros_like(even))
         return fresh._replace(due=SETTLED * state.due, refreshes=state.refreshes + 1), records
@@ -216,7 +233,7 @@ def _read_until_due(
     """One reading gives the weights before each of `width` rounds. They hold as far as the next refresh."""
     program, rows, count = process.program, stretch.rows(state.round, width), jnp.minimum(stop - state.round, width)
 
-    def read(particle: tuple[Array, Carry, Array | None]) -> Any:
+    def read(particle: tuple[Array, Carry, Array | None]) -> Reading:
         parameters = program.prior(particle[0]).parameters
         return process.read(parameters, particle[1], stretch, state.round, count, width, particle[2])
 
@@ -227,7 +244,7 @@ def _read_until_due(
     log_likelihoods = jnp.where(learned[:, None], log_likelihoods, 0)
     increments = state.learning_rate * jnp.where(jnp.isnan(log_likelihoods), -jnp.inf, log_likelihoods)
     # Row n of these is for the weights after n of the rounds.
-    later = lax.scan(lambda total, row: (total + row,) * 2, state.log_weights + state.pending, increments)[1]
+    later = running_totals(state.log_weights + state.pending, increments)
     log_weights = jnp.concatenate([state.log_weights[None], later])
     peaks = log_weights.max(axis=1)
     weights = jnp.exp(log_weights - peaks[:, None])
@@ -264,7 +281,7 @@ def _read_until_due(
 
 
 def _mended_scores(scores: Array, before: Particles, fresh: Particles, stop: Array) -> Array:
-    """Weights wear out within a cross-section, so a refresh's own estimate of its evidence is better, if it has one."""
+    """The effective size falls within a cross-section, so a refresh's own estimate of its evidence is better."""
     gain, rows = fresh.log_evidence[1] - before.log_evidence[1], jnp.arange(len(scores))
     excess = gain - jax.nn.logsumexp(before.log_weights + before.pending)
     is_estimated = (gain != 0) & (before.due == LATEST) & (before.learning_rate == 1)
@@ -273,7 +290,7 @@ def _mended_scores(scores: Array, before: Particles, fresh: Particles, stop: Arr
 
 
 def caught_up(program: Program, process: Process, state: Particles, stretch: Stretch) -> Particles:
-    """The particles with its carries and `pending` worked out from the past."""
+    """The particles with their carries and `pending` worked out from the past."""
     posterior = Tempered(process, stretch, state)
     _, pending, carries = posterior.parts_at(
         state.particles, jax.random.fold_in(quick_key(state.seed + 2), state.round)
@@ -286,8 +303,9 @@ def _finite_or_impossible(value: Array) -> Array:
 
 
 def effective_size(log_weights: Array) -> Array:
-    weights = jnp.exp(log_weights - log_weights.max())
-    return weights.sum() ** 2 / (weights @ weights)
+    """Along the last axis."""
+    weights = jnp.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
+    return weights.sum(axis=-1) ** 2 / (weights * weights).sum(axis=-1)
 
 
 def resample(key: Array, log_weights: Array, count: int) -> Array:
@@ -298,13 +316,14 @@ def resample(key: Array, log_weights: Array, count: int) -> Array:
 def spread(points: Array) -> Array:
     """A square root of the points' covariance; a vector of scales where there are too few to estimate it."""
     count, dimension = points.shape
-    scales = jnp.maximum(points.std(axis=0), 1e-12 * (1 + abs(points).max(axis=0)))
+    mean = points.mean(axis=0)
+    centred, least = points - mean, (1e-12 * (1 + abs(mean))) ** 2
     if 8 * dimension > count or dimension < 2:
-        return scales
-    standard = (points - points.mean(axis=0)) / scales
-    return scales[:, None] * jnp.linalg.cholesky(standard.T @ standard / count + 1e-9 * jnp.eye(dimension))
+        return jnp.sqrt((centred * centred).mean(axis=0) + least)
+    covariance = centred.T @ centred / count
+    return lax.linalg.cholesky(covariance + np.eye(dimension) * (1e-9 * covariance + least), symmetrize_input=False)
 
 
-def stretched(factor: Any, vectors: Any) -> Any:
+def stretched(factor: Tensor, vectors: Tensor) -> Tensor:
     """Multiply vectors (last axis) by a matrix, or by a diagonal one given as a vector."""
     return vectors * factor if factor.ndim == 1 else vectors @ factor.T

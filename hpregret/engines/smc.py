@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from hpregret import checks
@@ -27,7 +28,8 @@ from hpregret.core.health import (
 from hpregret.engines.moves import MIXED, move
 from hpregret.engines.noisy_moves import move_with_estimates
 from hpregret.engines.particles import Sampler
-from hpregret.engines.reweighting import Particles, Progress, Reweighting, Tempered, effective_size, resample
+from hpregret.engines.reweighting import Particles, Progress, Reweighting, Tempered, effective_size
+from hpregret.filters.resampling import systematic
 from hpregret.sequences.arrays import Arrays
 
 _MOST_STAGES = 200
@@ -46,14 +48,14 @@ _SHORT_RUN = 50
 
 @dataclass(frozen=True, repr=False)
 class SMC(Reweighting):
-    """Weighted particles, resampled and moved when the weights wear out. The default where there is no closed form.
+    """Weighted particles, resampled and moved when their ESS is low. The default where there is no closed form.
 
     A surprising outcome is taken in by stages. The moves of a stage stop once the particles have forgotten where they
     were. With latents for each round, there are a quarter as many particles, each with a filter of 4√`particles` paths.
 
     Args:
         particles: How many there are.
-        threshold: A refresh comes when the weights' effective size falls to this share of their number.
+        threshold: They are resampled and moved when the weights' effective size falls to this share of their number.
         moves: The most moves in a stage, each worth about eight gradients of the model.
         learning_rate: The power to which the likelihood is raised.
 
@@ -104,34 +106,35 @@ class SMC(Reweighting):
             step = jnp.where(stages == _MOST_STAGES, 1 - power, _bearable_step(state, 1 - power))
             power, log_weights = jnp.where(step == 1 - power, 1, power + step), state.log_weights + step * state.pending
             resample_key, move_key = jax.random.split(jax.random.fold_in(key, stages))
-            survivors, lead = _resampled_in_halves(resample_key, log_weights, state.lead)
-            points, disagreement = state.particles[survivors], jnp.maximum(record["disagreement"], abs(lead))
+            survivors, lead, log_total = _resampled_in_halves(resample_key, log_weights, state.lead)
+            state = state._replace(particles=state.particles[survivors])
             if posterior.process.is_estimate:
                 carries, pending = jax.tree.map(lambda x: x[survivors], (state.carries, state.pending))
-                state = state._replace(particles=points, carries=carries, pending=pending)
+                state = state._replace(carries=carries, pending=pending)
                 walk = move_with_estimates(state, posterior, power, 2 * self.moves, move_key)
-                state = state._replace(reread=state.reread + walk.steps.astype(int) * state.round)
+                state = state._replace(reread=state.reread + walk.moves * state.round)
             else:
-                walk = move(points, state.carries, posterior, power, state.step_size, self.moves, move_key)
+                walk = move(state, posterior, power, self.moves, move_key)
             state = state._replace(
                 particles=walk.points,
-                carries=walk.parts[2],
-                pending=walk.parts[1],
-                log_weights=jnp.full_like(log_weights, -jnp.log(self.particles)),
+                carries=walk.parts.carries,
+                pending=walk.parts.pending,
+                log_weights=jnp.full_like(log_weights, -math.log(self.particles)),
                 step_size=walk.step_size,
                 lead=jnp.where(abs(lead) < _DISAGREEMENT, lead, 0),
-                log_evidence=state.log_evidence.at[1].add(jax.nn.logsumexp(log_weights)),
+                log_evidence=state.log_evidence + jnp.where(np.array([False, True]), log_total, 0),
             )
             record = {
-                "acceptance": walk.acceptances / jnp.maximum(walk.steps, 1),
-                "moves": walk.steps,
+                "acceptance": walk.acceptances / jnp.maximum(walk.moves, 1),
+                "moves": walk.moves,
                 "correlation": walk.correlation,
                 "unmixed": record["unmixed"] + jnp.where(walk.correlation < MIXED, 0, walk.correlation**2),
+                "stages": stages,
+                "disagreement": jnp.maximum(record["disagreement"], abs(lead)),
             }
-            return state, power, record | {"stages": stages, "disagreement": disagreement}
+            return state, power, record
 
-        names = "acceptance", "moves", "correlation", "disagreement", "unmixed"
-        blank = dict.fromkeys(names, jnp.zeros(())) | {"stages": jnp.array(0)}
+        blank: Arrays = {name: np.zeros((), kind) for name, kind in self.records.items() if name != "ess"}
         state, _, record = lax.while_loop(lambda loop: loop[1] < 1, stage, (state, jnp.zeros(()), blank))
         return state, record | {"ess": _worth_of_copies(state.particles)}
 
@@ -195,33 +198,42 @@ class SMC(Reweighting):
         return health.add_warning("few particles", message)
 
 
-def _resampled_in_halves(key: Array, log_weights: Array, lead: Array) -> tuple[Array, Array]:
-    """Each half keeps to itself, so that it checks the other. Once they disagree, the better takes over."""
-    half = len(log_weights) // 2
-    totals = jnp.stack([jax.nn.logsumexp(own) - jnp.log(len(own)) for own in (log_weights[:half], log_weights[half:])])
-    lead += totals[0] - totals[1]
-    evened = log_weights - jnp.where(jnp.arange(len(log_weights)) < half, totals[0], totals[1])
-    return resample(key, jnp.where(abs(lead) < _DISAGREEMENT, evened, log_weights), len(log_weights)), lead
+def _resampled_in_halves(key: Array, log_weights: Array, lead: Array) -> tuple[Array, Array, Array]:
+    """The survivors, the new lead, and the log of the total weight.
+
+    Each half keeps to itself, so that it checks the other. Once they disagree, the better takes over.
+    """
+    count, peak = len(log_weights), log_weights.max()
+    weights, is_first = jnp.exp(log_weights - peak), np.arange(count) < count // 2
+    halves = np.stack([is_first, ~is_first])
+    totals = jnp.where(halves, weights, 0).sum(axis=1)
+    first, second = jnp.maximum(totals / halves.sum(axis=1), 1e-300)
+    lead += jnp.log(first) - jnp.log(second)
+    weights = jnp.where(abs(lead) < _DISAGREEMENT, weights / jnp.where(is_first, first, second), weights)
+    return systematic(weights, jax.random.uniform(key), count), lead, peak + jnp.log(totals[0] + totals[1])
 
 
 def _bearable_step(state: Particles, remaining: Array) -> Array:
-    """How much of what is pending the weights can take in, and keep half of their effective size."""
-    wanted = effective_size(jnp.where(jnp.isfinite(state.pending), state.log_weights, -jnp.inf)) / 2
+    """How much of what is pending the weights can take in, and keep half of their effective size.
 
-    def is_bearable(log_step: Array) -> Array:
-        return effective_size(state.log_weights + jnp.exp(log_step) * state.pending) >= wanted
+    BlackJAX's search takes 0.1 s to import, and a turn for each halving where this takes one for each seventh.
+    """
 
-    def halve(_: Array, ends: Array) -> Array:
-        return ends.at[1 - is_bearable(ends.mean())].set(ends.mean())
+    def narrowed(loop: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        low, gap, wanted, turns = loop
+        sizes = effective_size(state.log_weights + jnp.exp(low + gap * np.arange(8))[:, None] * state.pending)
+        # The first step tried is so small that it only rules out the impossible.
+        wanted = jnp.where(turns == 0, sizes[0] / 2, wanted)
+        best = jnp.where(sizes >= wanted, np.arange(8), 0).max()
+        return low + gap * best, gap / 7, wanted, jnp.where((turns == 0) & (best == 7), -1, turns + 1)
 
-    def search() -> Array:
-        return jnp.exp(lax.fori_loop(0, 16, halve, jnp.array([-700, jnp.log(remaining)]))[0])
-
-    return lax.cond(is_bearable(jnp.log(remaining)), lambda: remaining, search)
+    start = jnp.array(-700, float), (700 + jnp.log(remaining)) / 7, jnp.zeros(()), jnp.zeros((), int)
+    low, _, _, turns = lax.while_loop(lambda loop: (loop[3] >= 0) & (loop[3] < 6), narrowed, start)
+    return jnp.where(turns < 0, remaining, jnp.exp(low))
 
 
 def _worth_of_copies(points: Array) -> Array:
-    """The effective size of equally weighted points, of which some are the same."""
-    ordered = jnp.sort(points.sum(axis=1))
-    copies = jnp.zeros(len(points)).at[jnp.cumsum(jnp.diff(ordered, prepend=ordered[0]) != 0)].add(1)
-    return len(points) ** 2 / (copies @ copies)
+    """The effective size of equally weighted points, of which some are the same. It is counted for 128 or so."""
+    own = points[:, 0]
+    some = own[:: max(len(own) // 128, 1)]
+    return len(own) * len(some) / jnp.sum(some[:, None] == own, dtype=float)

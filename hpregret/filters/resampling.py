@@ -6,7 +6,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from hpregret.batching import mean_over_points
-from hpregret.mapping import largest
+from hpregret.mapping import largest, running_totals
 from hpregret.sequences.arrays import Arrays
 
 # Paths are resampled when the filters' effective sizes fall to this share of their number, on average.
@@ -18,13 +18,13 @@ def systematic(weights: Array, uniform: Array, count: int) -> Array:
 
     It counts copies where BlackJAX searches, which with one flat index makes a round of filtering twice as fast.
     """
-    totals = jnp.cumsum(weights.reshape(uniform.size, -1), axis=1)
-    size, firsts = uniform.size * count, count * lax.iota(jnp.int32, uniform.size)[:, None]
+    filters = uniform.size
+    totals = running_totals(jnp.zeros(filters), weights.reshape(filters, -1).T)
     # Each index's copies end here, and the next one's begin.
-    ends = jnp.ceil(totals[:, :-1] / totals[:, -1:] * count - uniform.reshape(-1, 1)).astype(jnp.int32)
-    ends = jnp.where(ends < count, firsts + jnp.maximum(ends, 0), size).ravel()
-    starts = jnp.zeros(size, jnp.int32).at[ends].add(1, mode="drop", wrap_negative_indices=False)
-    return jnp.cumsum(starts.reshape(*uniform.shape, count), axis=-1, dtype=jnp.int32)
+    ends = jnp.ceil(totals[:-1] / totals[-1] * count - uniform.ravel()).astype(jnp.int32)
+    places = (jnp.maximum(ends, 0) * filters + lax.iota(jnp.int32, filters)).ravel()
+    starts = jnp.zeros(count * filters, jnp.int32).at[places].add(1, mode="drop", wrap_negative_indices=False)
+    return running_totals(jnp.zeros(filters, jnp.int32), starts.reshape(count, -1)).T.reshape(*uniform.shape, count)
 
 
 def resampled_if_uneven(paths: Arrays, uniform: Array) -> Arrays:

@@ -8,7 +8,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from hpregret.mapping import largest
 from hpregret.sequences.arrays import Arrays, Tensor
 
 Carry = Arrays
+Result = TypeVar("Result")
 
 _MOST_CHUNKS, _WIDE_CHUNKS, _LEAST_CHUNK, _DISTINCT_CHUNK = 32, 4, 32, 16
 # Rows × points. A turn of a loop on fewer costs more than the padding that it would skip.
@@ -132,10 +133,10 @@ class Process(ABC):
         """The log-likelihood under each set of weights, and the carry at the end. Padding is not read."""
 
     @abstractmethod
-    def gradient(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
-        """The log-likelihood under the first set of weights, and its gradient, to be taken at this many points at once.
+    def gradient(self, parameters: Parameters, past: Past, powers: Array, points: int) -> tuple[Array, Parameters]:
+        """The log-likelihood under each set of weights, and the gradient of their sum times the `powers`.
 
-        `reread` cannot be differentiated, since its loop stops where the rounds do.
+        It is to be taken at this many points at once. `reread` cannot be differentiated, as its length is not static.
         """
 
     @abstractmethod
@@ -180,9 +181,9 @@ class Local(Process):
     def reread(self, parameters: Parameters, past: Past, key: Array | None = None) -> tuple[Array, Carry]:
         return _sum_over_chunks(functools.partial(_total, self.program, parameters), past, self.rows_at_once(past)), {}
 
-    def gradient(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
+    def gradient(self, parameters: Parameters, past: Past, powers: Array, points: int) -> tuple[Array, Parameters]:
         width = min(max(self.rows_at_once(past), _LEAST_CELLS // points), past.weights.shape[1])
-        return _sum_over_chunks(functools.partial(_total_and_gradient, self.program, parameters), past, width)
+        return _sum_over_chunks(functools.partial(_total_and_gradient, powers, self.program, parameters), past, width)
 
 
 @dataclass(frozen=True)
@@ -197,7 +198,9 @@ class WholeSeries(Process):
     def components(self) -> int:
         return self.program.choice_count * self.program.round_choices**2
 
-    def _on_enough(self, rounds: Array, function: Callable[[int, Parameters], Any], parameters: Parameters) -> Any:
+    def _on_enough(
+        self, rounds: Array, function: Callable[[int, Parameters], Result], parameters: Parameters
+    ) -> Result:
         branches = [functools.partial(function, length) for length in self.lengths]
         return lax.switch(jnp.sum(largest(rounds) > jnp.array(self.lengths)), branches, parameters)
 
@@ -211,14 +214,16 @@ class WholeSeries(Process):
         width: int,
         key: Array | None = None,
     ) -> Reading:
-        def at(length: int, parameters: Parameters) -> Any:
+        def at(length: int, parameters: Parameters) -> tuple[Array, Arrays]:
             data = {name: array[:length] for name, array in stretch.data.items()}
             return _rounds_of(self.program.conditionals(parameters, data), first, width)
 
         return Reading({}, *self._on_enough(first + count, at, parameters))
 
     def best_width(self, usual: int) -> int:
-        return max(self.lengths[-1] // 32, 4) if self.program.has_solver else max(self.lengths[-1] // 8, 4 * usual)
+        # What is read beyond a refresh is wasted, which costs a CPU more than another turn does.
+        least = 4 * usual if devices.is_wide() else usual // 2
+        return max(self.lengths[-1] // 32, 4) if self.program.has_solver else max(self.lengths[-1] // 8, least)
 
     def visible(self, stretch: Stretch, stop: Array) -> Stretch:
         return stretch.before(jnp.maximum(stop, self.program.reach))
@@ -233,11 +238,11 @@ class WholeSeries(Process):
     def reread(self, parameters: Parameters, past: Past, key: Array | None = None) -> tuple[Array, Carry]:
         return self._over_past(_total, parameters, past), {}
 
-    def gradient(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
-        return self._over_past(_total_and_gradient, parameters, past)
+    def gradient(self, parameters: Parameters, past: Past, powers: Array, points: int) -> tuple[Array, Parameters]:
+        return self._over_past(functools.partial(_total_and_gradient, powers), parameters, past)
 
-    def _over_past(self, function: Callable, parameters: Parameters, past: Past) -> Any:
-        def at(length: int, parameters: Parameters) -> Any:
+    def _over_past(self, function: Callable[..., Result], parameters: Parameters, past: Past) -> Result:
+        def at(length: int, parameters: Parameters) -> Result:
             data = {name: array[:length] for name, array in past.data.items()}
             return function(self.program, parameters, data, past.weights[:, :length])
 
@@ -248,17 +253,20 @@ def _total(program: Program, parameters: Parameters, data: Arrays, weights: Arra
     return weighted_sum(weights, program.conditionals(parameters, data)[0])
 
 
-def _total_and_gradient(program: Program, parameters: Parameters, data: Arrays, weights: Array) -> Any:
-    return jax.value_and_grad(lambda parameters: _total(program, parameters, data, weights[0]))(parameters)
+def _total_and_gradient(
+    powers: Array, program: Program, parameters: Parameters, data: Arrays, weights: Array
+) -> tuple[Array, Parameters]:
+    log_likelihoods, backward = jax.vjp(lambda own: program.conditionals(own, data)[0], parameters)
+    return weighted_sum(weights, log_likelihoods), backward(jnp.sum(powers[:, None] * weights, axis=0))[0]
 
 
-def _sum_over_chunks(function: Callable[[Arrays, Array], Any], past: Past, width: int) -> Any:
+def _sum_over_chunks(function: Callable[[Arrays, Array], Result], past: Past, width: int) -> Result:
     if width == past.weights.shape[1]:
         return function(past.data, past.weights)
     weights = jnp.pad(past.weights, ((0, 0), (0, width)))
 
     @jax.jit
-    def chunk(first: Array) -> Any:
+    def chunk(first: Array) -> Result:
         return function(_take(past.data, first + jnp.arange(width)), lax.dynamic_slice_in_dim(weights, first, width, 1))
 
     nothing = jax.tree.map(jnp.zeros_like, chunk.eval_shape(0 * past.in_use))
@@ -270,6 +278,6 @@ def _take(data: Arrays, rows: Array) -> Arrays:
     return {name: jnp.take(array, rows, axis=0, mode="clip") for name, array in data.items()}
 
 
-def _rounds_of(arrays: Any, first: Array, width: int) -> Any:
+def _rounds_of(arrays: Result, first: Array, width: int) -> Result:
     rows = first + jnp.arange(width)
     return jax.tree.map(lambda array: array if len(array) == 1 else jnp.take(array, rows, axis=0, mode="clip"), arrays)

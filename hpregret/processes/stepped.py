@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from hpregret import devices
 from hpregret.adapter.model import ModelProgram
 from hpregret.adapter.program import Parameters
+from hpregret.arithmetic import over_states
 from hpregret.filters.hidden import Filter, Sampling, Step, weighed
-from hpregret.mapping import chosen, repeat
+from hpregret.mapping import chosen, largest, repeat
 from hpregret.processes.base import Carry, Past, Process, Reading, Stretch, WholeSeries
 from hpregret.sequences.arrays import Arrays, Tensor, padded, prefixed, under
 from hpregret.sequences.series import links_of, window_at
@@ -68,9 +70,9 @@ class Stepped(Process):
         slot = 0 if self.slots == 1 else series
         return {name: x.take(slot, axis=axis) if name.startswith("slots/") else x for name, x in carry.items()}
 
-    def gradient(self, parameters: Parameters, past: Past, points: int) -> tuple[Array, Parameters]:
+    def gradient(self, parameters: Parameters, past: Past, powers: Array, points: int) -> tuple[Array, Parameters]:
         assert self.whole is not None
-        return self.whole.gradient(parameters, past, points)
+        return self.whole.gradient(parameters, past, powers, points)
 
     def _step(self, parameters: Parameters, stretch: Stretch, key: Array | None, state: Arrays, row: Array) -> Step:
         """One round of one series. Any static choices are a first axis."""
@@ -192,17 +194,22 @@ class Stepped(Process):
     def reread(self, parameters: Parameters, past: Past, key: Array | None = None) -> tuple[Array, Carry]:
         stretch, size = Stretch(past.data, None, None, jnp.array(0)), past.weights.shape[1]
 
-        def step(loop: tuple[Array, list[Array], Carry], counts: Array | bool) -> tuple[Array, list[Array], Carry]:
-            rows, totals, carry = loop
-            if past.links is None:
-                (carry, terms, _), later = self._round(parameters, carry, stretch, rows, counts, key), rows + 1
-            else:
-                counts, later = rows < past.in_use, past.links[1][rows]
-                carry, terms, _ = self._round_of_each(parameters, carry, stretch, rows, counts, key)
-            weights = jnp.where(counts, past.weights[:, rows], 0)
-            return later, [x + jnp.where(w != 0, w * terms, 0) for x, w in zip(totals, weights, strict=True)], carry
-
         first = jnp.zeros((), int) if past.links is None else past.links[0]
-        start = first, [jnp.zeros(first.shape)] * len(past.weights), self.blank_carries()
-        _, totals, carry = repeat(lambda loop: loop[0].min() < past.in_use, step, start, size // first.size)
-        return jnp.stack([x.sum() for x in totals]), carry
+        # A turn takes a static number of steps, as a GPU needs. On a CPU, their sums are quicker in one go.
+        steps = max(size // first.size // 16, 8) if devices.is_wide() else min(max(size // first.size // 32, 2), 16)
+
+        def step(loop: tuple[Array, Carry], unused: None) -> tuple[tuple[Array, Carry], tuple[Array, Array]]:
+            (rows, carry), counts = loop, loop[0] < past.in_use
+            read = self._round if past.links is None else self._round_of_each
+            carry, terms, _ = read(parameters, carry, stretch, rows, counts, key)
+            return (rows + 1 if past.links is None else past.links[1][rows], carry), (rows, terms)
+
+        def turn(loop: tuple[Array, Carry, list[Array]]) -> tuple[Array, Carry, list[Array]]:
+            later, (rows, terms) = lax.scan(step, loop[:2], length=steps)
+            sums = [over_states(jnp.where(w != 0, w * terms, 0)) for w in weights[:, rows]]
+            return *later, jax.tree.map(jnp.add, loop[2], sums)
+
+        weights = jnp.pad(jnp.where(jnp.arange(size) < past.in_use, past.weights, 0), ((0, 0), (0, 1)))
+        start = first, self.blank_carries(), [jnp.zeros(first.shape)] * len(weights)
+        _, carry, totals = lax.while_loop(lambda loop: largest(loop[0].min() < past.in_use), turn, start)
+        return jnp.stack([total.sum() for total in totals]), carry

@@ -190,7 +190,7 @@ class Target:
         full, table = self.capacity(self.length), self._table()
         if table[0] > 1 and self.layout.splits_series:
             return WholeSeries(program, (full,), math.prod(table))
-        shares, least = ((64, 16, 4), 4) if program.has_solver else ((16, 4), 32)
+        shares, least = ((64, 16, 4), 4) if program.has_solver else ((16, 4) if full > 1024 else (4,), 32)
         shorter = [full // share for share in shares if full // share >= least + program.skip + program.reach]
         return WholeSeries(program, (*filter(program.fits, shorter if follows_one_law else ()), full))
 
