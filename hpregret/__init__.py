@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hpregret.any_loss import GibbsFit, gibbs
     from hpregret.backtests import Backtest, backtest
     from hpregret.certificates import Certificate, certify, compare, estimate_regret
+    from hpregret.core import Predictor
     from hpregret.devices import device
     from hpregret.engines import NUTS, SMC, EngineWarning, Exact, StreamingVB
     from hpregret.families import (
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
         ContextTree,
         Family,
         HiddenMarkov,
+        Independent,
         Law,
         Markov,
         Mixture,
@@ -49,10 +51,12 @@ __all__ = [
     "Family",
     "GibbsFit",
     "HiddenMarkov",
+    "Independent",
     "Law",
     "Learner",
     "Markov",
     "Mixture",
+    "Predictor",
     "Run",
     "StreamingVB",
     "adaptive",
@@ -79,7 +83,7 @@ __all__ = [
 ]
 
 _MODULES = {"bounds": "bounds", "losses": "losses", "plot": "plots"}
-_PACKAGES = ("devices", "engines", "families", "online", "backtests", "certificates", "any_loss", "studies")
+_PACKAGES = ("devices", "core", "engines", "families", "online", "backtests", "certificates", "any_loss", "studies")
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -35,16 +36,23 @@ def batch_size(cells: int) -> int:
 
 
 def each(
-    compiler: Compiler, function: Callable, static: tuple[Hashable, ...], calls: Sequence[tuple], cells: int = 2**16
+    compiler: Compiler,
+    function: Callable,
+    static: tuple[Hashable, ...],
+    calls: Sequence[tuple],
+    cells: int = 2**16,
+    usual: int = 0,
 ) -> Iterator[Any]:
-    """`compiler.compiled(function, *static)` for each of several tuples of arrays, in as few batches as will fit."""
-    if len(calls) == 1:
-        yield jax.device_get(compiler.compiled(function, *static)(*calls[0]))
+    """`compiler.compiled(function, *static)` for each of several tuples of arrays, in as few batches as will fit.
+
+    Batches are padded to hold the `usual` number of calls, since each size is compiled apart.
+    """
+    local, is_wide = tuple(devices.local_devices()) if len(calls) > 1 else (), devices.is_wide()
+    if not local or (len(local) == 1 and not is_wide):
+        yield from _on_cores(compiler.compiled(function, *static), calls)
         return
-    local = tuple(devices.local_devices())
-    size = min(
-        batch_size(cells), len(local) * next_size(-(-len(calls) // len(local)), 1, 2 if devices.is_wide() else 4)
-    )
+    share = -(-max(len(calls), usual) // len(local))
+    size = min(batch_size(cells), len(local) * next_size(share, 1, 2 if is_wide else 4))
     # Calls are dealt out in turn, so that each device has an even share of the padding.
     order, run = np.arange(size).reshape(-1, len(local)).T.ravel(), compiler.compiled(_sharded, local, function, static)
 
@@ -58,6 +66,14 @@ def each(
         found, coming = jax.device_get(coming), started(first + size) if first + size < len(calls) else None
         for position in np.argsort(order)[: len(calls) - first]:
             yield jax.tree.map(operator.itemgetter(position), found)
+
+
+def _on_cores(run: Callable, calls: Sequence[tuple]) -> Iterator[Any]:
+    """The cores of one CPU device take a call each. The first goes alone, so that only it traces and compiles."""
+    yield jax.device_get(run(*calls[0]))
+    if len(calls) > 1:
+        with ThreadPoolExecutor(devices.core_count()) as pool:
+            yield from pool.map(devices.on_this_device(lambda call: jax.device_get(run(*call))), calls[1:])
 
 
 def _sharded(compiler: Any, local: tuple, function: Callable, static: tuple, is_real: Array, calls: Any) -> Any:

@@ -67,3 +67,7 @@ def instance(name: str, value: Any, kind: type, example: str) -> None:
 
 class ModelError(ValueError):
     """A model that hpregret cannot read as a forecast of each round from the rounds before it."""
+
+
+class StaleStateError(ValueError):
+    """A saved forecaster kept its state in a way that is no longer used, so it must learn its rounds again."""

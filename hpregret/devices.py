@@ -23,6 +23,8 @@ if jax.__version_info__ < (0, 11):
     # The older emitters compile in half the time.
     FOR_KERNELS["xla_cpu_use_fusion_emitters"] = False
 QUICK_TO_COMPILE = FOR_KERNELS
+# A CPU gets through about this many numbers in the time that a GPU takes to launch the kernels of one step.
+_LEAST_WIDTH = 2**14
 
 
 def float64_jit(function: Callable, **options: Any) -> Callable:
@@ -103,6 +105,16 @@ def platform() -> str:
 def is_wide() -> bool:
     """Whether runs and series go side by side as an array axis, as suits a GPU, and not one after another."""
     return platform() != "cpu" or os.environ.get("HPREGRET_WIDE", "0") not in ("", "0")
+
+
+def suited_to(width: int) -> contextlib.AbstractContextManager[Any]:
+    """Work on too few numbers at a time runs on the CPU, unless a device has been asked for."""
+    is_asked = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
+    return contextlib.nullcontext() if is_asked or width >= _LEAST_WIDTH or platform() == "cpu" else on_host()
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def memory() -> int:

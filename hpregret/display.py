@@ -63,7 +63,7 @@ class Settings(Displayed):
     """A frozen dataclass that is described in full by the arguments that made it."""
 
     def settings(self) -> dict[str, Any]:
-        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         return {field.name: getattr(self, field.name) for field in fields if field.repr}
 
     def _facts(self) -> Mapping[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hpregret import checks, engines, families, losses
+from hpregret.core import Predictor
 from hpregret.files import read_costs
 from hpregret.limits import MAX_ORDER
 from hpregret.sequences.spaces import Alphabet
@@ -91,8 +92,8 @@ class ModelRecipe:
     def _user_family(self, states: Any) -> families.BaseFamily:
         assert self.file is not None
         found = _load(self.file, self.model.rpartition(":")[2])
-        if isinstance(found, families.BaseFamily) and not isinstance(found, families.Family):
-            return found
+        if isinstance(found, families.BaseFamily | Predictor) and not isinstance(found, families.Family):
+            return families.as_family(found)
         settings = found.settings() if isinstance(found, families.Family) else {"model": found}
         return families.Family(**settings | self._options() | ({} if states is None else {"states": states}))
 
@@ -126,7 +127,7 @@ def _load(path: Path, name: str) -> Any:
     finally:
         sys.path.pop(0)
     found = getattr(module, name, None)
-    if not (callable(found) or isinstance(found, families.BaseFamily)):
+    if not (callable(found) or isinstance(found, families.BaseFamily | Predictor)):
         raise ValueError(f"{path} defines no function or family named {name!r}.")
     return found
 

@@ -11,7 +11,7 @@ import pytest
 
 from hpregret.cli.cluster import with_other_processes
 from hpregret.combine.weights import Weights
-from hpregret.studies.lanes import lane_count
+from hpregret.studies.side_by_side import runs_a_batch
 
 HOSTS = {"node1": "192.0.2.1", "debian": "127.0.1.1", "localhost": "127.0.0.1"}
 SLURM = {
@@ -121,7 +121,7 @@ def test_a_job_that_cannot_meet_is_refused(join, variables, given, cause):
 def test_each_gpu_gets_its_share_of_the_runs(monkeypatch):
     monkeypatch.setattr("hpregret.devices.platform", lambda: "gpu")
     monkeypatch.setattr("jax.device_count", lambda _: 4)
-    assert lane_count(cells=8, runs=4000) == 1024
+    assert runs_a_batch(cells=8, runs=4000) == 1024
 
 
 def test_long_switching_needs_no_cpu_backend(monkeypatch):

@@ -46,7 +46,7 @@ def test_the_summary(paper):
 
 
 def test_a_run_depends_on_the_seed_and_its_number_alone(paper, monkeypatch):
-    monkeypatch.setattr(Study, "chunk", lambda self, devices: self.block)
+    monkeypatch.setattr(Study, "chunk", lambda self, devices: self.batch)
     few = hp.simulate(PAPER, horizon=1000, runs=600)
     xr.testing.assert_equal(few[list(VARIABLES)], paper[list(VARIABLES)].isel(run=slice(600)))
     assert not hp.simulate(PAPER, horizon=1000, runs=600, seed=1)["tv"].equals(few["tv"])
@@ -67,7 +67,7 @@ def test_the_fast_path_is_the_plain_one(family, truth, loss, monkeypatch):
     fast = hp.simulate(family, 60, 5, truth, loss, times=[1, 7, 60])
     replay = hp.replay(family, 3, 60, truth, loss)
     np.testing.assert_allclose(replay.regret[[0, 6, 59]], fast["regret"][3], atol=1e-12)
-    monkeypatch.setattr(type(family), "learner_stepper", lambda self: None)
+    monkeypatch.setattr(type(family), "exact_predictor", lambda self: None)
     xr.testing.assert_allclose(hp.simulate(family, 60, 5, truth, loss, times=[1, 7, 60]), fast, atol=1e-11)
 
 

@@ -1,6 +1,7 @@
 """From `Rounds` to the rows of data that a program reads."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 
 from hpregret.adapter.model import ModelProgram
 from hpregret.adapter.stepping import carries_covariates
+from hpregret.checks import StaleStateError
 from hpregret.forecasts.outcomes import VectorOutcomes
 from hpregret.grouping import NONE
 from hpregret.sequences.arrays import Arrays, Tensor, prefixed
@@ -16,10 +18,6 @@ from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds, whole_rows
 from hpregret.sequences.series import SeriesIndex
 from hpregret.sequences.tails import Tails
-
-
-class StaleStateError(ValueError):
-    """A saved engine read its rounds in a way that is no longer used, so it must learn them again."""
 
 
 class Rows(NamedTuple):
@@ -212,9 +210,8 @@ def _windows(program: ModelProgram, data: Arrays, line: Rounds, first: np.ndarra
 
 
 def _has_covariates(rounds: Rounds, program: ModelProgram) -> np.ndarray:
-    own = [whole_rows(np.isfinite(x)) for name, x in rounds.covariates.items() if f"inputs/{name}" in program.example]
-    # Whole numbers have no NaN to tell of a gap.
-    return np.all([np.ones(len(rounds)) if rounds.is_gap is None or not own else ~rounds.is_gap, *own], axis=0)
+    own = {name: x for name, x in rounds.covariates.items() if f"inputs/{name}" in program.example}
+    return replace(rounds, covariates=own).has_covariates
 
 
 def _refuse_parts(program: ModelProgram, rounds: Rounds, first: int) -> None:

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from hpregret import checks
+from hpregret import checks, devices
 from hpregret.adapter.program import in_one_call
 from hpregret.any_loss.guarantees import Evidence, Guarantee, guarantee_for
 from hpregret.any_loss.program import LossProgram, RowLayout, check_not_nan, encode_rows
 from hpregret.bounds.any_loss import gibbs_rate
+from hpregret.core.forecaster import blocks_of, final_health
+from hpregret.core.health import Alarm
 from hpregret.display import Displayed
 from hpregret.engines import SMC, Engine, Forecaster, Health
 from hpregret.fit.maximum import Maximum, maximise
 from hpregret.online import exports
-from hpregret.online.stream import check_choices, warn_of_health
+from hpregret.online.stream import check_choices
 from hpregret.processes.target import Target
 from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, Tape, under
@@ -164,11 +166,11 @@ def gibbs(
 
     target, rounds = Target(program, RowLayout(), None, horizon), Rounds.single(np.zeros(horizon), rows)
     forecaster, record = engine.start(_Source(target), seed, horizon), Tape(room=horizon)
-    with progress("Learning", horizon) as advance:
-        for block in rounds.in_blocks(forecaster.block):
-            record.append(forecaster.advance(block))
+    with devices.suited_to(forecaster.width(rounds)), progress("Learning", horizon) as advance:
+        for block, summary in blocks_of(forecaster, rounds):
+            record.append(summary)
             advance(len(block))
-    warn_of_health(forecaster)
+    Alarm().sound(final_health(forecaster))
     means = under("means", record.rows())
     losses = program.losses_of(means, rows)
     check_not_nan(losses)

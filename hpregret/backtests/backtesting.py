@@ -96,7 +96,8 @@ def backtest(
     refuse_lags_within(schedule.steps, rounds, space)
     with gaps_explained(rounds):
         stream.check(rounds, are_known=True)
-        columns = _forecasts(stream, schedule, level)
+        with stream.on_device(stream.forecaster.width(rounds) * (DRAWS if schedule.steps > 1 else 1)):
+            columns = _forecasts(stream, schedule, level)
     numbers, step = columns.pop("cutoff"), columns.pop("step")
     targets, period = schedule.targets[numbers, step], period or period_of(rounds, None if line is None else line.step)
     tabling = Tabling(rounds, space, cutoffs[numbers], targets, step + 1, level, period)
@@ -104,7 +105,7 @@ def backtest(
         tabling.of_symbols(columns, stream.loss) if isinstance(space, Alphabet) else tabling.of_numbers(columns, counts)
     )
     table = _labelled(table, tabling, stream, index)
-    stream.alarm.sound(health := stream.forecaster.health())
+    stream.alarm.sound(health := stream.health())
     return Backtest(
         stream.family, stream.loss, level, period, health, space, rounds, index, table, bounds, line, reading
     )
@@ -129,7 +130,7 @@ def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
     # A second thread scores the last few pieces while the next are forecast.
     with ThreadPoolExecutor(1) as scorer:
         for piece in schedule.pieces(stream.forecaster, draws, stream.seed, is_marginal):
-            stream.alarm.sound(stream.forecaster.health_so_far())
+            stream.warn_so_far()
             if len(pieces) >= _PIECES_WAITING:
                 pieces[-_PIECES_WAITING].result()
             pieces.append(scorer.submit(devices.on_this_device(scored), piece))

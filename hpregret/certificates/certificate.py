@@ -158,6 +158,9 @@ def certify(
 
 def _best_fit(run: Run, challenger: Run | None, family: BaseFamily, rounds: Rounds, covered: np.ndarray) -> Fit:
     """A numerical search is slow, so the run keeps its result for other values of δ."""
+    if run.forecaster is not None and run.forecaster.failures:
+        # Which rounds are scored then depends on their own outcomes.
+        return Fit(np.inf, problem="some groups failed, and their later rounds have no forecasts")
     key = "fit", family, challenger, int(covered.sum())
     hints = [each.forecaster for each in (run, challenger) if each is not None and each.forecaster is not None]
     fit = run.cache.get(key) or family.best_fit(rounds, covered, hints)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import expit, logit, softmax
 
 from hpregret.conjugate.formulas import dirichlet_chance, weighted_at_node
+from hpregret.core.forecaster import blocks_of, log_scores_of
 from hpregret.families.chains import context_numbers
 from hpregret.families.defaults import UNIVERSAL_CONCENTRATIONS, UNIVERSAL_STOP, adaptive
 from hpregret.sequences.contexts import Chain, pair_numbers
@@ -68,10 +69,10 @@ def _adaptive_scores(rounds: Rounds, whole: bool) -> np.ndarray:
     """The log scores that `adaptive()` gets. Against whole numbers, its forecast is rounded to the nearest of them."""
     forecaster = adaptive().forecaster(None, 0, len(rounds))
     if not whole:
-        return forecaster.log_scores(rounds)
+        return log_scores_of(forecaster, rounds)
     scores = []
-    for block in rounds.in_blocks(forecaster.block):
-        forecast, ends = forecaster.advance(block), block.outcomes[:, None] + [-0.5, 0.5]
+    for block, forecast in blocks_of(forecaster, rounds):
+        ends = block.outcomes[:, None] + [-0.5, 0.5]
         # Far out in a tail the difference is lost to rounding, where the density at the ends is a lower bound.
         chances, least = np.diff(forecast.cdf(ends))[:, 0], forecast.log_densities(ends).min(axis=1)
         scores.append(np.where((chances > 1e-10) & ~np.isnan(least), np.log(chances.clip(min=1e-10)), least))

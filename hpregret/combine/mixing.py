@@ -1,15 +1,15 @@
 """The forecaster of a mixture: its members' forecasts, weighed by their past log scores."""
 
 import math
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from hpregret.adapter.program import Program
 from hpregret.combine.weights import Weights
-from hpregret.core.forecaster import DRAWS, Forecaster, Posterior, advance_together
+from hpregret.core.forecaster import DRAWS, Advanced, Forecaster, Posterior
 from hpregret.core.health import Health
+from hpregret.core.jobs import Job
 from hpregret.forecasts import Forecast, Prospect
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.futures import Futures
@@ -19,26 +19,32 @@ from hpregret.sequences.spaces import Space
 
 
 class MixtureForecaster(Forecaster):
-    is_audited = takes_sections = True
-
     def __init__(self, space: Space, members: list[Forecaster], weights: Weights) -> None:
         self.space, self.members, self.weights = space, members, weights
         self.block = min(member.block for member in members)
         self.is_exact = all(member.is_exact for member in members)
 
-    def expect(self, rounds: Rounds) -> None:
+    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
         for member in self.members:
-            member.expect(rounds)
+            member.expect(rounds, looks_ahead)
+        self.block = min(member.block for member in self.members)
 
-    def advance(self, rounds: Rounds) -> Forecast:
-        return self._weighed([member.play(rounds) for member in self.members], rounds)[0]
+    def width(self, rounds: Rounds) -> int:
+        return max(member.width(rounds) for member in self.members)
 
-    @classmethod
-    def advance_all(cls, batch: Sequence[Self], rounds: Sequence[Rounds]) -> list[Forecast]:
-        by_member = [
-            advance_together(members, rounds) for members in zip(*(each.members for each in batch), strict=True)
-        ]
-        return [each._weighed(own, seen)[0] for each, seen, *own in zip(batch, rounds, *by_member, strict=True)]
+    def job(self, rounds: Rounds, futures: Futures | None = None) -> Job[Advanced]:
+        found = []
+        for member in self.members:
+            found.append((yield from member.job(rounds, futures)))
+        (forecasts, prospects), forecast, weights = zip(*found, strict=True), None, np.zeros((0, len(found)))
+        if len(rounds):
+            forecast, weights = self._weighed(forecasts, rounds)
+        if futures is None:
+            return Advanced(forecast)
+        # A mixture inside a mixture must make a choice of its own.
+        seeds = scramble(futures.seeds + np.uint64(len(self.member_weights()))) >> 1
+        mixed = Prospect.mix(prospects, np.vstack([weights, self.weights.now])[futures.rows], seeds)
+        return Advanced(forecast, mixed._replace(forecast=self._own(mixed.forecast)))
 
     def _weighed(self, forecasts: Sequence[Forecast], rounds: Rounds) -> tuple[Forecast, np.ndarray]:
         scores = np.stack([forecast.log_density(rounds.outcomes) for forecast in forecasts])
@@ -58,32 +64,18 @@ class MixtureForecaster(Forecaster):
         forecasts = [member.peek(rounds) for member in self.members]
         return self._own(forecasts[0].mix(forecasts, self.weights.now[None]))
 
-    def ahead(self, futures: Futures) -> Prospect:
-        weights = np.tile(self.weights.now, (len(futures), 1))
-        return self._mixed([member.ahead(futures) for member in self.members], weights, futures)
-
-    def will_look_ahead(self) -> None:
-        for member in self.members:
-            member.will_look_ahead()
-        self.block = min(member.block for member in self.members)
-
-    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Forecast, Prospect]:
-        forecasts, prospects = zip(*(x.advance_looking(rounds, futures, rows) for x in self.members), strict=True)
-        forecast, weights = self._weighed(forecasts, rounds)
-        return forecast, self._mixed(prospects, weights[rows], futures)
-
-    def _mixed(self, prospects: Sequence[Prospect], weights: np.ndarray, futures: Futures) -> Prospect:
-        # A mixture inside a mixture must make a choice of its own.
-        seeds = scramble(futures.seeds + np.uint64(len(self.member_weights()))) >> 1
-        mixed = Prospect.mix(prospects, weights, seeds)
-        return mixed._replace(forecast=self._own(mixed.forecast))
-
     def member_weights(self) -> np.ndarray:
         return np.concatenate([w * x.member_weights() for w, x in zip(self.weights.now, self.members, strict=True)])
 
-    def health(self) -> Health:
+    @property
+    def failures(self) -> Mapping[int, str]:
+        return {group: why for member in self.members for group, why in member.failures.items()}
+
+    def audit(self, is_last: bool) -> Job[None]:
         for member in self.members:
-            member.is_audited &= self.is_audited
+            yield from member.audit(is_last)
+
+    def health(self) -> Health:
         return Health.of_members([member.health() for member in self.members])
 
     def health_so_far(self) -> Health | None:

@@ -18,8 +18,8 @@ from hpregret.conjugate.excerpts import Excerpt, block_for
 from hpregret.conjugate.formulas import weighted_at_node
 from hpregret.conjugate.tree_rules import ODDS, SWITCHING_ODDS, Contexts, Rule, Rules, switching_change
 from hpregret.conjugate.tree_walker import RowsAt, TreeWalker
-from hpregret.conjugate.walking import walk
-from hpregret.core.forecaster import DRAWS, Forecaster, Posterior, in_sequence
+from hpregret.core.branching import walk
+from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior, in_sequence
 from hpregret.forecasts import Prospect, Table
 from hpregret.grouping import NONE
 from hpregret.sequences.arrays import Arrays, grown, next_size, padded, prefixed, under
@@ -94,8 +94,8 @@ class Block(NamedTuple):
     standing: tuple[np.ndarray, np.ndarray]
 
 
-class Forest(Forecaster):
-    is_exact = takes_sections = True
+class Forest(HostForecaster):
+    is_exact = True
 
     def __init__(self, space: Alphabet, chain: Chain, rules: Sequence[Rule], weights: Weights | None = None) -> None:
         self.space, self.nodes, self.rules = space, Nodes(chain), Rules(rules, space.size)
@@ -213,8 +213,12 @@ class Forest(Forecaster):
         standing = np.tile(self.weights.now[:, None], len(futures)), np.full(len(futures), self.weights.scored)
         return self._walk(futures, self._rows_now, standing)
 
-    def will_look_ahead(self) -> None:
-        self.block = self._forest_block
+    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
+        self.block = self._forest_block if looks_ahead else self.block
+
+    def width(self, rounds: Rounds) -> int:
+        """A sort takes a whole block at once, but tables must cross to the device and back."""
+        return len(rounds) // 16
 
     def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Table, Prospect]:
         block = self._learned(rounds)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpregret.combine.weights import Weights, switch_rate, switched
 from hpregret.conjugate.tree_rules import Contexts, Rules
-from hpregret.conjugate.walking import Walker, pushed
+from hpregret.core.branching import Walker, pushed
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.contexts import Nodes
 from hpregret.sequences.futures import Futures

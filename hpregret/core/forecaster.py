@@ -1,21 +1,21 @@
-"""The contract between families, engines and the drivers that run them."""
+"""A `Forecaster` holds what has been learned, and takes rounds a block at a time. An `Engine` makes one."""
 
-import copy
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from hpregret.adapter.program import Program
 from hpregret.core.health import Health
+from hpregret.core.jobs import Job, run, run_together
 from hpregret.display import Settings
 from hpregret.forecasts import Prospect
 from hpregret.limits import MAX_PARAMETERS, check_size
 from hpregret.processes.derived import derived_draws
 from hpregret.processes.target import Target
-from hpregret.sequences.arrays import Arrays, in_batches, joined
+from hpregret.sequences.arrays import Arrays, joined
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 
@@ -35,82 +35,43 @@ class Posterior(NamedTuple):
         return Posterior(self.draws | sites, self.statistics, log_likelihood)
 
 
-class Forecaster(ABC):
-    """An engine bound to a family. It holds what has been learned; the kernels that it calls are pure."""
+class Advanced(NamedTuple):
+    """The forecasts of a block's rounds, if it has any, and those from the cutoffs, if any were asked for."""
 
-    # How many rounds `advance` likes at once.
+    forecast: Any
+    prospect: Any = None
+
+
+class Forecaster(ABC):
+    # How many rounds it likes at once.
     block: int
     # Whether this is the family's own mixture, with no approximation. Only then does its redundancy hold.
     is_exact = False
-    # Whether `health` may run a second engine as a check. A study lets only its first run do so.
-    is_audited = False
-    # Whether `advance` forecasts all the rounds of a cross-section before it learns from any.
-    takes_sections = False
 
     @abstractmethod
+    def job(self, rounds: Rounds, futures: Futures | None = None) -> Job[Advanced]:
+        """Forecast each round from the cross-sections before its own, and learn from them all.
+
+        With `futures`, also forecast several steps from each cutoff, with what is known just before its row.
+        """
+
     def advance(self, rounds: Rounds) -> Any:
-        """Forecast each round from the rounds before it, and learn from them all."""
-
-    def play(self, rounds: Rounds) -> Any:
-        """`advance` for whole cross-sections, in which no forecast sees another group's outcome."""
-        if self.takes_sections or not rounds.has_simultaneous:
-            return self.advance(rounds)
-        forecasts, in_turn = list[Any](), list[Any]()
-        for section in map(Rounds.in_turn, rounds.in_blocks(1)):
-            for row, group in enumerate(section.groups):
-                own = self
-                if len(earlier := section[np.flatnonzero(section.groups[:row] == group)]):
-                    own = copy.deepcopy(self)
-                    own.advance(earlier)
-                forecasts.append(own.peek(section[row : row + 1]))
-            in_turn += map(self.advance, section.in_blocks(self.block))
-        forecast = in_sequence(forecasts)
-        forecast.scores_in_turn = in_sequence(in_turn).log_density(rounds.outcomes)
-        forecast.latents = joined([dict(own.latents) for own in in_turn])
-        return forecast
-
-    def expect(self, rounds: Rounds) -> None:  # noqa: B027
-        """A whole sequence is about to come, in blocks. Only its groups may be looked at."""
-
-    def log_scores(self, rounds: Rounds) -> np.ndarray:
-        """For a new forecaster: learn a whole sequence, one round after another, and keep only its scores."""
-        self.expect(rounds := rounds.in_turn())
-        return np.concatenate([self.advance(own).log_density(own.outcomes) for own in rounds.in_blocks(self.block)])
-
-    @property
-    def batch_key(self) -> Hashable:
-        """Forecasters with the same key, that have seen as many rounds, can advance together."""
-        return type(self)
-
-    @classmethod
-    def advance_all(cls, batch: Sequence[Self], rounds: Sequence[Rounds]) -> list[Any]:
-        return [each.advance(own) for each, own in zip(batch, rounds, strict=True)]
+        return run(self.job(rounds)).forecast
 
     @abstractmethod
     def peek(self, rounds: Rounds) -> Any:
         """Forecast a single round, and learn nothing."""
 
-    def ahead(self, futures: Futures) -> Prospect:
-        """Forecast several steps of each of some groups, with all that has been learned, or after a `peek`."""
-        raise ValueError(f"{type(self).__name__} has no `ahead`, so it forecasts one step only.")
+    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:  # noqa: B027
+        """A whole sequence is about to come, in blocks. Only its groups may be looked at."""
 
-    def will_look_ahead(self) -> None:  # noqa: B027
-        """Rounds are about to come through `advance_looking`."""
+    def order(self, rounds: Rounds) -> np.ndarray | None:
+        """A quicker order in which to be given these rounds, if its groups have nothing in common."""
+        return None
 
-    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Any, Prospect]:
-        """`play`, and `ahead` for each cutoff just before its row of the rounds. The first of those rows is 0."""
-        forecasts, prospects = [], []
-        for start, stop in itertools.pairwise([*np.unique(rows), len(rounds)]):
-            prospects.append(self.ahead(futures[rows == start]))
-            forecasts.append(self.play(rounds[start:stop]))
-        return in_sequence(forecasts), Prospect.joined(prospects)
-
-    def member_weights(self) -> np.ndarray:
-        """For a mixture, the weight of each member, with any mixtures among them opened out."""
-        return np.ones(1)
-
-    @abstractmethod
-    def posterior(self, rng: np.random.Generator) -> Posterior: ...
+    def width(self, rounds: Rounds) -> int:
+        """About how many numbers it works on side by side, given these rounds. Only wide work suits a GPU."""
+        return 1
 
     @abstractmethod
     def saved(self) -> Arrays:
@@ -119,12 +80,8 @@ class Forecaster(ABC):
     @abstractmethod
     def restore(self, state: Arrays) -> None: ...
 
-    def health(self) -> Health:
-        return Health("Exact" if self.is_exact else type(self).__name__)
-
-    def health_so_far(self) -> Health | None:
-        """What is known while more rounds are to come, or None if nothing is new. It is cheap to ask every round."""
-        return None
+    @abstractmethod
+    def posterior(self, rng: np.random.Generator) -> Posterior: ...
 
     @property
     def is_bayesian(self) -> bool:
@@ -135,31 +92,109 @@ class Forecaster(ABC):
         """Sets of likely parameters, as unconstrained points of this program, if the forecaster has any."""
         return []
 
+    def member_weights(self) -> np.ndarray:
+        """For a mixture, the weight of each member, with any mixtures among them opened out."""
+        return np.ones(1)
+
+    @property
+    def failures(self) -> Mapping[int, str]:
+        """Why each of the groups that get no more forecasts was given up."""
+        return {}
+
+    def audit(self, is_last: bool) -> Job[None]:
+        """Any check that takes a second engine, for `health` to report. Before the last, only a few are made."""
+        yield from ()
+
+    def health(self) -> Health:
+        return Health("Exact" if self.is_exact else type(self).__name__)
+
+    def health_so_far(self) -> Health | None:
+        """What is known while more rounds are to come, or None if nothing is new. It is cheap to ask every round."""
+        return None
+
+
+class HostForecaster(Forecaster):
+    """One whose tables grow with the data, and so stay on the host. It makes its own calls to the device."""
+
+    @abstractmethod
+    def advance(self, rounds: Rounds) -> Any: ...
+
+    @abstractmethod
+    def ahead(self, futures: Futures) -> Prospect:
+        """From cutoffs that have seen all that has been learned."""
+
+    @abstractmethod
+    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Any, Prospect]:
+        """For cutoffs that come just before these rows of the rounds, of which the first is 0."""
+
+    def job(self, rounds: Rounds, futures: Futures | None = None) -> Job[Advanced]:
+        yield from ()
+        if futures is None:
+            return Advanced(self.advance(rounds))
+        rows, parts = futures.rows, []
+        if first := int(rows[0]):
+            parts.append(Advanced(self.advance(rounds[:first])))
+        if (within := rows < len(rounds)).any():
+            parts.append(Advanced(*self.advance_looking(rounds[first:], futures[within], rows[within] - first)))
+        if not within.all():
+            parts.append(Advanced(None, self.ahead(futures[~within])))
+        return in_turn(parts)
+
+
+def in_turn(parts: Sequence[Advanced]) -> Advanced:
+    forecasts, prospects = ([x for x in column if x is not None] for column in zip(*parts, strict=True))
+    return Advanced(in_sequence(forecasts) if forecasts else None, Prospect.joined(prospects) if prospects else None)
+
 
 def in_sequence(forecasts: Sequence[Any]) -> Any:
     """Forecasts end to end, with their scores in turn."""
+    if len(forecasts) == 1:
+        return forecasts[0]
     whole = forecasts[0].joined(forecasts)
+    whole.latents = joined([dict(own.latents) for own in forecasts])
     if any(own.scores_in_turn is not None for own in forecasts):
         each = [np.full(len(own), np.nan) if own.scores_in_turn is None else own.scores_in_turn for own in forecasts]
         whole.scores_in_turn = np.concatenate(each)
     return whole
 
 
-def advance_together(forecasters: Sequence[Forecaster], rounds: Sequence[Rounds]) -> list[Any]:
-    """`advance` for several runs, each with as many rounds, in as few calls to the device as their kinds allow."""
-    return in_batches(
-        list(zip(forecasters, rounds, strict=True)),
-        lambda pair: pair[0].batch_key,
-        lambda pairs: pairs[0][0].advance_all(*zip(*pairs, strict=True)),
-    )
+def through(
+    forecasters: Sequence[Forecaster], sequences: Sequence[Rounds]
+) -> Iterator[tuple[tuple[Rounds, ...], list]]:
+    """Take each forecaster through its own sequence, all in one batch. Yields each block's rounds and forecasts."""
+    size = forecasters[0].block
+    for blocks in zip(*(rounds.in_blocks(size) for rounds in sequences), strict=True):
+        jobs = [forecaster.job(block) for forecaster, block in zip(forecasters, blocks, strict=True)]
+        yield blocks, [found.forecast for found in run_together(jobs)]
+
+
+def blocks_of(forecaster: Forecaster, rounds: Rounds) -> Iterator[tuple[Rounds, Any]]:
+    """`through` for one forecaster."""
+    return ((blocks[0], forecasts[0]) for blocks, forecasts in through([forecaster], [rounds]))
+
+
+def learn(forecaster: Forecaster, rounds: Rounds) -> None:
+    """Keep no forecasts."""
+    deque(blocks_of(forecaster, rounds), maxlen=0)
 
 
 def forecasts_of(forecasters: Sequence[Forecaster], rounds: Rounds) -> list[Any]:
     """Several new forecasters' forecasts of one whole sequence."""
     for forecaster in forecasters:
         forecaster.expect(rounds)
-    blocks = [advance_together(forecasters, [own] * len(forecasters)) for own in rounds.in_blocks(forecasters[0].block)]
-    return [own[0].joined(own) for own in zip(*blocks, strict=True)]
+    by_block = [forecasts for _, forecasts in through(forecasters, [rounds] * len(forecasters))]
+    return [own[0].joined(own) for own in zip(*by_block, strict=True)]
+
+
+def log_scores_of(forecaster: Forecaster, rounds: Rounds) -> np.ndarray:
+    """For a new forecaster: learn a whole sequence, one round after another, and keep only its scores."""
+    forecaster.expect(rounds := rounds.in_turn())
+    return np.concatenate([forecast.log_density(own.outcomes) for own, forecast in blocks_of(forecaster, rounds)])
+
+
+def final_health(forecaster: Forecaster) -> Health:
+    run(forecaster.audit(is_last=True))
+    return forecaster.health()
 
 
 class Source(Protocol):

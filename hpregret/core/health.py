@@ -1,12 +1,14 @@
 """How well an approximate engine kept up."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from hpregret.display import Displayed
+from hpregret.display import Displayed, brief
 from hpregret.warning import warn
 
 # A run warns once it is measured to be this many nats short of the exact mixture. The measure errs by a nat or two.
@@ -58,7 +60,8 @@ class Health(Displayed):
 
     `tempered_log_evidence` is SMC's own estimate of the evidence. It has seen each outcome before
     scoring it, so it is the better estimate under a vague prior, and no certificate uses it.
-    `causes` has a short name for the cause of each of the `warnings`.
+    `causes` has a short name for the cause of each of the `warnings`. Under `Independent`, `failures` says why each
+    group that gets no more forecasts was given up, and `groups` lists those that each warning is about.
     """
 
     engine: str
@@ -67,6 +70,8 @@ class Health(Displayed):
     notes: tuple[str, ...] = ()
     tempered_log_evidence: float | None = None
     causes: tuple[str, ...] = ()
+    failures: Mapping[Any, str] = field(default_factory=dict)
+    groups: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
 
     def add_warning(self, cause: str, message: str) -> None:
         self.causes, self.warnings = (*self.causes, cause), (*self.warnings, message)
@@ -80,6 +85,50 @@ class Health(Displayed):
             tuple(warning for health in members for warning in health.warnings),
             tuple(note for health in members for note in health.notes),
             causes=tuple(cause for health in members for cause in health.causes),
+            failures={group: why for health in members for group, why in health.failures.items()},
+            groups={cause: own for health in reversed(members) for cause, own in health.groups.items()},
+        )
+
+    @classmethod
+    def of_groups(cls, each: Mapping[int, "Health"], failures: Mapping[int, str]) -> "Health":
+        """Each cause is told once, in the words of the first group that it befell. The groups are still numbers."""
+        told = {"failed": failures[min(failures)]} if failures else {}
+        groups = defaultdict(list, {"failed": sorted(failures)} if failures else {})
+        for group, health in each.items():
+            for cause, message in dict(zip(health.causes, health.warnings, strict=True)).items():
+                told.setdefault(cause, message)
+                groups[cause].append(group)
+        tables = {group: health.refreshes for group, health in each.items() if len(health.refreshes)}
+        refreshes = (
+            pd.concat(tables, names=["group"]).reset_index(0).reset_index(drop=True) if tables else pd.DataFrame()
+        )
+        evidences = [health.tempered_log_evidence for health in each.values()]
+        return cls(
+            next((health.engine for health in each.values()), ""),
+            refreshes,
+            tuple(told.values()),
+            tempered_log_evidence=None if None in evidences or failures else sum(x or 0 for x in evidences),
+            causes=tuple(told),
+            failures=dict(failures),
+            groups={cause: tuple(own) for cause, own in groups.items()},
+        )
+
+    def named(self, labels: Iterable[Any]) -> "Health":
+        """With the groups' labels in place of their numbers."""
+        if not self.groups and "group" not in self.refreshes:
+            return self
+        names = np.fromiter(labels, object)
+        groups = {cause: tuple(names[list(own)]) for cause, own in self.groups.items()}
+        return replace(
+            self,
+            refreshes=self.refreshes.assign(group=names[self.refreshes["group"]])
+            if "group" in self.refreshes
+            else self.refreshes,
+            warnings=tuple(
+                _about(groups.get(cause, ())) + x for cause, x in zip(self.causes, self.warnings, strict=True)
+            ),
+            failures={names[group]: why for group, why in self.failures.items()},
+            groups=groups,
         )
 
     def _over_refreshes(self, column: str, summary: str) -> Any:
@@ -114,6 +163,12 @@ class Health(Displayed):
         return self.summary()
 
 
+def _about(groups: tuple[Any, ...]) -> str:
+    if len(groups) < 2:
+        return f"In group {groups[0]!r}: " if groups else ""
+    return f"In the groups {brief([repr(group) for group in groups])}, of which this is about the first: "
+
+
 def in_nats(shortfall: float) -> str:
     return "infinitely far" if shortfall == float("inf") else f"about {shortfall:,.0f} nats"
 
@@ -131,15 +186,16 @@ class Alarm:
     """Raises one run's warnings, each cause once."""
 
     def __init__(self) -> None:
-        self._told: set[str] = set()
+        self._told: set[Hashable] = set()
 
     def __deepcopy__(self, memo: dict) -> "Alarm":
         """A copy of a run has the same listener."""
         return self
 
-    def sound(self, health: Health | None) -> None:
-        for cause, message in zip(health.causes, health.warnings, strict=True) if health else ():
-            if cause not in self._told:
+    def sound(self, health: Health) -> None:
+        for cause, message in zip(health.causes, health.warnings, strict=True):
+            # Every group that fails is news.
+            if not (news := {cause, *((cause, group) for group in health.failures if cause == "failed")}) <= self._told:
                 # First, so that where warnings are errors the call can be made again.
-                self._told.add(cause)
+                self._told |= news
                 warn(message, EngineWarning)

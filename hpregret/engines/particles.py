@@ -3,8 +3,9 @@
 import copy
 import functools
 import math
-from typing import Any
+from dataclasses import dataclass
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
@@ -12,12 +13,14 @@ from scipy.special import softmax
 from hpregret.adapter.program import Program
 from hpregret.core.forecaster import Posterior, check_dimension
 from hpregret.core.health import MOST_SHORTFALL, Health
+from hpregret.core.jobs import Call, Job, run
+from hpregret.core.predictor import BlockPredictor
 from hpregret.engines import audit, reweighting
-from hpregret.engines.driver import Call, DeviceForecaster
+from hpregret.engines.following import Following, PriorDraws
 from hpregret.engines.reweighting import EVERYTHING, NOTHING, SETTLED, Particles, Progress, Reweighting
-from hpregret.processes.base import Process
+from hpregret.processes.base import Process, Stretch
 from hpregret.processes.target import Target
-from hpregret.sequences.arrays import Arrays, Tape, joined, next_size, prefixed, under
+from hpregret.sequences.arrays import Arrays, Tape, Tensor, joined, next_size, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 
@@ -30,7 +33,21 @@ _MORE_PATHS, _MOST_NOISE = 4, 6.0
 _SAVED = ("particles", "log_weights", "step_size", "log_evidence", "lead", "reread")
 
 
-class Sampler(DeviceForecaster):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Reweighted(BlockPredictor):
+    """What a reweighting engine makes of a process. A block is a stretch, and the round at which to stop."""
+
+    engine: Reweighting = jax.tree.static()
+    process: Process = jax.tree.static()
+    sizes: tuple[int, int, bool] = jax.tree.static()
+
+    def advance(self, state: Particles, block: tuple[Stretch, Tensor]) -> tuple[Particles, tuple[Arrays, Arrays]]:
+        found = reweighting.advance(self.process.program, self.engine, self.process, self.sizes, state, *block)
+        return found[0], found[1:]
+
+
+class Sampler(Following):
     def __init__(self, engine: Reweighting, target: Target, seed: int, paths: int = 0) -> None:
         check_dimension(target.program.dimension)
         self.engine, self.count = engine, math.prod(engine.shape)
@@ -41,7 +58,7 @@ class Sampler(DeviceForecaster):
         self.forget()
 
     def forget(self) -> None:
-        engine, target, seed, self.records, self.draws_wanted = self.engine, self.target, self.seed, Tape(), self.count
+        engine, target, seed, self.records, self._has_drawn = self.engine, self.target, self.seed, Tape(), False
         # The doubt at the latest audit, the shortfall found, and whether that was close.
         self._audit = np.zeros(3)
         # The refreshes and the rounds when `health_so_far` last had something to say.
@@ -63,17 +80,21 @@ class Sampler(DeviceForecaster):
             learning_rate=np.array(engine.learning_rate, float),
         )
 
-    def begin(self, draws: np.ndarray) -> None:
-        self.state = self.state._replace(particles=draws)
+    def width(self, rounds: Rounds) -> int:
+        """Chains take one step after another, so their draws are not side by side."""
+        return super().width(rounds) // (self.engine.shape[1] if self.state.statistics else 1)
 
-    def call_for(self, start: int, stop: int) -> Call:
-        process = self.process()
-        self.state = self._with_carries(self.state, process)
-        if start == 0 and self.target.program.has_side and not self.records.length:
-            self.state = self._refreshed(self._from_scratch(self.state, process), process, keep=True)
-            self.state = self.state._replace(log_evidence=np.zeros(2))
-        # A live round seldom ends in a refresh, so it goes without the past, which grows.
-        return self._call(self.state, process, stop, has_past=self.target.horizon is not None or stop > start + 1)
+    def _ready(self, process: Process) -> Job[None]:
+        """Give the particles their first draws, and carries of the kind that the process needs."""
+        program = self.target.program
+        if not self._has_drawn:
+            self.state = self.state._replace(particles=(yield PriorDraws(program, self.count, (self.seed, 0))))
+            self._has_drawn = True
+        carries = process.grown(self.state.carries, self.count)
+        is_usable = process.can_use(carries, self.count)
+        self.state = self.state._replace(carries=carries if is_usable else process.blank_carries(self.count))
+        if not is_usable and self.state.round and self.state.carries:
+            self.state = yield self._catching_up(self.state, process)
 
     def _call(self, state: Particles, process: Process, stop: int, has_past: bool = True) -> Call:
         if has_past:
@@ -82,14 +103,20 @@ class Sampler(DeviceForecaster):
             sizes, stretch = (next_size(stop - state.round, self.block), width, True), self.target.everything(process)
         else:
             sizes, stretch = (0, 1, False), self.target.recent(process, int(state.round), 1)
-        return Call(reweighting.advance, (self._rule, process, sizes), (state, stretch, np.array(stop)))
+        return self.advancing(Reweighted(self._rule, process, sizes), process, state, (stretch, np.array(stop)))
 
-    def take(self, result: Any, start: int, stop: int, keep: bool) -> Arrays:
-        summaries, process = [], self.process()
+    def read(self, start: int, stop: int, keep: bool) -> Job[Arrays]:
+        summaries, process, program = [], self.process(), self.target.program
+        yield from self._ready(process)
+        if start == 0 and program.has_side and not self.records.length:
+            state, (_, records) = yield self._call((yield from self._from_scratch(self.state, process)), process, 0)
+            self._keep(state._replace(log_evidence=np.zeros(2)), records)
+        # A live round seldom ends in a refresh, so it goes without the past, which grows.
+        call = self._call(self.state, process, stop, has_past=self.target.horizon is not None or stop > start + 1)
         while True:
-            state, summary, records = result
+            state, (summary, records) = yield call
             summaries.append(self.filled(summary, start, int(state.round)))
-            if state.due == SETTLED and stop == self.target.program.training:
+            if state.due == SETTLED and stop == program.training:
                 state = state._replace(log_evidence=np.zeros(2))
             if keep:
                 self._keep(state, records)
@@ -98,17 +125,17 @@ class Sampler(DeviceForecaster):
             start = int(state.round)
             if not np.isfinite(state.log_weights + state.pending).any():
                 # No particle allows this outcome, but some parameter may.
-                draws = self.target.program.draw(self.count, np.random.default_rng([self.seed, start]))
-                state = self._from_scratch(state._replace(particles=draws), process)
-            result = self.run(self._call(state, process, stop))
+                draws = yield PriorDraws(program, self.count, (self.seed, start))
+                state = yield from self._from_scratch(state._replace(particles=draws), process)
+            call = self._call(state, process, stop)
 
-    def learn(self, result: Any, rounds: Rounds) -> Arrays:
+    def learn(self, rounds: Rounds) -> Job[Arrays]:
         """A forecast keeps only some of the paths, so it may score far worse than the kernel counts from them all."""
-        before, summary = self.state.log_evidence[0], super().learn(result, rounds)
+        before, summary = self.state.log_evidence[0], (yield from super().learn(rounds))
         scored, tempered = self.state.log_evidence
         is_scored = self.is_bayesian and np.isfinite(scored) and self.target.length > self.target.program.training
         if is_scored and self._noise is not None:
-            scores = self._forecast([summary]).log_density(rounds.outcomes)
+            scores = self.forecast_from([summary]).log_density(rounds.outcomes)
             self.state = self.state._replace(log_evidence=np.array([before + np.nansum(scores), tempered]))
         return summary
 
@@ -116,18 +143,13 @@ class Sampler(DeviceForecaster):
         types = {"position": int, "ess_before": float} | dict(self.engine.records)
         if count := int(state.refreshes) - self.records.length:
             self.records.append({name: records[name][:count].astype(kind) for name, kind in types.items()})
-        self.state = state
+        # Copies, since a view would keep its whole batch alive.
+        self.state = jax.tree.map(np.array, state)
 
-    def _refreshed(self, state: Particles, process: Process, keep: bool) -> Particles:
-        state, _, records = self.run(self._call(state, process, int(state.round)))
-        if keep:
-            self._keep(state, records)
-        return state
-
-    def _from_scratch(self, state: Particles, process: Process) -> Particles:
+    def _from_scratch(self, state: Particles, process: Process) -> Job[Particles]:
         """For particles that are forward draws from the prior, and have taken in nothing."""
         even, evidence = np.full(self.count, -np.log(self.count)), np.array([state.log_evidence[0], 0])
-        state = self._caught_up(
+        state = yield self._catching_up(
             state._replace(log_weights=even, due=np.array(EVERYTHING), log_evidence=evidence), process
         )
         if np.isfinite(state.pending).any():
@@ -136,27 +158,23 @@ class Sampler(DeviceForecaster):
             raise ValueError("The model's density is zero or NaN at every draw from its prior.")
         raise ValueError(f"The outcome at position {state.round - 1} has probability zero under every parameter tried.")
 
-    def _caught_up(self, state: Particles, process: Process) -> Particles:
-        return self.run(Call(reweighting.caught_up, (process,), (state, self.target.everything(process))))
+    def _catching_up(self, state: Particles, process: Process) -> Call:
+        arrays, cells = (state, self.target.everything(process)), self.count * (process.rows_read(32) or self.paths)
+        return Call(self.target.program, reweighting.caught_up, (process,), arrays, cells)
 
-    def _with_carries(self, state: Particles, process: Process) -> Particles:
-        if process.can_use(carries := process.grown(state.carries, self.count), self.count):
-            return state._replace(carries=carries)
-        blank = process.blank_carries(self.count)
-        state = state._replace(carries=blank)
-        return self._caught_up(state, process) if state.round and blank else state
+    def watched_now(self, futures: Futures) -> Job[Arrays]:
+        yield from self._ready(self.process())
+        shared = {"laws": self.state.particles, "weights": softmax(self.state.log_weights)}
+        shared = {name: np.broadcast_to(x, (len(futures), *x.shape)) for name, x in shared.items()}
+        return shared | self.series_carries(self.state.carries, futures)
 
-    def origins_now(self, futures: Futures) -> Arrays:
-        state = self.state = self._with_carries(self.state, self.process())
-        own = {"laws": state.particles, "weights": softmax(state.log_weights)} | self.series_carries(
-            state.carries, futures
-        )
-        return {name: x[None] for name, x in own.items()}
+    def _refreshed(self, seed: np.integer) -> Job[Particles]:
+        yield from self._ready(process := self.process())
+        state = self.state._replace(pending=np.zeros(self.count), due=np.array(NOTHING), seed=seed)
+        return (yield self._call(state, process, int(state.round)))[0]
 
     def posterior(self, rng: np.random.Generator) -> Posterior:
-        process = self.process()
-        unsettled: Arrays = {"pending": np.zeros(self.count), "due": np.array(NOTHING), "seed": rng.integers(2**62)}
-        state = self._refreshed(self._with_carries(self.state, process)._replace(**unsettled), process, keep=False)
+        state = run(self._refreshed(rng.integers(2**62)))
         # Resampling leaves copies side by side, which is no order for a single chain.
         points = state.particles if state.statistics else rng.permutation(state.particles)
         draws = {
@@ -239,7 +257,7 @@ class Sampler(DeviceForecaster):
 
     def restore(self, state: Arrays) -> None:
         self.target.restore(under("target", state))
-        records, self.draws_wanted = under("records", state), 0
+        records, self._has_drawn = under("records", state), True
         for name, kind in self.engine.records.items() if records else ():
             # A number that was not recorded when the file was written counts as 0.
             records.setdefault(name, np.zeros(len(records["position"]), kind))

@@ -17,7 +17,7 @@ from hpregret.adapter.program import Parameters, Prior, Program
 from hpregret.batching import over_points
 from hpregret.core.forecaster import Engine, Forecaster, Source
 from hpregret.core.health import Health
-from hpregret.engines.driver import IN_TURN, buffers_for, summarised, written
+from hpregret.engines.following import IN_TURN, buffers_for, summarised, written
 from hpregret.filters.resampling import systematic
 from hpregret.mapping import chosen, largest, repeat, running_totals, when
 from hpregret.processes.base import Carry, Process, Reading, Stretch

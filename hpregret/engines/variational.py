@@ -14,14 +14,17 @@ from jax import Array, lax
 
 from hpregret import checks
 from hpregret.adapter.program import Program
+from hpregret.core import driver
 from hpregret.core.forecaster import DRAWS, Engine, Forecaster, Posterior, Source, check_dimension
 from hpregret.core.health import MOST_SHORTFALL, Health, few_particles, in_nats
-from hpregret.engines.driver import IN_TURN, Call, DeviceForecaster, buffers_for, summarised, written
+from hpregret.core.jobs import Job
+from hpregret.core.predictor import BlockPredictor
+from hpregret.engines.following import IN_TURN, Following, PriorDraws, summarised
 from hpregret.engines.gaussian_rules import Gaussian, nearest, scaled_svb_step, standard_nodes, sva_step, svb_step
 from hpregret.engines.particles import Sampler
+from hpregret.engines.rolling import Origins
 from hpregret.engines.smc import MANY_PARAMETERS, SMC
 from hpregret.processes.base import Process, Stretch
-from hpregret.processes.rolling import Origins
 from hpregret.processes.target import Target
 from hpregret.sequences.arrays import Arrays, Tensor, next_size, padded, prefixed, under
 from hpregret.sequences.futures import Futures
@@ -93,7 +96,7 @@ class State(NamedTuple):
     missed: Tensor
 
 
-class Belief(DeviceForecaster):
+class Belief(Following):
     longest_block = 1024
     follows_one_law = False
 
@@ -104,26 +107,28 @@ class Belief(DeviceForecaster):
         count = max(engine.nodes, 4 * dimension) if self.full else engine.nodes
         self._nodes = standard_nodes(count, dimension)
         super().__init__(target, len(self._nodes), seed)
-        # The draws only start the search for the Gaussian nearest to the prior, so all runs share them.
-        self.seed_of_draws = 0
         # A rule that tempers, or a Gibbs posterior, does not aim at the mixture's evidence.
         is_bayes = engine.rule != "sva" and engine.learning_rate in (None, 1) and not engine.scaled_steps
-        self.is_audited = self._aims_at_evidence = is_bayes and target.program.observed is not None
+        self._aims_at_evidence = is_bayes and target.program.observed is not None
         self.forget()
 
     def forget(self) -> None:
-        self.draws_wanted, blank = 256, np.zeros((2, self.target.program.dimension))
+        self._has_drawn, blank = False, np.zeros((2, self.target.program.dimension))
         # The rounds that were last audited, and the shortfall on them.
         self._audit = np.array([0.5, 0])
         self._next_audit = _FIRST_AUDIT
         counts = np.array(False), np.array(0), np.array(0), np.array(0.0), np.array(0.0)
         self.now = State(Gaussian(*blank), Gaussian(*blank), Gaussian(*blank), self._nodes, blank, blank, *counts)
 
-    def begin(self, draws: np.ndarray) -> None:
+    def _ready(self) -> Job[None]:
+        if self._has_drawn:
+            return
+        # The draws only start the search for the Gaussian nearest to the prior, so all runs share them.
+        draws = yield PriorDraws(self.target.program, 256, (0, 0))
         low, middle, high = np.sort(draws, axis=0)[(len(draws) * np.array([0.16, 0.5, 0.84])).astype(int)]
         scales = np.maximum((high - low) / 2, 1e-12)
         guess = Gaussian(middle, np.diag(scales) if self.full else scales)
-        self.now = self.now._replace(belief=guess, prior=guess, held=guess)
+        self.now, self._has_drawn = self.now._replace(belief=guess, prior=guess, held=guess), True
 
     def flips(self, start: int, count: int) -> np.ndarray:
         """Each round's signs for the nodes' coordinates. They keep the moments, and stop errors from adding up."""
@@ -132,23 +137,21 @@ class Belief(DeviceForecaster):
         generator = np.random.Generator(np.random.PCG64([self.seed, 1]).advance(start * dimension))
         return np.where(generator.random((count, dimension)) < 0.5, -1.0, 1.0)
 
-    def call_for(self, start: int, stop: int) -> Call:
+    def read(self, start: int, stop: int, keep: bool) -> Job[Arrays]:
+        yield from self._ready()
         process, rate = self.process(), self.engine.learning_rate
-        flips = padded(self.flips(start, stop - start), self.block)
-        # The rate is an argument of the kernel, so that all rates share one compilation.
+        # The rate is an array of the predictor, so that all rates share one compilation.
         rule = dataclasses.replace(self.engine, learning_rate=None if rate is None and self.engine.rule == "sva" else 1)
-        arrays = (
-            self.now,
+        flips, stretch = (
+            padded(self.flips(start, stop - start), self.block),
             self.target.recent(process, start, self.block),
-            flips,
-            np.array([start, stop]),
-            np.array(rate or 1.0),
         )
-        return Call(_advance, (rule, process), arrays)
-
-    def take(self, result: Any, start: int, stop: int, keep: bool) -> Arrays:
-        state, summaries, reached, is_sound = result
-        summary = self.filled(summaries, start, int(reached))
+        block = _Block(stretch, flips, np.array(start), np.array(stop))
+        predictor = Variational(np.array(rate or 1.0), rule, process)
+        state, (summaries, are_sound) = yield self.advancing(predictor, process, self.now, block)
+        is_sound = are_sound[: stop - start].all()
+        reached = stop if is_sound else start + int(are_sound.argmin()) + 1
+        summary = self.filled(summaries, start, reached)
         if not is_sound:
             remedy = "hp.SMC()" if self.engine.rule == "broderick" else "a smaller learning_rate, or rule='broderick'"
             raise ValueError(
@@ -160,8 +163,10 @@ class Belief(DeviceForecaster):
         self.now = state._replace(**unscored) if stop == self.target.program.training else state
         return summary
 
-    def origins_now(self, futures: Futures) -> Arrays:
-        return {name: x[None] for name, x in self.now.belief._asdict().items()}
+    def watched_now(self, futures: Futures) -> Job[Arrays]:
+        if not self.now.started:
+            yield from self.read(self.target.length - 1, self.target.length, keep=False)
+        return {name: np.broadcast_to(x, (len(futures), *x.shape)) for name, x in self.now.belief._asdict().items()}
 
     def origins(self, watched: Arrays, futures: Futures) -> Origins:
         count, points = min(-(-futures.draws // 2), _MOST_LAWS // 2), []
@@ -178,29 +183,30 @@ class Belief(DeviceForecaster):
     def points(self, program: Program) -> list[np.ndarray]:
         return program.points_like(self.target.program, self.now.belief.at(self.now.nodes))
 
-    def health(self) -> Health:
+    def audit(self, is_last: bool) -> Job[None]:
         """A Gaussian cannot tell all that it has missed, so a sampler reads the rounds too, each time they double."""
-        length = self.target.length
-        if self.is_audited and not self.now.overshoots and length >= 2 * self._audit[0]:
-            with contextlib.suppress(ValueError):
-                self._audit = np.array([length, self._shortfall()])
-        return self._health()
-
-    def health_so_far(self) -> Health | None:
-        length, horizon = self.target.length, self.target.horizon
-        if length >= self._next_audit:
+        length, (audited, _) = self.target.length, self._audit
+        if is_last:
+            is_due, audited = not self.now.overshoots and length >= 2 * audited, length
+        elif is_due := length >= self._next_audit:
             self._next_audit = _audit_after(length)
             # Near the end of a run, the last audit will do.
-            if self.is_audited and not self._health().warnings and 2 * length <= (horizon or np.inf):
-                with contextlib.suppress(ValueError):
-                    self._audit = np.array([self._audit[0], self._shortfall()])
-        is_short = max(self._audit[1], self.now.missed) > MOST_SHORTFALL
-        return self._health() if length != horizon and (is_short or self.now.overshoots) else None
+            is_due = not self.health().warnings and 2 * length <= (self.target.horizon or np.inf)
+        if is_due and self._aims_at_evidence:
+            # A sampler that finds the rounds impossible has no evidence to set beside this one.
+            with contextlib.suppress(ValueError):
+                self._audit = np.array([audited, (yield from self._shortfall())])
 
-    def _health(self) -> Health:
+    def health_so_far(self) -> Health | None:
+        is_short = max(self._audit[1], self.now.missed) > MOST_SHORTFALL
+        return (
+            self.health() if self.target.length != self.target.horizon and (is_short or self.now.overshoots) else None
+        )
+
+    def health(self) -> Health:
         rule, health = self.engine.rule, Health("StreamingVB")
         missed = float(self.now.missed) if self._aims_at_evidence else 0
-        shortfall = max(missed, float(self._audit[1]) if self.is_audited else 0)
+        shortfall = max(missed, float(self._audit[1]))
         if self.now.overshoots:
             health.add_warning(
                 "overshoot",
@@ -219,9 +225,9 @@ class Belief(DeviceForecaster):
             )
         return health
 
-    def _shortfall(self) -> float:
+    def _shortfall(self) -> Job[float]:
         auditor = Sampler(_AUDITOR, self.target, self.seed)
-        auditor.catch_up(self.target.length)
+        yield from auditor.catch_up(self.target.length)
         evidence = auditor.state.log_evidence[1]
         if self.target.program.dimension >= MANY_PARAMETERS:
             evidence = max(evidence, auditor.estimate_evidence().log_evidence)
@@ -241,7 +247,7 @@ class Belief(DeviceForecaster):
             | state
             | {x: Gaussian(**under(x, state)) for x in ("prior", "belief")}
         )
-        self.now, self.draws_wanted = State._make(map((fields | {"held": fields["belief"]}).get, State._fields)), 0
+        self.now, self._has_drawn = State._make(map((fields | {"held": fields["belief"]}).get, State._fields)), True
         self._audit = state.get("audit", self._audit)
         self.target.restore(under("target", state))
         self._next_audit = _audit_after(self.target.length)
@@ -251,49 +257,66 @@ def _audit_after(rounds: int) -> int:
     return next_size(rounds + 1, _FIRST_AUDIT, 4)
 
 
-def _advance(
-    program: Program,
-    engine: StreamingVB,
-    process: Process,
-    state: State,
-    stretch: Stretch,
-    flips: Array,
-    span: Array,
-    rate: Array,
-) -> tuple[State, Arrays, Array, Array]:
-    """The state, the summaries, the round reached, and whether the rule held up."""
-    (start, stop), is_full = span, engine.rule == "broderick"
+class _Block(NamedTuple):
+    stretch: Stretch
+    # For each round, the signs of the nodes' coordinates.
+    flips: Tensor
+    start: Tensor
+    stop: Tensor
 
-    def to_prior(point: Array, _: Array) -> Array:
-        prior = program.prior(point)
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Variational(BlockPredictor):
+    """What streaming variational Bayes makes of a process. With each summary it tells whether the rule held up."""
+
+    rate: Tensor
+    engine: StreamingVB = jax.tree.static()
+    process: Process = jax.tree.static()
+
+    def advance(self, state: State, block: _Block) -> tuple[State, tuple[Arrays, Array]]:
+        # Two searches first fit the prior. The full rule makes them as steps of its scan, to compile the search once.
+        lead, is_new = 2 * (self.engine.rule == "broderick"), ~state.started
+        state = state._replace(started=jnp.array(True))
+        if not lead:
+            fitted = lax.fori_loop(0, 2 * is_new, lambda _, q: nearest(self._to_prior, q, state.nodes)[0], state.belief)
+            prior, held = optax.tree.where(is_new, (fitted, fitted), (state.prior, state.held))
+            state = state._replace(belief=fitted, prior=prior, held=held)
+        times = block.start + jnp.arange(-lead, len(block.flips))
+        is_real = jnp.where(times < block.start, is_new, times < block.stop)
+        state, by_round = driver.scan(functools.partial(self._step, block), state, times, is_real)
+        return state, jax.tree.map(lambda array: array[lead:], by_round)
+
+    def _to_prior(self, point: Array, _: Array) -> Array:
+        prior = self.process.program.prior(point)
         return -prior.log_density - prior.log_side
 
-    @jax.jit
-    def turn(t: Array, state: State) -> tuple[State, Arrays, Array]:
-        is_prior, t = is_full and t < start, jnp.maximum(t, start)
-        nodes, row = state.nodes * jnp.where(is_prior, 1, flips[t - start]), t - stretch.offset
-        visible, learns = process.visible(stretch, t + 1), stretch.learned[row] & jnp.logical_not(is_prior)
+    def _step(self, block: _Block, state: State, t: Array) -> tuple[State, tuple[Arrays, Array]]:
+        process, stretch, is_full = self.process, block.stretch, self.engine.rule == "broderick"
+        is_prior, is_real, t = is_full and t < block.start, t < block.stop, jnp.clip(t, block.start, block.stop - 1)
+        nodes, row = state.nodes * jnp.where(is_prior, 1, block.flips[t - block.start]), t - stretch.offset
+        visible, learns = process.visible(stretch, t + 1), stretch.learned[row] & is_real & jnp.logical_not(is_prior)
 
         def read(point: Array) -> tuple[Array, Arrays]:
-            return process.read(program.prior(point).parameters, {}, visible, t, jnp.array(1), 1)[1:]
+            return process.read(process.program.prior(point).parameters, {}, visible, t, jnp.array(1), 1)[1:]
 
         def expected_loss(belief: Gaussian) -> tuple[Array, Any]:
             log_likelihoods, readout = jax.vmap(read, out_axes=1)(belief.at(nodes))
             return -log_likelihoods.mean(), (log_likelihoods, readout)
 
         def to_posterior(point: Array, offset: Array) -> Array:
-            return -rate * read(point)[0][0] + jnp.sum(offset**2) / 2
+            return -self.rate * read(point)[0][0] + jnp.sum(offset**2) / 2
 
         if is_full:
             log_likelihoods, readout = expected_loss(state.belief)[1]
-            energy = functools.partial(lax.cond, is_prior, to_prior, to_posterior)
+            energy = functools.partial(lax.cond, is_prior, self._to_prior, to_posterior)
             belief, least = lax.cond(
                 is_prior | learns, lambda: nearest(energy, state.belief, nodes), lambda: (state.belief, jnp.zeros(()))
             )
             moved = state._replace(belief=belief, prior=optax.tree.where(is_prior, belief, state.prior))
         else:
             gradient, (log_likelihoods, readout) = jax.grad(expected_loss, has_aux=True)(state.belief)
-            moved = state._replace(**_linearised(engine, state, gradient, rate, learns))
+            moved = state._replace(**_linearised(self.engine, state, gradient, self.rate, learns))
         score = jax.nn.logsumexp(jnp.where(jnp.isnan(log_likelihoods), -jnp.inf, log_likelihoods)) - jnp.log(len(nodes))
         moved = moved._replace(
             updates=state.updates + learns, log_evidence=state.log_evidence + jnp.where(learns, score, 0)
@@ -308,22 +331,8 @@ def _advance(
             log_likelihoods, readout = expected_loss(state.held)[1]
             held = optax.tree.where(stretch.with_next[row] & jnp.logical_not(is_prior), state.held, held)
             in_turn = {IN_TURN: jnp.where(learns, score, jnp.nan)[None]}
-        summary = summarised(process, readout, jnp.where(learns, log_likelihoods, 0), weights, watched)
-        return moved._replace(held=held), summary | in_turn, is_sound | ~learns
-
-    def step(loop: tuple[State, Arrays, Array, Array]) -> tuple[State, Arrays, Array, Array]:
-        state, summaries, t, _ = loop
-        state, summary, is_sound = turn(t, state)
-        return state, written(summaries, summary, jnp.maximum(t - start, 0)), t + 1, is_sound
-
-    # Two searches first fit the prior. The full rule makes them as turns of its loop, to compile the search once.
-    fits, state = 2 * ~state.started, state._replace(started=jnp.array(True))
-    if not is_full:
-        belief = lax.fori_loop(0, fits, lambda _, belief: nearest(to_prior, belief, state.nodes)[0], state.belief)
-        prior, held = optax.tree.where(fits > 0, (belief, belief), (state.prior, state.held))
-        state = state._replace(belief=belief, prior=prior, held=held)
-    summaries, first = buffers_for(lambda: turn(start, state)[1], len(flips)), start - fits * is_full
-    return lax.while_loop(lambda loop: (loop[2] < stop) & loop[3], step, (state, summaries, first, jnp.array(True)))
+        summary = summarised(process, readout, jnp.where(learns, log_likelihoods, 0), weights, watched) | in_turn
+        return moved._replace(held=held), ({name: x[0] for name, x in summary.items()}, is_sound | ~learns)
 
 
 def _linearised(engine: StreamingVB, state: State, gradient: Gaussian, rate: Array, learns: Array) -> Arrays:

@@ -6,6 +6,7 @@ from hpregret.families.base import BaseFamily, Law
 from hpregret.families.context_tree import ContextTree
 from hpregret.families.defaults import adaptive, universal
 from hpregret.families.hidden_markov import HiddenMarkov
+from hpregret.families.independent import Independent
 from hpregret.families.markov import Markov
 from hpregret.families.mixture import Mixture
 from hpregret.families.theorem_5 import counterexample
@@ -19,6 +20,7 @@ __all__ = [
     "ContextTree",
     "Family",
     "HiddenMarkov",
+    "Independent",
     "Law",
     "Markov",
     "Mixture",

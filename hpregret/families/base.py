@@ -10,10 +10,11 @@ import numpy as np
 
 from hpregret import checks
 from hpregret.combine.weights import Weights
-from hpregret.core.forecaster import forecasts_of
+from hpregret.core.forecaster import forecasts_of, log_scores_of
+from hpregret.core.predictor import Predictor
 from hpregret.display import Settings
 from hpregret.engines import Engine, Exact, Forecaster
-from hpregret.families.steppers import Stepper, sample_lanes
+from hpregret.families.drawing import drawn_sequences
 from hpregret.forecasts import Forecast
 from hpregret.processes.target import Target
 from hpregret.sequences.arrays import Arrays
@@ -69,6 +70,10 @@ class Predicts(Settings, ABC):
     def steps_through_gaps(self) -> bool:
         """Whether a missing round still moves the model on, so that its covariates may matter."""
         return False
+
+    def longest_series(self, rounds: Rounds) -> Rounds:
+        """The most of these rounds that one set of parameters must explain."""
+        return rounds
 
     def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         """Refuse a whole sequence before any work. A live stream may go on to `room` rounds."""
@@ -136,7 +141,7 @@ class IsAssumed:
 
 
 class IsSimulated:
-    """What a study asks of its truth, and of a learner that can go in lanes."""
+    """What a study asks of its truth, and of a learner that can go side by side with others."""
 
     def draw(self, seed: int, run: int) -> "Law":
         """The law that this run of a study draws from the prior."""
@@ -145,12 +150,12 @@ class IsSimulated:
     def draw_each(self, seed: int, runs: range) -> list["Law"]:
         return [self.draw(seed, run) for run in runs]
 
-    def learner_stepper(self) -> Stepper | None:
-        """The exact mixture for many runs at once, if the family has such a form."""
+    def exact_predictor(self) -> Predictor | None:
+        """The exact mixture of one series of symbols, if its state has a fixed size. It is a pytree."""
         return None
 
-    def truth_stepper(self, seed: int, runs: range) -> Stepper | None:
-        """The laws that `draw` gives these runs, in the same form."""
+    def drawn_predictors(self, seed: int, runs: range) -> Predictor | None:
+        """The laws that `draw` gives these runs, in the same form, with a first axis of runs or of one for all."""
         return None
 
 
@@ -191,17 +196,17 @@ class ParametricFamily(BaseFamily):
         """Why the likelihood of the covered rounds can only be estimated, if it can."""
         return None
 
-    def law_stepper(self, parameters: Arrays) -> Stepper | None:
-        """For parameters with a leading axis: one entry for each run, or a single one for all."""
+    def law_predictor(self, parameters: Arrays) -> Predictor | None:
+        """A law of symbols whose state has a fixed size. Parameters may have a first axis of runs."""
         return None
 
     def sample_each(
         self, laws: Sequence[Arrays], seed: int, runs: Sequence[int], horizon: int, covariates: Arrays
     ) -> np.ndarray:
         """A row of coded outcomes for each of some runs, from that run's parameters."""
-        stepper = self.law_stepper({name: np.stack([law[name] for law in laws]) for name in laws[0]})
-        assert stepper is not None
-        return sample_lanes(stepper, seed, runs, horizon)
+        truths = self.law_predictor({name: np.stack([law[name] for law in laws]) for name in laws[0]})
+        assert truths is not None
+        return drawn_sequences(truths, seed, runs, horizon)
 
 
 def check_names(parameters: Arrays, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> None:
@@ -267,7 +272,7 @@ class Law(BaseFamily):
     def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
         if problem := self.family.inexactness(rounds, covered):
             return Fit(np.inf, problem=problem)
-        return Fit.from_increments(self.forecaster(None, 0, len(rounds)).log_scores(rounds)[covered])
+        return Fit.from_increments(log_scores_of(self.forecaster(None, 0, len(rounds)), rounds)[covered])
 
     def truths(
         self, rounds: Rounds, count: int, rng: np.random.Generator, hint: Forecaster | None
@@ -290,8 +295,8 @@ class Law(BaseFamily):
         """Coded outcomes for one run of a study."""
         return self.family.sample_each([self.parameters], seed, [run], horizon, covariates)[0]
 
-    def learner_stepper(self) -> Stepper | None:
-        return self.family.law_stepper({name: values[None] for name, values in self.parameters.items()})
+    def exact_predictor(self) -> Predictor | None:
+        return self.family.law_predictor(self.parameters)
 
-    def truth_stepper(self, seed: int, runs: range) -> Stepper | None:
-        return self.learner_stepper()
+    def drawn_predictors(self, seed: int, runs: range) -> Predictor | None:
+        return self.family.law_predictor({name: values[None] for name, values in self.parameters.items()})

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
@@ -16,14 +16,45 @@ from hpregret import checks
 from hpregret.adapter.built_in import trusted_model
 from hpregret.adapter.layouts import FilterLayout, Layout
 from hpregret.adapter.model import ModelProgram
+from hpregret.arithmetic import over_states
+from hpregret.core.predictor import Predictor
 from hpregret.families.base import check_names
 from hpregret.families.modelled import ModelFamily
-from hpregret.families.steppers import HiddenFilter, Stepper
 from hpregret.families.tables import DirichletTables
 from hpregret.limits import MAX_STATES
 from hpregret.sequences.alignment import by_label, is_default
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, Tensor
 from hpregret.sequences.spaces import Alphabet
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ForwardFilter(Predictor):
+    """One law. Its state is the chance of each hidden state in the next round."""
+
+    initial: Tensor
+    transitions: Tensor
+    emissions: Tensor
+
+    def init(self) -> Tensor:
+        return self.initial
+
+    def forecast(self, state: Array, covariates: Arrays) -> dist.Distribution:
+        return dist.CategoricalProbs(over_states(state[:, None] * self.emissions))
+
+    def update(self, state: Array, covariates: Arrays, outcome: Array) -> Array:
+        is_outcome = jnp.arange(self.emissions.shape[1])[:, None] == outcome
+        return self.after(state, over_states(self.emissions.T * is_outcome))
+
+    def skip(self, state: Array, covariates: Arrays) -> Array:
+        return self.after(state, 1)
+
+    def after(self, state: Array, likelihoods: Array | int) -> Array:
+        """An outcome that the law gives no chance at all is stepped over, like a gap."""
+        joint = state * likelihoods
+        total = over_states(joint)
+        filtered = jnp.where(total > 0, joint / jnp.where(total > 0, total, 1), state)
+        return over_states(filtered[:, None] * self.transitions)
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,13 +95,13 @@ class HiddenMarkov(DirichletTables, ModelFamily):
         groups = jnp.zeros(len(y), int) if groups is None else groups
         seen = jnp.ones(len(y), bool) if seen is None else seen
 
-        forward = HiddenFilter(initial, transitions, emissions)
+        forward = ForwardFilter(initial, transitions, emissions)
 
         def step(state: tuple[Array, Array], inputs: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], Array]:
             (belief, previous_group), (symbol, is_seen, group) = state, inputs
             belief = jnp.where(group == previous_group, belief, initial)
             likelihoods = jnp.where(is_seen, lax.dynamic_index_in_dim(emissions.T, symbol, keepdims=False), 1)
-            return (forward.after(belief, likelihoods), group), forward.forecast(belief)
+            return (forward.after(belief, likelihoods), group), forward.forecast(belief, {}).probs
 
         order = jnp.argsort(groups, stable=True)
         chances = scan(step, (initial, groups[order[0]]), (y[order], seen[order], groups[order]))[1][jnp.argsort(order)]
@@ -105,5 +136,5 @@ class HiddenMarkov(DirichletTables, ModelFamily):
         check_names(parameters, tuple(self._shapes))
         return {site: checks.distributions(site, parameters[site], shape) for site, shape in self._shapes.items()}
 
-    def law_stepper(self, parameters: Arrays) -> Stepper:
-        return HiddenFilter(**{site: np.moveaxis(values, 0, -1) for site, values in parameters.items()})
+    def law_predictor(self, parameters: Arrays) -> Predictor:
+        return ForwardFilter(**parameters)

@@ -16,13 +16,14 @@ from hpregret.adapter.layouts import ChainLayout
 from hpregret.adapter.model import ModelProgram
 from hpregret.bounds.redundancy import chain_redundancy
 from hpregret.conjugate.counting import ChainForecaster
+from hpregret.conjugate.predictors import ChainCounts, ChainLaw, categorical_form
 from hpregret.conjugate.tree_rules import Counting, Rule
 from hpregret.core.forecaster import check_dimension
+from hpregret.core.predictor import Predictor
 from hpregret.engines import Forecaster
+from hpregret.engines.laws import FixedPredictor
 from hpregret.families.base import check_names
 from hpregret.families.chains import DirichletChains
-from hpregret.families.fixed import FixedChain
-from hpregret.families.steppers import ChainCounts, ChainLaw, Stepper
 from hpregret.families.tables import DirichletTables
 from hpregret.limits import MAX_TABLE_CELLS, check_size
 from hpregret.processes.target import Target
@@ -135,11 +136,12 @@ class Markov(DirichletChains, DirichletTables):
         return {"rows": rows, "openings": openings}
 
     def law_forecaster(self, parameters: Arrays, seed: int, horizon: int | None) -> Forecaster:
-        return FixedChain(self.space, self.chain, parameters)
+        return FixedPredictor(self.law_predictor(parameters), categorical_form(self.space.size), self.space, parameters)
 
-    def law_stepper(self, parameters: Arrays) -> Stepper:
-        return ChainLaw(np.concatenate([parameters["openings"], parameters["rows"]], axis=1).ravel(), self.chain)
+    def law_predictor(self, parameters: Arrays) -> Predictor:
+        table = np.concatenate([parameters["openings"], parameters["rows"]], axis=-2)
+        return ChainLaw(table.reshape(*table.shape[:-2], -1), self.chain)
 
-    def learner_stepper(self) -> Stepper | None:
+    def exact_predictor(self) -> Predictor | None:
         is_small = self.is_plain and self.chain.cells <= _LARGEST_STEPPED_TABLE
-        return ChainCounts(self.concentration, self.chain) if is_small else None
+        return ChainCounts(np.array(self.concentration), self.chain) if is_small else None

@@ -11,6 +11,7 @@ import numpy as np
 from hpregret import checks
 from hpregret.combine.mixing import MixtureForecaster
 from hpregret.combine.weights import Weights
+from hpregret.core.forecaster import log_scores_of
 from hpregret.engines import Engine, Exact, Forecaster
 from hpregret.families.base import BaseFamily, Fit, Law
 from hpregret.families.chains import ChainFamily
@@ -143,7 +144,7 @@ class Mixture(BaseFamily):
         distinct = [x for number, x in enumerate(self.members) if x not in self.members[:number]]
         fitted = [member.forecaster(None, int(rng.integers(2**62)), len(rounds)) for member in distinct]
         weights = Weights(np.array([np.dot(self.weights, [x == own for x in self.members]) for own in distinct]), False)
-        weights.follow(np.stack([forecaster.log_scores(rounds) for forecaster in fitted]))
+        weights.follow(np.stack([log_scores_of(forecaster, rounds) for forecaster in fitted]))
         chosen = rng.choice(len(distinct), count, p=weights.now)
         streams = [x.truths(rounds, int((chosen == n).sum()), rng, fitted[n]) for n, x in enumerate(distinct)]
         for truth in (next(streams[number]) for number in chosen):

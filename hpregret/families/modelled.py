@@ -7,10 +7,10 @@ import numpy as np
 
 from hpregret.adapter.layouts import Layout
 from hpregret.adapter.model import ModelProgram
-from hpregret.core.forecaster import forecasts_of
+from hpregret.core.forecaster import forecasts_of, log_scores_of
 from hpregret.engines import SMC, Engine, Forecaster
+from hpregret.engines.laws import FixedModel
 from hpregret.families.base import Fit, Law, ParametricFamily
-from hpregret.families.fixed import FixedModel
 from hpregret.fit.maximum import maximise
 from hpregret.forecasts import Forecast
 from hpregret.processes.target import Target
@@ -66,7 +66,7 @@ class ModelFamily(ParametricFamily):
     ) -> Iterator[Forecast]:
         if hint is None or not hint.is_bayesian:
             hint = self.forecaster(SMC(particles=max(count, SMC().particles)), int(rng.integers(2**62)), len(rounds))
-            hint.log_scores(rounds)
+            log_scores_of(hint, rounds)
         draws = hint.posterior(rng).draws
         flat = {name: draws[name].reshape(-1, *shape) for name, shape in self.program.shapes.items()}
         picks = np.resize(rng.permutation(len(next(iter(flat.values()), [0]))), count)

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 
+from hpregret.core.predictor import Predictor
 from hpregret.families.base import Law, ParametricFamily
 from hpregret.families.randomness import dirichlet_rows
-from hpregret.families.steppers import Stepper
 from hpregret.sequences.arrays import Arrays
 
 
@@ -26,5 +26,5 @@ class DirichletTables(ParametricFamily):
         tables = self._draws(seed, runs)
         return [Law(self, {site: rows[n] for site, rows in tables.items()}) for n in range(len(runs))]
 
-    def truth_stepper(self, seed: int, runs: range) -> Stepper | None:
-        return self.law_stepper(self._draws(seed, runs))
+    def drawn_predictors(self, seed: int, runs: range) -> Predictor | None:
+        return self.law_predictor(self._draws(seed, runs))

@@ -22,9 +22,11 @@ from hpregret.adapter.series import SeriesProgram
 from hpregret.audit.examination import examine
 from hpregret.audit.lookahead import check_model
 from hpregret.checks import ModelError
+from hpregret.core.predictor import Predictor
 from hpregret.engines import Forecaster
 from hpregret.families.base import BaseFamily, Fit, Law, check_names
 from hpregret.families.modelled import ModelFamily
+from hpregret.families.predicting import PredictorFamily
 from hpregret.families.randomness import run_generator, run_seed
 from hpregret.limits import MAX_ORDER
 from hpregret.processes.target import Target
@@ -247,11 +249,15 @@ def _each_within_its_support(program: ModelProgram, parameters: Arrays) -> dict[
     return {name: site["fn"].support(site["value"]).all() for name, site in trace.items()}
 
 
-# What users may pass as a family: one of ours, a law, or a NumPyro function.
-Model = BaseFamily | Callable[..., object]
+# What users may pass as a family: one of ours, a law, a predictor, or a NumPyro function.
+Model = BaseFamily | Predictor | Callable[..., object]
 
 
 def as_family(family: Model, name: str = "family") -> BaseFamily:
+    if isinstance(family, Predictor):
+        return PredictorFamily(family)
     if isinstance(family, type) or not (isinstance(family, BaseFamily) or callable(family)):
-        raise ValueError(f"{name} takes a family such as hp.Markov(2), a law or a NumPyro function, not {family!r}.")
+        raise ValueError(
+            f"{name} takes a family such as hp.Markov(2), a law, a predictor or a NumPyro function, not {family!r}."
+        )
     return family if isinstance(family, BaseFamily) else Family(family)

@@ -33,6 +33,10 @@ class Forecast(ABC):
         """The forecasts of some of the rounds."""
 
     @abstractmethod
+    def only(self, made: np.ndarray) -> Self:
+        """The same rounds, with no forecast in any but these."""
+
+    @abstractmethod
     def log_density(self, outcomes: np.ndarray) -> np.ndarray:
         """log q_t(y_t) for coded outcomes, and NaN where one is missing."""
 

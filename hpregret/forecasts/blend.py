@@ -108,6 +108,10 @@ class Blend(Forecast):
     def rows(self, index: np.ndarray) -> Self:
         return type(self)(self.space, tuple(part.rows(index) for part in self.parts))
 
+    def only(self, made: np.ndarray) -> Self:
+        parts = (part._replace(weights=np.where(made[:, None], part.weights, np.nan)) for part in self.parts)
+        return self if made.all() else type(self)(self.space, tuple(parts))
+
     def in_numpy(self) -> "Blend":
         """With its Normal parts worked out in NumPy, which for forecasts that are used once is the quicker."""
         parts = (own if (own := part.in_numpy()) and own.kind is NORMAL else part for part in self.parts)

@@ -15,14 +15,17 @@ from hpregret.checks import ModelError
 from hpregret.forecasts import Blend, Forecast, Part, Table, components, joints, rows, scalars, supports
 from hpregret.forecasts.constraints import requirements, sums_to_one
 from hpregret.forecasts.vectors import ComponentKind, JointKind, VectorBlend
-from hpregret.sequences.arrays import Arrays, prefixed, under
-from hpregret.sequences.spaces import Alphabet, Numbers, Space, Vectors
+from hpregret.sequences.arrays import Arrays, Tensor, prefixed, under
+from hpregret.sequences.keys import key_for, quick_key
+from hpregret.sequences.spaces import Alphabet, Numbers, Space, Vectors, shape_of
 
 # As in a NumPyro trace: "fn" is a distribution with a row a round, and "value" is what it observes.
 Site = dict[str, Any]
 
 # Where each particle has components of its own, a round's forecast keeps at most this many of them all.
 MOST_COMPONENTS = 4096
+# JAX's samplers of counts may never return from a larger mean.
+_LARGEST_COUNT = 1e15
 # Particles whose density is NaN are dropped if they hold no more than this share of the weight.
 NAN_SHARE = 0.02
 
@@ -32,7 +35,7 @@ def is_averaged(name: str) -> bool:
     return name.startswith("latents/") or name == "noise"
 
 
-def outcomes_of(site: Site, y: Array) -> "Outcomes":
+def outcomes_of(site: Site, y: Tensor) -> "Outcomes":
     if jnp.ndim(y) > 1:
         return VectorOutcomes(site, y)
     return (SymbolOutcomes if isinstance(supports.space_of(_scalar_law(site)), Alphabet) else NumberOutcomes)(site, y)
@@ -40,6 +43,39 @@ def outcomes_of(site: Site, y: Array) -> "Outcomes":
 
 def _scalar_law(site: Site) -> dist.Distribution:
     return rows.only_component(site["fn"]) if jnp.ndim(site["value"]) > 1 else scalars.unwrapped(site["fn"])
+
+
+def _one_row(law: dist.Distribution) -> Site:
+    """Constants stay constants, so that a fixed bound of the support is still seen to be fixed."""
+    rows = jax.tree.map(lambda leaf: (leaf if isinstance(leaf, Array) else np.asarray(leaf))[None], law)
+    return {"fn": rows, "value": np.zeros((1, *law.shape()))}
+
+
+class Predictive(dist.Distribution):
+    """One round's forecast, as its readout. If that has "shares", it is a mixture along the first axis."""
+
+    def __init__(self, outcomes: "Outcomes", readout: Arrays) -> None:
+        self.outcomes, self.readout = outcomes, readout
+        super().__init__(event_shape=shape_of(outcomes.space), validate_args=False)
+
+    @property
+    def probs(self) -> Array:
+        """For symbols. They are NaN where the distribution is not a valid one."""
+        return jnp.where(self.readout["broken"], jnp.nan, self.readout["chances"])
+
+    def drawn(self, seed: Array) -> tuple[Array, Array]:
+        """An outcome, and whether it is of no use."""
+        readout = self.readout
+        if "shares" in readout:
+            totals = jnp.cumsum(readout["shares"])
+            pick = jnp.sum(totals[:-1] <= jax.random.uniform(quick_key(seed + 1)) * totals[-1])
+            readout = {name: x[pick] for name, x in readout.items() if name != "shares"}
+        is_broken, is_count = readout["broken"], self.outcomes.space.whole and "chances" not in readout
+        if is_count:
+            is_broken |= ~(self.outcomes.size_of(readout) < _LARGEST_COUNT)
+            readout = {name: jnp.where(is_broken, jnp.ones_like(x), x) for name, x in readout.items()}
+        outcome = self.outcomes.draw(readout, key_for(seed, is_count)).astype(float)
+        return outcome, is_broken | ~jnp.isfinite(outcome).all()
 
 
 class Outcomes(ABC):
@@ -51,7 +87,8 @@ class Outcomes(ABC):
     readout_size: int
     summary_size: int
 
-    def __init__(self, site: Site, y: Array) -> None:
+    def __init__(self, site: Site, y: Tensor) -> None:
+        self.dtype = y.dtype
         scored, law = len(site["value"]), self.law(site)
         self.skip, self._rows = len(y) - scored, rows.rows_of_leaves(law, scored)
         sizes = zip(map(jnp.size, jax.tree.leaves(law)), self._rows, strict=True)
@@ -59,10 +96,22 @@ class Outcomes(ABC):
         parts = self._describe(law, rows.without_time(law, scored), y)
         self.distributions, self.requirements = [*map(type, parts)], [x for part in parts for x in requirements(part)]
 
+    @staticmethod
+    def of_round(law: dist.Distribution) -> "Outcomes":
+        """For forecasts that come one round at a time, and are distributions like this one."""
+        outcomes = outcomes_of(_one_row(law), np.zeros((1, *(() if law.shape() == (1,) else law.shape()))))
+        outcomes.dtype = np.dtype(int if outcomes.space.whole else float)
+        return outcomes
+
+    def predictive(self, law: dist.Distribution) -> "Predictive":
+        if isinstance(law, Predictive):
+            return law
+        return Predictive(self, {name: x[0] for name, x in self.readout(_one_row(law)).items()})
+
     def law(self, site: Site) -> dist.Distribution:
         return _scalar_law(site)
 
-    def _describe(self, law: dist.Distribution, one_round: dist.Distribution, y: Array) -> list[dist.Distribution]:
+    def _describe(self, law: dist.Distribution, one_round: dist.Distribution, y: Tensor) -> list[dist.Distribution]:
         """Set `space` and `kind`, and return the distributions that this one is made of."""
         self.kind = components.Kind(one_round, len(scalars.read(law).atoms()))
         self.space, self.declared_space = supports.space_of(law), supports.declared_space(law)
@@ -155,7 +204,7 @@ class Outcomes(ABC):
 class SymbolOutcomes(Outcomes):
     space: Alphabet
 
-    def __init__(self, site: Site, y: Array) -> None:
+    def __init__(self, site: Site, y: Tensor) -> None:
         super().__init__(site, y)
         self.readout_size, self.summary_size = self.space.size, 0
 
@@ -215,7 +264,7 @@ class VectorOutcomes(NumberOutcomes):
     def law(self, site: Site) -> dist.Distribution:
         return scalars.unwrapped(site["fn"])
 
-    def _describe(self, law: dist.Distribution, one_round: dist.Distribution, y: Array) -> list[dist.Distribution]:
+    def _describe(self, law: dist.Distribution, one_round: dist.Distribution, y: Tensor) -> list[dist.Distribution]:
         joint = joints.read(law)
         self.takes_part, self.can_complete, component = joint.takes_part, joint.can_complete, None
         try:

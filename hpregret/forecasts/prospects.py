@@ -25,7 +25,10 @@ class Prospect(NamedTuple):
         if len(prospects) == 1:
             return prospects[0]
         forecasts, paths, lost = zip(*prospects, strict=True)
-        return cls(forecasts[0].joined(forecasts), np.concatenate(paths), np.concatenate(lost))
+        draws = min(own.shape[2] for own in paths)
+        return cls(
+            forecasts[0].joined(forecasts), np.concatenate([own[:, :, :draws] for own in paths]), np.concatenate(lost)
+        )
 
     @classmethod
     def mix(cls, prospects: Sequence["Prospect"], weights: np.ndarray, seeds: np.ndarray) -> "Prospect":

@@ -27,6 +27,9 @@ class Table(Forecast):
     def rows(self, index: np.ndarray) -> Self:
         return type(self)(self.space, self.probabilities[index])
 
+    def only(self, made: np.ndarray) -> Self:
+        return self if made.all() else type(self)(self.space, np.where(made[:, None], self.probabilities, np.nan))
+
     def chance_of(self, outcomes: np.ndarray) -> np.ndarray:
         cells = np.arange(0, self.probabilities.size, self.space.size)
         cells += outcomes

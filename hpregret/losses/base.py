@@ -67,8 +67,8 @@ class Loss(Settings, ABC):
         return incurred - self.range
 
     @abstractmethod
-    def of_lanes(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
-        """In JAX: the loss of acting on probabilities of shape (states, lanes), when these symbols come."""
+    def of_batch(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
+        """In JAX: the loss of acting on probabilities of shape (states, runs), when these symbols come."""
 
     @abstractmethod
     def least_total(self, counts: sparse.csr_array) -> float:

@@ -25,7 +25,7 @@ _TIE = 1e-12
 _UNROLLED = 16
 
 
-def _first_best_in_lanes(gains: Any) -> Any:
+def _first_best_in_batch(gains: Any) -> Any:
     """The first action (axis 0) whose gain is within rounding of the best, or -1 where gains are NaN."""
     if len(gains) > _UNROLLED:
         near = gains >= gains.max(axis=0) - _TIE
@@ -37,7 +37,7 @@ def _first_best_in_lanes(gains: Any) -> Any:
     return choices
 
 
-_first_best_compiled = float64_jit(lambda gains: _first_best_in_lanes(gains.T).astype(jnp.int64))
+_first_best_compiled = float64_jit(lambda gains: _first_best_in_batch(gains.T).astype(jnp.int64))
 
 
 def _first_best(gains: np.ndarray) -> np.ndarray:
@@ -82,8 +82,8 @@ class ZeroOne(Loss):
     def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> float:
         return 0.0
 
-    def of_lanes(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
-        return (_first_best_in_lanes(probabilities) != symbols).astype(jnp.float64)
+    def of_batch(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
+        return (_first_best_in_batch(probabilities) != symbols).astype(jnp.float64)
 
     def least_total(self, counts: sparse.csr_array) -> float:
         return float(counts.sum() - counts.max(axis=1).sum())
@@ -214,8 +214,8 @@ class Costs(Loss):
     def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> np.ndarray:
         return self._costs.min(axis=0)[self._columns_of(outcomes)]
 
-    def of_lanes(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
-        choices = _first_best_in_lanes(jnp.asarray(self._gains[:, self._columns]) @ probabilities)
+    def of_batch(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
+        choices = _first_best_in_batch(jnp.asarray(self._gains[:, self._columns]) @ probabilities)
         return jnp.asarray(self._costs[:, self._columns])[choices, symbols]
 
     def least_total(self, counts: sparse.csr_array) -> float:

@@ -37,7 +37,7 @@ class Brier(Loss):
     def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> float:
         return 0.0
 
-    def of_lanes(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
+    def of_batch(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
         return jnp.sum((probabilities - (jnp.arange(len(probabilities))[:, None] == symbols)) ** 2, axis=0)
 
     def least_total(self, counts: sparse.csr_array) -> float:
@@ -76,7 +76,7 @@ class Log(Loss):
         """A probability is at most 1, but a density can be any size."""
         return 0.0 if self.space.whole else -np.inf
 
-    def of_lanes(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
+    def of_batch(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
         return -jnp.log(jnp.take_along_axis(probabilities, symbols[None], axis=0)[0])
 
     def least_total(self, counts: sparse.csr_array) -> float:

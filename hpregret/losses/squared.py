@@ -63,7 +63,7 @@ class Squared(Loss):
     def least_losses(self, outcomes: np.ndarray, incurred: np.ndarray) -> float:
         return 0.0
 
-    def of_lanes(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
+    def of_batch(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
         values = jnp.asarray(self._values)
         return (values @ probabilities - values[symbols]) ** 2
 

@@ -74,3 +74,45 @@ class Ahead(Displayed):
         if self.probabilities is None:
             return facts | {"median": self.quantiles(0.5).tolist()}
         return facts | {"likeliest": self.forecasts[0].space.decode(self.probabilities.argmax(axis=1)).tolist()}
+
+
+@dataclass(repr=False, eq=False)
+class JointAhead(Displayed):
+    """The next rounds of several groups. It answers as an `Ahead` does, with an axis of groups after that of steps."""
+
+    groups: dict[Any, Ahead]
+
+    def _stacked(self, question: Callable[[Ahead], Any], axis: int = 1) -> Any:
+        answers = [question(own) for own in self.groups.values()]
+        return None if answers[0] is None else np.stack(answers, axis)
+
+    @property
+    def paths(self) -> np.ndarray:
+        """(draws, steps, groups): joint draws, for totals."""
+        return self._stacked(lambda own: own.paths, axis=2)
+
+    @property
+    def probabilities(self) -> np.ndarray | None:
+        return self._stacked(lambda own: own.probabilities)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._stacked(lambda own: own.mean)
+
+    def quantiles(self, levels: ArrayLike = DEFAULT_LEVELS) -> np.ndarray:
+        return self._stacked(lambda own: own.quantiles(levels))
+
+    def intervals(self, level: float = 0.9) -> np.ndarray:
+        return self._stacked(lambda own: own.intervals(level))
+
+    def label_sets(self, level: float = 0.9) -> list[list[tuple[Any, ...]]]:
+        return [list(step) for step in zip(*(own.label_sets(level) for own in self.groups.values()), strict=True)]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each group and step."""
+        labels = pd.Index(list(self.groups), tupleize_cols=False)
+        return pd.concat([own.to_frame() for own in self.groups.values()], keys=labels, names=["group"])
+
+    def _facts(self) -> Mapping[str, Any]:
+        steps, draws = next(iter(self.groups.values())).draws.shape[:2]
+        return {"groups": list(self.groups), "steps": steps, "paths": draws}

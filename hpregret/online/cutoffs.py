@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpregret.core.forecaster import blocks_of
+from hpregret.core.jobs import run
 from hpregret.engines import Forecaster
 from hpregret.forecasts import Forecast, Prospect
 from hpregret.grouping import NONE, following_rounds, linked, previous_rounds
@@ -56,6 +58,18 @@ class Schedule:
         """Every forecast that a new forecaster can make. Cutoffs and steps are numbered from 0."""
         if not len(self.cutoffs):
             return
+        forecaster.expect(self.rounds)
+        if (order := forecaster.order(self.rounds)) is None:
+            yield from self._pieces(forecaster, draws, seed, is_marginal)
+            return
+        moved = order.argsort()[self.cutoffs]
+        numbers = moved.argsort()
+        reordered = Schedule(self.rounds.in_turn()[order], moved[numbers], self.steps)
+        for piece in reordered._pieces(forecaster, draws, seed, is_marginal):
+            yield piece._replace(cutoffs=numbers[piece.cutoffs])
+        self.lost = reordered.lost
+
+    def _pieces(self, forecaster: Forecaster, draws: int, seed: int, is_marginal: bool) -> Iterator[Piece]:
         rounds, previous, (openings, ends) = self.rounds, previous_rounds(self.rounds.groups), self.rounds.sections()
         seen = rounds_seen(rounds)[self.cutoffs]
         # A round that comes at once has its ordinary forecast. Within a cross-section there is no other.
@@ -71,24 +85,18 @@ class Schedule:
             advance(len(forecast))
 
         def played(start: int, stop: int) -> Iterator[Piece]:
-            for block in rounds[start:stop].in_blocks(forecaster.block):
-                yield from ordinary(forecaster.play(block), start)
+            for block, forecast in blocks_of(forecaster, rounds[start:stop]):
+                yield from ordinary(forecast, start)
                 start += len(block)
 
         def futures(own: np.ndarray) -> Futures:
             # Past a group's end its last covariates stand in, and the forecasts are dropped.
             targets, cutoffs = np.maximum.accumulate(self.targets[own], axis=1), self.cutoffs[own]
-            covariates, settings = (
-                {name: x[targets] for name, x in rounds.covariates.items()},
-                (draws, seed, is_marginal),
-            )
-            return Futures(
-                rounds, previous, seen[own], cutoffs, rounds.groups[cutoffs], covariates, self.steps, *settings
-            )
+            coming, where = rounds[targets], (rounds, previous, seen[own], cutoffs, rounds.groups[cutoffs])
+            settings = self.steps, draws, seed, is_marginal
+            return Futures(*where, coming.covariates, *settings, start=int(seen[own[0]]), is_gap=coming.is_gap)
 
-        if len(looked_from):
-            forecaster.will_look_ahead()
-        forecaster.expect(rounds)
+        forecaster.expect(rounds, looks_ahead=bool(len(looked_from)))
         most, done = max(_CELLS_AT_ONCE // (self.steps * draws * rounds.outcomes[0].size), 1), 0
         last = ends[self.targets[:, 0].max()]
         with progress("Looking ahead", last) as advance:
@@ -99,11 +107,10 @@ class Schedule:
                 limit = min(start + forecaster.block, seen[looked_from[most]] if len(looked_from) > most else last)
                 if len(within := own[ends[seen[own]] <= limit]):
                     own, done = within, ends[seen[within[-1]]]
-                    forecast, prospect = forecaster.advance_looking(rounds[start:done], futures(own), seen[own] - start)
-                    yield from ordinary(forecast, start)
                 else:
                     own, done = own[seen[own] == start], start
-                    prospect = forecaster.ahead(futures(own))
+                forecast, prospect = run(forecaster.job(rounds[start:done], futures(own)))
+                yield from ordinary(forecast, start) if done > start else ()
                 yield from self._later(prospect, own, is_next[own])
                 looked_from = looked_from[len(own) :]
             yield from played(done, ends[self.targets[is_next, 0]].max(initial=done))

@@ -12,7 +12,6 @@ from hpregret.online.learned import Learned, Rows
 from hpregret.online.stream import Stream
 from hpregret.sequences.arrays import Arrays, Tape
 from hpregret.sequences.clocks import Clock
-from hpregret.sequences.inputs import Label
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, plain
 from hpregret.times import PYTHON, Step, Timeline, Timing, lay_out_times
@@ -46,9 +45,10 @@ class Dated:
         """How many rows it has been given."""
         return self._numbered + len(self.learned.stream) - self.learned.numbers.length
 
-    def stream_for(self, group: Label) -> Stream:
+    def stream_for(self, group: Any) -> Stream:
         """To forecast a group's next round. If that is at the time that is still open, it sees nothing of that time."""
-        if self._waiting and not self._is_open_to(self.encoder.groups.get(plain(group), NONE)):
+        labels = group if isinstance(group, list) or getattr(group, "ndim", 0) > 0 else [group]
+        if self._waiting and not all(self._is_open_to(self.encoder.groups.get(plain(x), NONE)) for x in labels):
             return self.settled()
         return self.learned.stream
 

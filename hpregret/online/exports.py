@@ -69,7 +69,10 @@ def dataset(
     return xr.Dataset(variables, coordinates, attributes)
 
 
-def inference_data(posterior: Posterior, others: dict[str, "xr.Dataset"], states: Any = None) -> Any:
+def inference_data(
+    posterior: Posterior, others: dict[str, "xr.Dataset"], states: Any = None, series: Any = None
+) -> Any:
+    """With the labels of some `series`, each site's first axis is theirs."""
     import xarray as xr
 
     with warnings.catch_warnings():
@@ -79,6 +82,7 @@ def inference_data(posterior: Posterior, others: dict[str, "xr.Dataset"], states
 
     def axes(name: str, values: np.ndarray) -> list[str]:
         names = ["chain", "draw", *(f"{name}_dim_{axis}" for axis in range(values.ndim - 2))]
+        names[2:3] = names[2:3] if series is None else ["group"]
         is_row = states is not None and name.endswith(("next", "rows", "openings", "emissions"))
         return [*names[:-1], "state"] if is_row and values.shape[2:][-1:] == (len(states),) else names
 
@@ -87,6 +91,7 @@ def inference_data(posterior: Posterior, others: dict[str, "xr.Dataset"], states
         if arrays:
             draws = xr.Dataset({name: (axes(name, values), np.array(values)) for name, values in arrays.items()})
             labels = {axis: np.arange(size) for axis, size in draws.sizes.items()}
+            labels |= {} if series is None else {"group": _storable(pd.Index(series, tupleize_cols=False).to_numpy())}
             groups[group] = draws.assign_coords(labels | ({"state": list(states)} if "state" in labels else {}))
     tree = xr.DataTree.from_dict(groups)
     return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree

@@ -15,7 +15,6 @@ from hpregret.families import as_family
 from hpregret.families.user import Model
 from hpregret.files.locking import locked
 from hpregret.losses import Loss
-from hpregret.online.ahead import Ahead
 from hpregret.online.cutoffs import DRAWS
 from hpregret.online.dated import Dated
 from hpregret.online.run import Run
@@ -94,10 +93,14 @@ class Learner(Displayed):
         return dated.stream_for(group).upcoming(group, covariates)
 
     def ahead(
-        self, steps: int, group: Label = None, covariates: Covariates | None = None, draws: int = DRAWS, seed: int = 0
-    ) -> Ahead:
+        self, steps: int, group: Label | list[Label] = None, covariates: Any = None, draws: int = DRAWS, seed: int = 0
+    ) -> Any:
         """The next `steps` rounds of a group, as `Run.ahead` gives them. `covariates` have a row for each step."""
-        dated = self._dated or self._bound(encode_covariates(covariates, None, self.family.labelled))
+        first = group[0] if isinstance(group, list) and group else group
+        own = (
+            covariates.get(first, covariates) if isinstance(covariates, Mapping) and first is not group else covariates
+        )
+        dated = self._dated or self._bound(encode_covariates(own, None, self.family.labelled))
         return dated.stream_for(group).ahead(steps, group, covariates, draws, seed)
 
     def update(
@@ -156,7 +159,7 @@ class Learner(Displayed):
         if not self._dated:
             raise ValueError("This learner has no rounds yet. Call update first.")
         stream, (order, line) = self._dated.settled(), self._dated.timeline()
-        stream.alarm.sound(stream.forecaster.health())
+        stream.alarm.sound(stream.health())
         # Past nonconformity scores never change, so those that either of the two works out serve both.
         shared, index = stream.calibration, pd.RangeIndex(len(self)) if line is None else line.index[order]
         return copy.deepcopy(stream, {id(shared): shared}).run(index, order=order, timeline=line)

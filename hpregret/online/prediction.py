@@ -66,7 +66,7 @@ def predict(
     data = data_of(y, groups, covariates, column, time, consecutive)
     stream, rounds, line = prepared(family, data, loss, engine, seed)
     stream.feed(rounds)
-    stream.alarm.sound(stream.forecaster.health())
+    stream.alarm.sound(stream.health())
     return stream.run(**labels_of(data, line))
 
 

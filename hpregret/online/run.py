@@ -13,12 +13,11 @@ from hpregret import __version__
 from hpregret.conjugate.best_tree import Tree
 from hpregret.display import Displayed
 from hpregret.engines import Forecaster, Health
-from hpregret.families import BaseFamily, ContextTree, Mixture
+from hpregret.families import BaseFamily, ContextTree, Independent, Mixture
 from hpregret.files.sequence_file import Reading
 from hpregret.forecasts import Forecast, Table
 from hpregret.losses import Loss
 from hpregret.online import exports
-from hpregret.online.ahead import Ahead
 from hpregret.online.cutoffs import DRAWS
 from hpregret.online.upcoming import DEFAULT_LEVELS, NO_MEAN, Upcoming, means_of, quantiles_of
 from hpregret.sequences.arrays import Arrays, prefixed, under
@@ -186,11 +185,12 @@ class Run(Displayed):
         return self._model().upcoming(self._group(group), covariates)
 
     def ahead(
-        self, steps: int, group: Label = None, covariates: Covariates | None = None, draws: int = DRAWS, seed: int = 0
-    ) -> Ahead:
+        self, steps: int, group: Label | list[Label] = None, covariates: Any = None, draws: int = DRAWS, seed: int = 0
+    ) -> Any:
         """The next `steps` rounds of a group, by default the last round's, from this many joint `draws`.
 
-        `covariates` have a row for each step. The parameters' uncertainty is part of the forecast.
+        `covariates` have a row for each step. The parameters' uncertainty is part of the forecast. For a list of
+        groups the paths are joint across them too, and `covariates` may map each group to its own.
 
         >>> import hpregret as hp
         >>> hp.predict(hp.Markov(2, order=0), [1]).ahead(2).probabilities[:, 1]
@@ -203,7 +203,7 @@ class Run(Displayed):
             raise ValueError("A run from hp.score has no model, so it cannot forecast.")
         return self.stream
 
-    def _group(self, group: Label) -> Any:
+    def _group(self, group: Any) -> Any:
         return self.group_labels[self.last_group] if group is None else group
 
     @property
@@ -217,7 +217,7 @@ class Run(Displayed):
 
     @cached_property
     def health(self) -> Health:
-        health = Health("another tool") if self.forecaster is None else self.forecaster.health()
+        health = Health("another tool") if self.stream is None else self.stream.health()
         if np.isinf(self.record.get("forecast/mean", 0)).any():
             health.notes += (NO_MEAN,)
         return health
@@ -283,7 +283,10 @@ class Run(Displayed):
         if self.forecaster is None:
             raise ValueError("A run from hp.score has no model, so it has no posterior.")
         groups = {"observed_data": exports.dataset({"outcomes": self.outcomes}, self._times, self._across)}
-        return exports.inference_data(self.forecaster.posterior(np.random.default_rng(seed)), groups, self.states)
+        with self._model().on_device():
+            posterior = self.forecaster.posterior(np.random.default_rng(seed))
+        labels = self.group_labels if isinstance(self.family, Independent) else None
+        return exports.inference_data(posterior, groups, self.states, labels)
 
     def _facts(self) -> Mapping[str, Any]:
         facts = {

@@ -11,16 +11,17 @@ import numpy as np
 import pandas as pd
 
 from hpregret import checks, devices
-from hpregret.adapter.layouts import StaleStateError
 from hpregret.adapter.program import in_one_call
+from hpregret.checks import StaleStateError
+from hpregret.core.forecaster import blocks_of, final_health, learn
 from hpregret.core.health import Alarm
-from hpregret.engines import Engine, EngineWarning, Forecaster, Health
+from hpregret.core.jobs import run
+from hpregret.engines import Engine, Forecaster, Health
 from hpregret.families import BaseFamily
 from hpregret.forecasts import Forecast
-from hpregret.grouping import NONE
 from hpregret.limits import MAX_PATH_CELLS, MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Log, Loss, ZeroOne
-from hpregret.online.ahead import Ahead
+from hpregret.online.ahead import Ahead, JointAhead
 from hpregret.online.calibration import Calibration
 from hpregret.online.conformal import Current
 from hpregret.online.run import Run, played
@@ -31,8 +32,7 @@ from hpregret.sequences.futures import Futures
 from hpregret.sequences.inputs import Covariates, Label
 from hpregret.sequences.leaks import refuse_copies_of_the_outcome
 from hpregret.sequences.rounds import Encoder, Rounds
-from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
-from hpregret.warning import warn
+from hpregret.sequences.spaces import Alphabet, Shape, Space, plain, shape_of
 
 LOST_PATHS = "too many of their paths overflow, or give the model's distribution values outside its constraints"
 
@@ -54,13 +54,6 @@ def bound_family(family: BaseFamily, covariates: Arrays, length: int | None, sha
     if unused := sorted(covariates.keys() - family.covariates):
         raise ValueError(f"covariates has {unused}, which the model does not take.")
     return family
-
-
-def warn_of_health(forecaster: Forecaster) -> Health:
-    health = forecaster.health()
-    for warning in health.warnings:
-        warn(warning, EngineWarning)
-    return health
 
 
 @contextlib.contextmanager
@@ -96,7 +89,11 @@ class Stream:
         self.latest: Forecast | None = None
         self.calibration, self.alarm = Calibration(), Alarm()
         self._forecaster: Forecaster | None = None
-        self._checked, self._has_gaps, self._minds_gaps = 0, False, family.steps_through_gaps
+        # How many rounds it may reach before it is checked again, and the length for which its family was checked.
+        self._checked = self._room = 0
+        self._has_gaps, self._minds_gaps = False, family.steps_through_gaps
+        # The widest work so far, which decides the device.
+        self._width = 0
 
     def __len__(self) -> int:
         return self.record.length
@@ -106,8 +103,8 @@ class Stream:
         """Made on first use. After a failure it is made again, and shown the rounds that stand."""
         if self._forecaster is None:
             forecaster = self.afresh()
-            for block in self.played().in_blocks(forecaster.block) if len(self) else ():
-                forecaster.play(block)
+            if len(self):
+                learn(forecaster, self.played())
             self._forecaster = forecaster
         return self._forecaster
 
@@ -126,7 +123,7 @@ class Stream:
         """Another stream, which has had only the first few rounds and keeps their forecasts."""
         other = copy.copy(self)
         other.rounds, other.record = (Tape(copy.deepcopy(own.rows(0, count))) for own in (self.rounds, self.record))
-        other.calibration, other._forecaster, other._checked = Calibration(), None, 0
+        other.calibration, other._forecaster, other._checked, other._room = Calibration(), None, 0, 0
         return other
 
     def feed(self, rounds: Rounds) -> None:
@@ -147,11 +144,15 @@ class Stream:
                 self.rounds.append(rounds.arrays())
             else:
                 self.rounds = Tape(rounds.arrays())
-            if len(rounds) <= forecaster.block:
-                self._keep(forecaster.play(rounds), rounds)
-                self.alarm.sound(forecaster.health_so_far())
-            else:
-                self._feed_in_blocks(forecaster, rounds)
+            with self.on_device(forecaster.width(rounds)):
+                if len(rounds) <= forecaster.block:
+                    self._keep(forecaster.advance(rounds), rounds)
+                    self.warn_so_far()
+                elif (order := forecaster.order(rounds)) is None:
+                    self._feed_in_blocks(forecaster, rounds)
+                else:
+                    self._feed_in_blocks(forecaster, rounds.in_turn()[order])
+                    self.record.reorder(before, order.argsort())
         except BaseException:
             self.rounds.length = self.record.length = before
             self._forecaster = None
@@ -161,15 +162,27 @@ class Stream:
         """A second thread scores and stores each block while the next one is forecast."""
         keep, keeping = devices.on_this_device(self._keep), None
         with progress("Predicting", len(rounds)) as advance, ThreadPoolExecutor(1) as keeper:
-            for block in rounds.in_blocks(forecaster.block):
-                forecast = forecaster.play(block)
-                self.alarm.sound(forecaster.health_so_far())
+            for block, forecast in blocks_of(forecaster, rounds):
+                self.warn_so_far()
                 if keeping is not None:
                     keeping.result()
                 keeping = keeper.submit(keep, forecast, block)
                 advance(len(block))
         assert keeping is not None
         keeping.result()
+
+    def on_device(self, width: int = 0) -> contextlib.AbstractContextManager[Any]:
+        self._width = max(self._width, width)
+        return devices.suited_to(self._width)
+
+    def warn_so_far(self) -> None:
+        run(self.forecaster.audit(is_last=False))
+        if health := self.forecaster.health_so_far():
+            self.alarm.sound(health.named(self.encoder.groups))
+
+    def health(self) -> Health:
+        with self.on_device():
+            return final_health(self.forecaster).named(self.encoder.groups)
 
     def _keep(self, forecast: Forecast, rounds: Rounds) -> None:
         self.latest = forecast
@@ -185,42 +198,57 @@ class Stream:
             return
         size = total * getattr(self.encoder.space, "size", 1)
         check_size(size, MAX_RESULT_CELLS, "A forecast for each round", "Use fewer states or a shorter sequence.")
-        room = live_capacity(total) if self.horizon is None else 0 if are_known else capacity_for(total)
         whole = Rounds.joined([self.played(), rounds] if len(self) else [rounds])
         refuse_copies_of_the_outcome(whole, self.encoder.space)
         has_gaps |= not whole.seen[: len(self)].all()
-        with in_one_call():
-            self.family.check(whole, room, has_gaps)
-        self._checked, self._has_gaps = room or total, has_gaps
+        longest = len(self.family.longest_series(whole))
+        # Many series side by side would soon use up the room that is left after the longest.
+        wanted = longest if longest == total else 2 * longest
+        room = live_capacity(wanted) if self.horizon is None else 0 if are_known else capacity_for(wanted)
+        if (room or longest) > self._room or has_gaps != self._has_gaps:
+            with in_one_call(), devices.suited_to(1):
+                self.family.check(whole, room, has_gaps)
+        self._room, self._has_gaps = room or longest, has_gaps
+        self._checked = total + self._room - longest
 
     def upcoming(self, group: Label, covariates: Covariates | None) -> Upcoming:
         rounds = self.encoder.upcoming(group, covariates, len(self))
         if self.horizon is None:
             self.check(rounds, are_known=False)
         thresholds = functools.partial(self._thresholds, len(self), rounds.groups, 1)
-        return Upcoming(self.forecaster.peek(rounds), self.loss, thresholds)
+        return Upcoming(self._peek(rounds), self.loss, thresholds)
+
+    def _peek(self, rounds: Rounds) -> Forecast:
+        if (why := self.forecaster.failures.get(number := int(rounds.groups[0]))) is not None:
+            raise ValueError(f"In group {[*self.encoder.groups][number]!r}: {why}")
+        with self.on_device():
+            return self.forecaster.peek(rounds)
 
     @in_one_call()
-    def ahead(self, steps: int, group: Label, covariates: Covariates | None, draws: int, seed: int) -> Ahead:
+    def ahead(self, steps: int, group: Any, covariates: Any, draws: int, seed: int) -> Ahead | JointAhead:
+        """`group` may be a list, and the covariates may then be given for each of its groups apart."""
         steps, draws = checks.whole_number("steps", steps, 1, MAX_STEPS), checks.whole_number("draws", draws, 1)
-        coming, seed = self.encoder.coming(group, covariates, steps, len(self)), checks.whole_number("seed", seed)
-        check_size(steps * draws * coming.outcomes[0].size, MAX_PATH_CELLS, "The paths", "Use fewer steps or draws.")
-        self.check(coming, are_known=False)
-        past, first = self.played() if len(self) else coming[:0], self.forecaster.peek(coming[:1])
-        own, previous = np.append(NONE, np.flatnonzero(past.groups == coming.groups[0])), np.full(len(past), NONE)
-        previous[own[1:]], where = own[:-1], (np.array([len(past)]), own[-1:], coming.groups[:1])
-        inputs = {name: x[None] for name, x in coming.covariates.items()}
-        prospect = self.forecaster.ahead(Futures(past, previous, *where, inputs, steps, draws, seed))
+        is_joint = isinstance(group, list) or bool(getattr(group, "ndim", 0))
+        labels, seed = list(group) if is_joint else [group], checks.whole_number("seed", seed)
+        coming = self.encoder.coming(labels, covariates, steps, len(self))
+        size = draws * sum(own.outcomes.size for own in coming)
+        check_size(size, MAX_PATH_CELLS, "The paths", "Use fewer steps or draws.")
+        self.check(coming[0], are_known=False)
+        past, firsts = self.played() if len(self) else coming[0][:0], [self._peek(own[:1]) for own in coming]
+        futures = Futures.after(past, coming, draws, seed)
+        with self.on_device():
+            prospect = run(self.forecaster.job(past[:0], futures)).prospect
         if prospect.is_lost.any():
-            raise ValueError(
-                f"There are no forecasts from step {prospect.is_lost.argmax() + 1} on, because {LOST_PATHS}."
-            )
+            step = prospect.is_lost.reshape(-1, steps).any(axis=0).argmax()
+            raise ValueError(f"There are no forecasts from step {step + 1} on, because {LOST_PATHS}.")
         if not prospect.forecast.made.all():
             raise ValueError("The model needs more rounds of this sequence before it can forecast it.")
-        thresholds = functools.partial(self._thresholds, len(self), coming.groups, steps)
-        return Ahead(
-            [first, *[prospect.forecast.rows(np.arange(1, steps))] * (steps > 1)], prospect.paths[0], thresholds
-        )
+        each = []
+        for number, (own, first) in enumerate(zip(coming, firsts, strict=True)):
+            later = [prospect.forecast.rows(number * steps + np.arange(1, steps))] if steps > 1 else []
+            thresholds = functools.partial(self._thresholds, len(self), own.groups, steps)
+            each.append(Ahead([first, *later], prospect.paths[number], thresholds))
+        return JointAhead(dict(zip(map(plain, labels), each, strict=True))) if is_joint else each[0]
 
     def _thresholds(self, length: int, groups: np.ndarray, steps: int, level: float) -> Current:
         """As they stood after the group's last round among the first `length`."""
@@ -245,11 +273,13 @@ class Stream:
             # The check also finds how to run the model. One that it refuses can still show its past.
             with contextlib.suppress(ValueError):
                 self.check(self.played()[:0], are_known=False)
-            self.latest = self.forecaster.peek(self.encoder.blank(self.played()[-1:]))
+            with self.on_device():
+                self.latest = self.forecaster.peek(self.encoder.blank(self.played()[-1:]))
         return self.latest.with_arrays(under("forecast", record))
 
     def run(self, index: pd.Index, **labels: Any) -> Run:
         """The run shares this stream's arrays, so the stream must not be fed again."""
-        record, groups, device = self.record.rows(), tuple(self.encoder.groups), devices.device_name()
+        with self.on_device():
+            record, groups, device = self.record.rows(), tuple(self.encoder.groups), devices.device_name()
         model = self.family, self.forecaster, self, self.encoder.components
         return Run(self.played(), self._forecasts(record), record, self.loss, groups, index, device, *model, **labels)

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from hpregret.core.forecaster import learn
 from hpregret.families import Autoregression, BackOffTree, BaseFamily, ContextTree, Family, Markov, Mixture
 from hpregret.online import Run
 from hpregret.plots.style import legend, prepared, text, time_axis
@@ -29,8 +30,7 @@ def members(run: Run, ax: Axes | None = None) -> Axes:
     forecaster, weights, size = run.stream.afresh(), [], -(-len(run) // _MOST_POINTS)
     forecaster.expect(run.rounds)
     for stretch in run.rounds.in_turn().in_blocks(size):
-        for block in stretch.in_blocks(forecaster.block):
-            forecaster.advance(block)
+        learn(forecaster, stretch)
         weights.append(forecaster.member_weights())
     table, names = np.transpose(weights), [_name(member, number) for number, member in enumerate(run.family.leaves)]
     kept = np.sort(np.argsort(-table.mean(axis=1) - table.max(axis=1) / 10, kind="stable")[:_MOST_MEMBERS])

@@ -98,6 +98,11 @@ class Tape:
                 array[start:stop] = 0
         self.length = stop
 
+    def reorder(self, start: int, order: np.ndarray) -> None:
+        """The rows from `start` on, in place."""
+        for rows in self.rows(start).values():
+            rows[:] = rows[order]
+
     def rows(self, start: int = 0, stop: int | None = None) -> Arrays:
         return {name: array[start : self.length if stop is None else stop] for name, array in self._arrays.items()}
 

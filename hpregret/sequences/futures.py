@@ -1,11 +1,12 @@
 """The rounds to be forecast from some cutoffs. A *cutoff* is the last round of a group that a forecast has seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from hpregret.grouping import NONE, linked
+from hpregret.grouping import NONE, linked, previous_rounds
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import GOLDEN, scramble
 from hpregret.sequences.rounds import Rounds
@@ -29,13 +30,44 @@ class Futures:
     seed: int
     # Whether each step's own distribution is all that is wanted.
     is_marginal: bool = False
+    # How many rounds come before the block that these cutoffs fall in.
+    start: int = 0
+    # Whether the cutoffs are of several groups at one moment, and their paths must be drawn jointly.
+    is_joint: bool = False
+    # Which steps are gaps in the times.
+    is_gap: np.ndarray | None = None
+
+    @classmethod
+    def after(cls, past: Rounds, coming: Sequence[Rounds], draws: int, seed: int) -> Self:
+        """The coming rounds of each of some groups, drawn jointly, when all of the past has been seen."""
+        groups, seen = np.array([own.groups[0] for own in coming]), np.full(len(coming), len(past))
+        latest = np.full(max(groups.max(), past.groups.max(initial=0)) + 1, NONE)
+        np.maximum.at(latest, past.groups, np.arange(len(past)))
+        covariates = {name: np.stack([own.covariates[name] for own in coming]) for name in coming[0].covariates}
+        where = past, previous_rounds(past.groups), seen, latest[groups], groups
+        return cls(*where, covariates, len(coming[0]), draws, seed, start=len(past), is_joint=len(coming) > 1)
 
     def __len__(self) -> int:
         return len(self.cutoffs)
 
     def __getitem__(self, index: slice | np.ndarray) -> Self:
         own = {name: getattr(self, name)[index] for name in ("seen", "cutoffs", "groups")}
+        own["is_gap"] = None if self.is_gap is None else self.is_gap[index]
         return replace(self, covariates={name: x[index] for name, x in self.covariates.items()}, **own)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """How many of the block's rounds each cutoff has seen."""
+        return self.seen - self.start
+
+    def from_row(self, row: int) -> Self:
+        """For the part of the block that begins there."""
+        return replace(self, start=self.start + row)
+
+    @property
+    def has_covariates(self) -> np.ndarray:
+        """Of shape (cutoffs, steps)."""
+        return self.rounds_around(0, 0).has_covariates.reshape(len(self), self.steps)
 
     @property
     def seeds(self) -> np.ndarray:
@@ -69,4 +101,5 @@ class Futures:
             line(outcomes, np.full((len(self), self.steps, *outcomes.shape[1:]), stand_in, outcomes.dtype)),
             np.repeat(self.groups, count + self.steps),
             {name: line(self.past.covariates[name], coming) for name, coming in self.covariates.items()},
+            is_gap=None if self.is_gap is None else np.pad(self.is_gap, ((0, 0), (count, 0))).ravel(),
         )

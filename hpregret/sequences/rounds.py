@@ -1,5 +1,6 @@
 """`Rounds`, the form in which every forecaster sees data, and the encoder that makes them."""
 
+import itertools
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -69,6 +70,12 @@ class Rounds:
     @property
     def seen(self) -> np.ndarray:
         return self.outcomes >= 0 if self.outcomes.dtype.kind == "i" else ~np.isnan(self.outcomes)
+
+    @property
+    def has_covariates(self) -> np.ndarray:
+        """The rounds of which no covariate is missing. Whole numbers have no NaN to tell of a gap."""
+        known = np.ones(len(self), bool) if self.is_gap is None or not self.covariates else ~self.is_gap
+        return np.all([known, *(whole_rows(np.isfinite(x)) for x in self.covariates.values())], axis=0)
 
     def as_columns(self) -> np.ndarray:
         """The outcomes as floats, with a column for each component and NaN for what is missing."""
@@ -256,15 +263,21 @@ class Encoder:
             self.check_covariates(rounds, position, needed=np.ones(1, bool))
         return rounds
 
-    def coming(self, group: Label, covariates: Covariates | None, steps: int, position: int) -> Rounds:
-        """`upcoming` for several rounds of a group, whose covariates have a row a round."""
-        number = self.groups.get(_group_label(group), len(self.groups))
-        rounds = Rounds(
-            np.repeat(self.space.encode_one(None, position), steps, axis=0), np.full(steps, number, np.int32)
-        )
-        rounds.covariates = self._conformed(encode_covariates(self.by_column(covariates), steps, self.labelled))
-        self.check_covariates(rounds, position, needed=np.ones(steps, bool))
-        return rounds
+    def coming(self, groups: Sequence[Label], covariates: Any, steps: int, position: int) -> list[Rounds]:
+        """`upcoming` for several rounds of some groups. Covariates have a row a round, and may be given by group."""
+        labels, each = [*map(_group_label, groups)], []
+        if not labels or len(set(labels)) < len(labels):
+            raise ValueError(f"group takes an id, or a list of different ones, not {groups!r}.")
+        are_apart = isinstance(covariates, Mapping) and covariates.keys() != self.example.keys()
+        unseen = itertools.count(len(self.groups))
+        for label in labels:
+            number = self.groups[label] if label in self.groups else next(unseen)
+            own = covariates[label] if are_apart and label in covariates else covariates
+            outcomes = np.repeat(self.space.encode_one(None, position), steps, axis=0)
+            inputs = self._conformed(encode_covariates(self.by_column(own), steps, self.labelled))
+            each.append(Rounds(outcomes, np.full(steps, number, np.int32), inputs))
+            self.check_covariates(each[-1], position, needed=np.ones(steps, bool))
+        return each
 
     def blank(self, rounds: Rounds) -> Rounds:
         """The same rounds, with no outcomes, and zeros for any covariates that are missing."""

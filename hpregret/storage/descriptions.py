@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from hpregret import engines, families, losses
+from hpregret.core import Predictor
 from hpregret.display import Settings
-from hpregret.families import BaseFamily, Family, Law, Mixture
+from hpregret.families import BaseFamily, Family, Independent, Law, Mixture
+from hpregret.families.predicting import PredictorFamily
 from hpregret.sequences.spaces import plain
 
 _OWN = "own."
@@ -39,6 +41,8 @@ def describe(value: Any, lasting: bool = False) -> Any:
     if isinstance(value, Family):
         kept = {name: x for name, x in _settings(value, lasting).items() if name not in ("model", "args")}
         return {"function": getattr(value.model, "__name__", "model"), "settings": describe(kept, lasting)}
+    if isinstance(value, PredictorFamily):
+        return _described_predictor(value.predictor)
     if isinstance(value, Settings) and dataclasses.is_dataclass(value):
         return {"class": _name_of(type(value)), "settings": describe(_settings(value, lasting), lasting)}
     if isinstance(value, tuple):
@@ -50,6 +54,17 @@ def describe(value: Any, lasting: bool = False) -> Any:
     if isinstance(value, datetime.date):
         return {"timestamp" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
     raise ValueError(f"{value!r} cannot be saved. Labels and group ids can be strings, numbers, dates or tuples.")
+
+
+def _described_predictor(predictor: Predictor) -> dict[str, Any]:
+    """One that its settings cannot make again must be given again, as a function must."""
+    try:
+        own = describe(predictor)
+        is_whole = all(field.repr and field.init for field in dataclasses.fields(predictor))  # type: ignore[arg-type]
+        is_whole &= not any(isinstance(x, np.ndarray) and x.dtype != np.float64 for x in predictor.settings().values())
+    except (ValueError, TypeError):
+        is_whole = False
+    return {"predictor": type(predictor).__name__, "made": own if is_whole else None}
 
 
 def _built_in(name: str) -> Any:
@@ -84,17 +99,24 @@ def _settings(value: Any, lasting: bool) -> dict[str, Any]:
     return settings
 
 
-def rebuild(value: Any, functions: Iterator[Family]) -> Any:
+def rebuild(value: Any, functions: Iterator[Any]) -> Any:
     """A setting that the description lacks keeps its default. `functions` are the user's models, in order."""
     match value:
         case {"function": name, "settings": settings}:
             given = next(functions, None)
-            if given is None:
+            if not isinstance(given, Family):
                 raise ValueError(
                     f"This learner's model is your function {name!r}, and a saved file holds no code. "
                     "Give it again: hp.Learner.load(path, family=...), or --model."
                 )
             return dataclasses.replace(given, **rebuild(settings, functions))
+        case {"predictor": name, "made": made}:
+            if (given := next(functions, None)) is None and made is None:
+                raise ValueError(
+                    f"This learner's predictor is your {name}, which its fields alone do not describe. "
+                    "Give it again: hp.Learner.load(path, family=...), or --model."
+                )
+            return given or PredictorFamily(rebuild(made, functions))
         case {"class": name, "settings": settings}:
             return _class_named(name)(**rebuild(settings, functions))
         case {"dict": items}:
@@ -110,10 +132,10 @@ def rebuild(value: Any, functions: Iterator[Family]) -> Any:
     return value
 
 
-def user_families(family: BaseFamily | None) -> Iterator[Family]:
-    if isinstance(family, Family):
+def user_families(family: BaseFamily | None) -> Iterator[BaseFamily]:
+    if isinstance(family, Family | PredictorFamily):
         yield family
-    elif isinstance(family, Law):
+    elif isinstance(family, Law | Independent):
         yield from user_families(family.family)
     elif isinstance(family, Mixture):
         for member in family.members:

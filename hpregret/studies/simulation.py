@@ -63,11 +63,12 @@ def simulate(
 
 
 def run_study(study: Study) -> "xr.Dataset":
-    results, size = np.empty((len(VARIABLES), study.runs, len(study.times))), study.chunk(len(devices.local_devices()))
-    with progress("Simulating", study.runs * study.horizon) as advance:
+    results = np.empty((len(VARIABLES), study.runs, len(study.times)))
+    with devices.suited_to(study.width), progress("Simulating", study.runs * study.horizon) as advance:
+        size = study.chunk(len(devices.local_devices()))
         for start in range(0, study.runs, size):
             results[:, start : start + size] = study.compute(range(study.runs)[start : start + size], advance)
-    return as_dataset(study, results)
+        return as_dataset(study, results)
 
 
 @dataclass(repr=False, eq=False)

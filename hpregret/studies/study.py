@@ -1,14 +1,17 @@
 """One study's checked settings, and the work for any range of its runs."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
-from hpregret import checks, devices
-from hpregret.core.forecaster import advance_together
+from hpregret import batching, checks, devices
+from hpregret.core.forecaster import final_health, through
+from hpregret.core.jobs import run_together
 from hpregret.engines import Engine, EngineWarning, Exact
 from hpregret.families import Law, as_family
 from hpregret.families.randomness import run_keys, run_seed
@@ -22,7 +25,7 @@ from hpregret.sequences.arrays import in_batches
 from hpregret.sequences.clocks import refuse_disorder
 from hpregret.sequences.rounds import Encoder, Rounds, encode_covariates
 from hpregret.sequences.spaces import Alphabet, shape_of
-from hpregret.studies.lanes import lane_count, step_blocks
+from hpregret.studies.side_by_side import runs_a_batch, totals_of
 from hpregret.warning import warn
 
 VARIABLES = tuple(MEANINGS)
@@ -67,13 +70,28 @@ class Study:
         self.loss = bound_loss(self.loss, self.family.space)
 
         self.is_exact = type(self.engine or self.family.default_engine) is Exact or isinstance(self.family, Law)
-        self._learner = self.family.learner_stepper() if self.is_exact else None
-        first_truth = self.truth.truth_stepper(self.seed, range(1))
+        self._learner = self.family.exact_predictor() if self.is_exact else None
+        first_truth = self.truth.drawn_predictors(self.seed, range(1))
         if self._learner is not None and first_truth is not None:
-            self.block = lane_count(max(self._learner.cells, first_truth.cells), self.runs)
+            arrays = [jax.tree.leaves(x) for x in (self._learner.init(), first_truth)]
+            self._cells, self.width = (
+                max(sum(map(np.size, own)) for own in arrays),
+                4 * self.runs * self.family.space.size,
+            )
         else:
-            self._learner, self.block = None, 1
+            self._learner = None
             self._check_models()
+
+    @property
+    def batch(self) -> int:
+        """The runs that one device takes in a call."""
+        if self._learner is not None:
+            return runs_a_batch(max(self._cells, 1), self.runs)
+        if not devices.is_wide():
+            return int(np.clip(2**18 // max(self.horizon, self._cells), 1, 16))
+        # A block of forecasts of numbers holds every particle's distribution.
+        cells = max(self.horizon, self._cells, 2**18 if isinstance(self.family.space, Alphabet) else 2**21)
+        return batching.batch_size(cells) // len(devices.local_devices())
 
     def _check_outcomes(self) -> None:
         ours, theirs = self.family.space, self.truth.space
@@ -89,21 +107,24 @@ class Study:
         Encoder.check_covariates(blank, 0, needed=np.ones(self.horizon, bool))
         for family in dict.fromkeys([self.truth, self.family]):
             family.check(blank, room=self.horizon)
-        cells = sum(values.size for values in self.truth.draw(self.seed, 0).parameters.values())
-        # Runs that one device takes in a call, where they cannot go side by side in lanes.
-        self._batch_size = 64 if devices.is_wide() else int(np.clip(2**18 // max(self.horizon, cells), 1, 16))
-        self.is_exact = self.family.forecaster(self.engine, 0, self.horizon).is_exact
+        self._cells = sum(values.size for values in self.truth.draw(self.seed, 0).parameters.values())
+        learner = self.family.forecaster(self.engine, 0, self.horizon)
+        self.is_exact, self.width = learner.is_exact, self.runs * learner.width(blank[:1])
 
     def chunk(self, device_count: int) -> int:
-        """Runs that make about a second of work: a whole number of blocks."""
+        """Runs that make about a second of work: a whole number of batches."""
         if self._learner is None:
-            return int(np.clip(2**18 // self.horizon, 1, 128)) if self.is_exact else self._batch_size * device_count
-        return self.block * device_count * int(np.clip(2**25 // (self.horizon * self.block), 1, 16))
+            return (
+                int(np.clip(2**18 // self.horizon, 1, 128))
+                if self.is_exact and not devices.is_wide()
+                else self.batch * device_count
+            )
+        return self.batch * device_count * int(np.clip(2**25 // (self.horizon * self.batch), 1, 16))
 
     def compute(self, runs: range, advance: Callable[[int], None]) -> np.ndarray:
-        """The `VARIABLES` for runs that begin a block, of shape (4, runs, times). `advance` is told of rounds."""
+        """The `VARIABLES` for runs that begin a batch, of shape (4, runs, times). `advance` is told of rounds."""
         if self._learner is None:
-            size = self._batch_size * len(devices.local_devices())
+            size = self.batch * len(devices.local_devices())
             totals = np.concatenate(
                 [self._batched(runs[n : n + size], advance) for n in range(0, len(runs), size)], axis=1
             )
@@ -114,16 +135,18 @@ class Study:
 
     def _stepped(self, runs: range, advance: Callable[[int], None]) -> np.ndarray:
         assert self._learner is not None
-        wave, pending = self.block * len(devices.local_devices()), []
+        wave, pending = self.batch * len(devices.local_devices()), []
         for first in range(runs.start, runs.stop, wave):
-            blocks = [range(start, start + self.block) for start in range(first, first + wave, self.block)]
-            truths = [self.truth.truth_stepper(self.seed, block) for block in blocks]
+            blocks = [range(start, start + self.batch) for start in range(first, first + wave, self.batch)]
+            truths = [self.truth.drawn_predictors(self.seed, block) for block in blocks]
             keys = [run_keys(self.seed, block) for block in blocks]
-            pending.append(step_blocks(truths, keys, self._learner, self.loss, self.times))
+            pending.append(totals_of(truths, keys, self._learner, self.loss, self.times))
         totals = np.empty((len(VARIABLES), len(pending) * wave, len(self.times)))
         for first, result in zip(range(0, len(runs), wave), pending, strict=True):
             totals[:, first : first + wave] = np.asarray(result).transpose(2, 0, 3, 1).reshape(4, wave, -1)
             advance(min(wave, len(runs) - first) * self.horizon)
+        if np.isnan(totals[1, : len(runs)]).any():
+            raise ValueError("The predictor's forecast is NaN in some round, or its chances do not sum to 1.")
         return totals[:, : len(runs)]
 
     def sequences(self, runs: range) -> tuple[list[Law], list[Rounds]]:
@@ -153,17 +176,19 @@ class Study:
         learners = [self.family.forecaster(self.engine, self.engine_seed(run), self.horizon) for run in runs]
         totals = np.empty((len(VARIABLES), len(runs), len(self.times)))
         so_far = np.zeros((len(VARIABLES), len(runs), 1))
-        for number, blocks in enumerate(zip(*(own.in_blocks(learners[0].block) for own in sequences), strict=True)):
-            keys, start = [oracle.batch_key for oracle in oracles], number * learners[0].block
-            both = zip(keys, advance_together(oracles, blocks), advance_together(learners, blocks), blocks, strict=True)
+        for start, (blocks, forecasts) in zip(itertools.count(0, learners[0].block), through(learners, sequences)):
+            truths = [
+                found.forecast for found in run_together([x.job(own) for x, own in zip(oracles, blocks, strict=True)])
+            ]
+            both = zip((law.family for law in laws), truths, forecasts, blocks, strict=True)
             steps = np.stack(in_batches(list(both), lambda run: run[0], self._by_round), axis=1)
             running = so_far + np.cumsum(steps, axis=2)
             within = (start < self.times) & (self.times <= start + len(blocks[0]))
             totals[..., within], so_far = running[..., self.times[within] - start - 1], running[..., -1:]
             advance(len(runs) * len(blocks[0]))
         for run, learner in zip(runs, learners, strict=True):
-            learner.is_audited &= run == 0
-            if not self._has_warned and (problems := learner.health().warnings):
+            # An audit may take a second engine, so only the first run has one.
+            if not self._has_warned and (problems := (learner.health() if run else final_health(learner)).warnings):
                 self._has_warned = True
                 warn(f"In run {run}, and perhaps later ones: {' '.join(problems)}", EngineWarning)
         return totals

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpregret.combine.weights import Weights
-from hpregret.core.forecaster import DRAWS, Forecaster, Posterior
+from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior
 from hpregret.families.linear.cohort import Cohort, Member
 from hpregret.families.linear.paced_cohort import PacedCohort
 from hpregret.families.linear.standing import Laws, Standing
@@ -23,9 +23,9 @@ _WATCHED_ROUNDS = 512
 _LONGEST_BLOCK = 2**17
 
 
-class Autoregressing(Forecaster):
+class Autoregressing(HostForecaster):
     block = 2**14
-    is_exact = takes_sections = True
+    is_exact = True
 
     def __init__(self, members: Sequence[Member], weights: Weights) -> None:
         self.weights, self.size, self.last_group = weights, len(members), 0
@@ -37,7 +37,8 @@ class Autoregressing(Forecaster):
             cohort = PacedCohort if members[numbers[0]].is_paced else Cohort
             self.cohorts.append((cohort([members[n] for n in numbers]), np.array(numbers)))
 
-    def expect(self, rounds: Rounds) -> None:
+    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
+        self.block = _WATCHED_ROUNDS if looks_ahead else self.block
         groups = int(rounds.groups.max()) + 1
         cells = groups * sum(cohort.cells_a_group for cohort, _ in self.cohorts)
         check_size(cells, MAX_RESULT_CELLS, "A regression for each group", "Use fewer groups at a time.")
@@ -74,9 +75,6 @@ class Autoregressing(Forecaster):
         now, each = self.weights.now, enumerate(futures.groups.tolist())
         return Prospect.joined([self._from(self._standings(group), now, futures[n : n + 1]) for n, group in each])
 
-    def will_look_ahead(self) -> None:
-        self.block = _WATCHED_ROUNDS
-
     def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Blend, Prospect]:
         cutoffs = futures.cutoffs - futures.seen[0]
         standings = [self._standings(group) for group in futures.groups[cutoffs < 0].tolist()]
@@ -91,15 +89,17 @@ class Autoregressing(Forecaster):
     def _from(self, standings: list[Standing], weights: np.ndarray, futures: Futures) -> Prospect:
         """For one cutoff."""
         rng = np.random.default_rng([futures.own_seeds[0], 1])
-        counts = np.bincount(evenly_chosen(weights[None], futures.draws, futures.seeds)[0], minlength=self.size)
+        chosen = evenly_chosen(weights[None], futures.draws, futures.seeds)[0]
+        counts = np.bincount(chosen, minlength=self.size)
         each = [
             cohort.run_on(standing, counts[members], futures.steps, rng)
             for (cohort, members), standing in zip(self.cohorts, standings, strict=True)
             if counts[members].any()
         ]
         laws = Laws(*(np.concatenate(arrays, axis=-1) for arrays in zip(*each, strict=True)))
-        # Shuffled, so that any few of the paths are a fair sample of them.
-        picks = rng.permutation(futures.draws)
+        # Each path is of the member chosen for it, which at one moment is the same for every group.
+        ranks, picks = np.argsort(np.concatenate([members for _, members in self.cohorts])), np.empty_like(chosen)
+        picks[np.lexsort((rng.random(len(chosen)), ranks[chosen]))] = np.arange(len(chosen))
         # A few explosive laws would decide the mean, so others take their places.
         if (is_explosive := laws.is_explosive[picks]).mean() < 0.5:
             picks[is_explosive] = rng.choice(picks[~is_explosive], is_explosive.sum())

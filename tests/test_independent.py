@@ -1,0 +1,133 @@
+"""Many series in one batch, and joint paths across groups."""
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from scipy import stats
+
+import hpregret as hp
+from hpregret import devices
+from hpregret.combine.independent import IndependentForecaster
+from tests.test_contract import Rate, poisson
+
+SMALL = hp.SMC(particles=128)
+POISSON = hp.Family(poisson, memory=0)
+
+
+def panel(lengths, seed=0):
+    rng = np.random.default_rng(seed)
+    rows = [(f"s{n}", day, rng.poisson(1 + n % 4)) for n, length in enumerate(lengths) for day in range(length)]
+    table = pd.DataFrame(rows, columns=["id", "day", "y"]).sample(frac=1, random_state=0)
+    return table.assign(day=pd.to_datetime(table["day"], unit="D"))
+
+
+def predict(family, table, **options):
+    return hp.predict(family, table, column="y", groups="id", time="day", **options)
+
+
+@pytest.mark.parametrize("engine", [SMALL, hp.StreamingVB("svb", nodes=16)], ids=["smc", "svb"])
+def test_each_ragged_series_gets_what_it_would_alone(engine, monkeypatch):
+    monkeypatch.setattr(IndependentForecaster, "_batch", 1)
+    table = panel([50, 3, 1, 41, 20, 33]).query("not (id == 's3' and day == '1970-01-09')")
+    run = predict(hp.Independent(POISSON), table, engine=engine)
+    for name, own in table.groupby("id"):
+        alone = hp.predict(POISSON, own, column="y", time="day", engine=engine)
+        np.testing.assert_allclose(run.log_scores[table["id"] == name], alone.log_scores, rtol=1e-6)
+        assert run.forecast(name).mean == pytest.approx(alone.next.mean)
+    assert run.forecast("new").mean == pytest.approx(np.exp(0.625), rel=0.15)
+
+
+def test_a_backtest_is_that_of_each_series_alone():
+    table, options = panel([30, 12, 25]), {"column": "y", "time": "day", "steps": 2, "since": -4}
+    whole = hp.backtest(hp.Independent(POISSON), table, groups="id", engine=SMALL, **options).to_frame()
+    for name, own in table.groupby("id"):
+        alone = hp.backtest(POISSON, own, engine=SMALL, **options).to_frame()
+        ours = whole[whole["group"] == name]
+        np.testing.assert_array_equal(ours["time"], alone["time"])
+        np.testing.assert_allclose(ours["mean"], alone["mean"], rtol=0.02)
+
+
+def bounded(y):
+    numpyro.sample("y", dist.Uniform(0, numpyro.sample("top", dist.Uniform(1, 10))), obs=y)
+
+
+def test_a_series_that_fails_is_named_and_stops_no_other(tmp_path):
+    table, family = panel([12, 12, 12]), hp.Independent(hp.Family(bounded, memory=0))
+    table["y"] = np.random.default_rng(0).uniform(0, 3, len(table))
+    clean, is_later = predict(family, table, engine=SMALL), (table["id"] == "s1") & (table["day"] >= "1970-01-08")
+    table.loc[is_later & (table["day"] == "1970-01-08"), "y"] = 50
+    with pytest.warns(hp.EngineWarning, match="In group 's1': It gets no forecasts from position 7 .*probability zero"):
+        run = predict(family, table, engine=SMALL)
+    np.testing.assert_allclose(run.log_scores, np.where(is_later, np.nan, clean.log_scores))
+    assert [*run.health.failures] == ["s1"]
+    assert "some groups failed" in hp.certify(run).reason
+    with pytest.raises(ValueError, match="In group 's1'"):
+        run.ahead(2, "s1")
+
+    learner = hp.Learner(family, engine=SMALL)
+    with pytest.warns(hp.EngineWarning, match="'s1'"):
+        learner.extend(table, "id", column="y", time="day")
+    learner.save(tmp_path / "learner")
+    loaded = hp.Learner.load(tmp_path / "learner", family)
+    assert loaded.forecast("s2").mean == pytest.approx(run.forecast("s2").mean)
+    with pytest.warns(hp.EngineWarning, match="'s1'"):
+        assert [*loaded.run().health.failures] == ["s1"]
+    with pytest.warns(hp.EngineWarning, match="'s1'"):
+        test = hp.backtest(family, table, 2, engine=SMALL, column="y", groups="id", time="day").to_frame()
+    assert test.groupby("group")["cutoff"].max().dt.day.tolist() == [11, 6, 11]
+    with pytest.raises(ValueError, match=r"No group can be forecast.*probability zero"):
+        predict(family, table[table["id"] == "s1"], engine=SMALL)
+
+
+def test_each_series_has_its_own_certificate_fit_and_posterior():
+    y, groups = np.array([0] * 30 + [1] * 28 + [0] * 2), np.repeat(["a", "b"], 30)
+    run = hp.predict(hp.Independent(hp.Markov(2, order=0)), y, groups=groups, loss=hp.losses.Log())
+    best = 28 * np.log(28 / 30) + 2 * np.log(2 / 30)
+    assert hp.certify(run).bound == pytest.approx((best - run.log_evidence) / 60)
+    chances = run.to_arviz().posterior["next"].mean(["chain", "draw"]).sel(state=1)
+    assert chances.sel(group=["a", "b"]).values == pytest.approx([0.5 / 31, 28.5 / 31], abs=0.01)
+    assert 0 < hp.estimate_regret(run, draws=200)["kl"][:, -1].mean() < 0.1
+
+
+def test_paths_of_groups_move_together_only_where_they_share_parameters():
+    y, groups = [2, 1], ["a", "b"]
+
+    def correlation(family, engine=None):
+        paths = hp.predict(family, y, groups=groups, engine=engine).ahead(6, groups, draws=4000).paths
+        return np.corrcoef(paths.sum(axis=1).T)[0, 1]
+
+    rates = np.linspace(0.01, 15, 3000)
+    weights = stats.lognorm(0.5, scale=np.exp(0.5)).pdf(rates) * stats.poisson(rates[:, None]).pmf(y).prod(axis=1)
+    mean, variance = np.average(rates, weights=weights), np.cov(rates, aweights=weights, ddof=0)
+    assert correlation(POISSON, hp.SMC()) == pytest.approx(6 * variance / (6 * variance + mean), abs=0.06)
+    assert correlation(hp.Independent(POISSON), SMALL) == pytest.approx(0, abs=0.06)
+    assert correlation(Rate()) == pytest.approx(0, abs=0.06)
+
+
+def test_a_chains_joint_paths_are_one_polya_urn():
+    ahead = hp.predict(hp.Markov(2, order=0), [1], groups=["a"]).ahead(2, ["a", "b", "c"], draws=8000)
+    shares = np.bincount(ahead.paths.sum(axis=(1, 2)), minlength=7) / 8000
+    np.testing.assert_allclose(shares, stats.betabinom(6, 1.5, 0.5).pmf(range(7)), atol=0.015)
+    np.testing.assert_allclose(ahead.probabilities[..., 1], 0.75)
+    assert ahead.to_frame().index.tolist() == [(group, step) for group in "abc" for step in (1, 2)]
+
+
+def test_joint_paths_of_a_chain_keep_each_groups_context_and_labels():
+    family, y, groups = hp.Markov(2, given="season"), [0] * 40 + [1] * 40, np.repeat(["a", "b"], 40)
+    run = hp.predict(family, y, groups=groups, covariates={"season": ["x"] * 80})
+    ahead = run.ahead(2, ["b", "a"], covariates={"a": {"season": ["x", "x"]}, "b": {"season": ["x", "y"]}})
+    np.testing.assert_allclose(ahead.probabilities[..., 1], [[0.99, 0.01], [0.5, 0.02]], atol=0.01)
+    with pytest.raises(ValueError, match="a list of different ones"):
+        run.ahead(2, ["a", "a"], covariates={"season": ["x", "x"]})
+
+
+def test_only_wide_work_stays_on_a_gpu(monkeypatch):
+    moved = []
+    monkeypatch.setattr(devices, "suited_to", lambda width: moved.append(width) or devices.on_host())
+    groups = np.repeat(np.arange(130), 2)
+    hp.predict(POISSON, groups % 3, groups=groups, engine=SMALL)
+    assert max(moved) < devices._LEAST_WIDTH
+    hp.predict(hp.Independent(POISSON), groups % 3, groups=groups, engine=SMALL)
+    assert max(moved) >= devices._LEAST_WIDTH
