@@ -121,6 +121,7 @@ def test_a_job_that_cannot_meet_is_refused(join, variables, given, cause):
 def test_each_gpu_gets_its_share_of_the_runs(monkeypatch):
     monkeypatch.setattr("hpregret.devices.platform", lambda: "gpu")
     monkeypatch.setattr("jax.device_count", lambda _: 4)
+    monkeypatch.setattr("hpregret.devices.memory", lambda: 2**36)
     assert runs_a_batch(cells=8, runs=4000) == 1024
 
 

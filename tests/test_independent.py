@@ -10,7 +10,7 @@ from scipy import stats
 import hpregret as hp
 from hpregret import devices
 from hpregret.combine.independent import IndependentForecaster
-from tests.test_contract import Rate, poisson
+from tests.test_contract import Rate, Sticky, poisson
 
 SMALL = hp.SMC(particles=128)
 POISSON = hp.Family(poisson, memory=0)
@@ -47,6 +47,23 @@ def test_a_backtest_is_that_of_each_series_alone():
         ours = whole[whole["group"] == name]
         np.testing.assert_array_equal(ours["time"], alone["time"])
         np.testing.assert_allclose(ours["mean"], alone["mean"], rtol=0.02)
+
+
+def test_series_with_priors_from_their_own_first_rounds_share_one_compilation(compilations):
+    def own_scale(y):
+        centre, spread = y[:4].mean(), y[:4].std()
+        numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal(centre, spread)), spread), obs=y)
+
+    shape, family = np.random.default_rng(0).normal(size=20), hp.Independent(hp.Family(own_scale, training=4))
+
+    def means(*scales):
+        y, groups = np.outer(scales, shape).ravel(), np.repeat(scales, 20)
+        return hp.predict(family, y, groups=groups, engine=SMALL).mean.reshape(-1, 20) / np.c_[[*scales]]
+
+    first = means(1.0, 2.0)
+    compilations.clear()
+    np.testing.assert_allclose(means(4.0, 1024.0), first, rtol=1e-6)
+    assert not compilations
 
 
 def bounded(y):
@@ -104,6 +121,11 @@ def test_paths_of_groups_move_together_only_where_they_share_parameters():
     assert correlation(POISSON, hp.SMC()) == pytest.approx(6 * variance / (6 * variance + mean), abs=0.06)
     assert correlation(hp.Independent(POISSON), SMALL) == pytest.approx(0, abs=0.06)
     assert correlation(Rate()) == pytest.approx(0, abs=0.06)
+
+
+def test_paths_of_symbols_are_independent_where_groups_share_nothing():
+    paths = hp.predict(Sticky(), [0, 0], groups=["a", "b"]).ahead(3, ["a", "b"], draws=4000).paths
+    assert np.corrcoef(paths.sum(axis=1).T)[0, 1] == pytest.approx(0, abs=0.06)
 
 
 def test_a_chains_joint_paths_are_one_polya_urn():

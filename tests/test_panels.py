@@ -1,7 +1,5 @@
 """Properties of dated panels that every family and engine must have."""
 
-from dataclasses import dataclass
-
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -11,9 +9,8 @@ import pytest
 
 import hpregret as hp
 from hpregret.conjugate import forest
-from hpregret.engines import Forecaster
-from hpregret.families import BaseFamily
 from models import garch, pooled_panel
+from tests.test_contract import Sticky
 
 pytestmark = pytest.mark.filterwarnings("ignore::hpregret.EngineWarning")
 
@@ -46,32 +43,6 @@ def two_levels(y):
     hp.kalman("y", y, state_cov=0.1, noise_cov=jnp.array([0.7, 1.4])[which], initial_cov=1)
 
 
-class InTurn(Forecaster):
-    """A user's forecaster, which knows nothing of times."""
-
-    block, posterior, state, restore = 8, None, None, None
-
-    def __init__(self):
-        self.inner = hp.Markov(2).exact(None)
-
-    def advance(self, rounds):
-        return self.inner.advance(rounds.in_turn())
-
-    def peek(self, rounds):
-        return self.inner.peek(rounds)
-
-    def ahead(self, futures):
-        return self.inner.ahead(futures)
-
-
-@dataclass(frozen=True, repr=False)
-class Own(BaseFamily):
-    space = hp.Markov(2).space
-
-    def exact(self, horizon):
-        return InTurn()
-
-
 def scaled(y):
     numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal(y.mean(), 1)), 1), obs=y)
 
@@ -102,7 +73,7 @@ CASES = {
     "choice": slow(two_means, SMC, True),
     "choice of a law": slow(hp.Family(two_means).at(shift=0), None, True),
     "choice with a state": slow(two_levels, None, True),
-    "own": (Own(), None, False),
+    "own": (Sticky(), None, False),
     "training": slow(hp.Family(scaled, training=2), SMC, True),
 }
 every_case = pytest.mark.parametrize(("family", "engine", "are_numbers"), CASES.values(), ids=CASES)
@@ -272,7 +243,7 @@ def test_later_steps_start_from_the_cutoffs_own_group(family, engine):
     assert (abs(frame["median"] - frame["outcome"]) < 1.2).all()
 
 
-@pytest.mark.parametrize(("family", "engine"), [(hp.adaptive(2, 2), None), (Own(), None), slow(hp.Markov(2), SMC)])
+@pytest.mark.parametrize(("family", "engine"), [(hp.adaptive(2, 2), None), (Sticky(), None), slow(hp.Markov(2), SMC)])
 def test_events_at_one_time_see_their_own_groups_and_no_other(family, engine):
     log = pd.concat([whole_panel(False, 3, 6).assign(y=lambda t, n=n: np.roll(t["y"], n)) for n in range(3)])
     log = log.sort_values(["date", "site"], kind="stable", ignore_index=True)

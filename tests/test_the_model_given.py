@@ -13,6 +13,7 @@ from numpyro.infer.reparam import LocScaleReparam
 from scipy import stats
 
 import hpregret as hp
+from hpregret.core.forecaster import Advanced
 from hpregret.engines import Engine, Forecaster
 from hpregret.forecasts import Table
 
@@ -161,10 +162,11 @@ def test_a_covariate_that_is_the_outcome_is_refused():
 
 def test_only_an_exact_forecaster_gets_the_redundancy_envelope():
     class Guesser(Forecaster):
-        block, peek, posterior, state, restore = 64, None, None, None, None
+        block, peek, posterior, saved, restore = 64, None, None, None, None
 
-        def advance(self, rounds):
-            return Table(hp.Markov(2).space, np.tile([0.9, 0.1], (len(rounds), 1)))
+        def job(self, rounds, futures=None):
+            yield from ()
+            return Advanced(Table(hp.Markov(2).space, np.tile([0.9, 0.1], (len(rounds), 1))))
 
     @dataclass(frozen=True, repr=False)
     class Guessing(Engine):

@@ -71,7 +71,6 @@ class ModelProgram(Program):
         self.model, self.example, self.dtype, self.training = model, example, example["y"].dtype, training
         self._findings, self._remembered = Findings(), dict[Hashable, Any]()
         self.latents: dict[str, latents.RoundSite] = {}
-        self.prior_rows: Arrays | None = None
 
         def inspect(data: Arrays) -> None:
             def trace_of(length: int) -> sites.Trace:
@@ -191,7 +190,7 @@ class ModelProgram(Program):
 
     def run_prior(self) -> None:
         if self.training:
-            rows = self.prior_rows or self.patterned(self.usual_values)
+            rows = self.compiler.training_rows or self.patterned(self.usual_values)
             self._applied({name: jnp.asarray(array) for name, array in rows.items()})()
         else:
             self._applied({name: jnp.ones(array.shape, array.dtype) for name, array in self.example.items()})()

@@ -1,8 +1,7 @@
 """A user's model as a `Program`: its groups, its discrete latents and its training rounds."""
 
 import copy
-import hashlib
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hpregret.adapter.compiling import Compiler
 from hpregret.adapter.model import ModelProgram, deterministic_sites
 from hpregret.adapter.program import Parameters
 from hpregret.filters.hidden import Summing, weighed
@@ -19,8 +17,6 @@ from hpregret.internals.resuming import Sliding
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import threefry_key
 from hpregret.sequences.series import by_series, window_at
-
-_KEPT_TRAININGS = 4
 
 
 class SeriesProgram(ModelProgram):
@@ -88,15 +84,6 @@ class SeriesProgram(ModelProgram):
 
     def trained(self, rows: Arrays) -> Self:
         """The same model, with the priors that it gives on these rows."""
-        key, kept = hashlib.sha256(b"".join(x.tobytes() for x in jax.tree.leaves(rows))).digest(), self._trained
-        if key not in kept:
-            kept[key] = twin = copy.copy(self)
-            twin.prior_rows, twin.searches = {name: np.array(x) for name, x in rows.items()}, {}
-            twin.compiler = Compiler(twin, self.compiler.isolated, self.compiler.original)
-        if len(kept) > _KEPT_TRAININGS:
-            del kept[next(name for name in kept if name != key)]
-        return kept[key]
-
-    @cached_property
-    def _trained(self) -> dict[bytes, Self]:
-        return {}
+        twin = copy.copy(self)
+        twin.compiler, twin.searches = self.compiler.trained({name: np.array(x) for name, x in rows.items()}), {}
+        return twin

@@ -12,7 +12,7 @@ from hpregret.conjugate.excerpts import block_for
 from hpregret.conjugate.forest import Forest
 from hpregret.conjugate.formulas import dirichlet_chance
 from hpregret.conjugate.tree_rules import COUNTS, Rule
-from hpregret.core.forecaster import DRAWS, Forecaster, Posterior
+from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior
 from hpregret.forecasts import Prospect, Table
 from hpregret.sequences.arrays import Arrays, next_size, padded
 from hpregret.sequences.contexts import Chain
@@ -44,13 +44,13 @@ class NextRound(NamedTuple):
     stops: Any = None
 
 
-class ChainForecaster(Forecaster):
+class ChainForecaster(HostForecaster):
     """Quicker ways to advance a forest of one chain that never forgets. A tree has its own last four methods.
 
     They pay: a chain's block is 6 times as fast as the forest's, a tree's twice, and a live round 10 times.
     """
 
-    is_exact = takes_sections = True
+    is_exact = True
 
     def __init__(self, space: Alphabet, chain: Chain, rule: Rule, concentration: float) -> None:
         self.space, self.forest, self.concentration = space, Forest(space, chain, [rule]), concentration
@@ -84,9 +84,12 @@ class ChainForecaster(Forecaster):
     def ahead(self, futures: Futures) -> Prospect:
         return self.forest.ahead(futures)
 
-    def will_look_ahead(self) -> None:
-        self.forest.will_look_ahead()
-        self.block = self.forest.block
+    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
+        self.forest.expect(rounds, looks_ahead)
+        self.block = self.forest.block if looks_ahead else self.block
+
+    def width(self, rounds: Rounds) -> int:
+        return self.forest.width(rounds)
 
     def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Table, Prospect]:
         self._looked_up = {}

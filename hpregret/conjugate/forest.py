@@ -18,7 +18,7 @@ from hpregret.conjugate.excerpts import Excerpt, block_for
 from hpregret.conjugate.formulas import weighted_at_node
 from hpregret.conjugate.tree_rules import ODDS, SWITCHING_ODDS, Contexts, Rule, Rules, switching_change
 from hpregret.conjugate.tree_walker import RowsAt, TreeWalker
-from hpregret.core.branching import walk
+from hpregret.core.branching import walk, walk_jointly
 from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior, in_sequence
 from hpregret.forecasts import Prospect, Table
 from hpregret.grouping import NONE
@@ -243,7 +243,9 @@ class Forest(HostForecaster):
             return TreeWalker(self.rules, self.nodes, rows_at, futures, cutoffs, self.weights, standing, room)
 
         columns = self.space.size + sum(table.shape[1] for table in self.tables.values())
-        return walk(self.space, futures, start, columns * (self.nodes.chain.order + 1))
+        return (walk_jointly if futures.is_joint else walk)(
+            self.space, futures, start, columns * (self.nodes.chain.order + 1)
+        )
 
     def member_weights(self) -> np.ndarray:
         return self.weights.now

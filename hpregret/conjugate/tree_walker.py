@@ -36,8 +36,11 @@ class TreeWalker(Walker):
         """`standing` holds the trees' weights at each cutoff, and how many rounds had been scored."""
         self.rules, self.nodes, self.rows_at, self.cutoffs, self.mixing = rules, nodes, rows_at, cutoffs, weights
         self.weights, self.scored, self.step = standing[0][:, cutoffs], standing[1][cutoffs], 0
-        chain, shape = nodes.chain, (len(futures), futures.steps)
-        self.digits, self.real_roots = chain.digits_before(futures)[cutoffs], nodes.roots(futures.covariates, shape)
+        # A path has a context for each of its groups, which take turns. The one whose turn it is comes first.
+        chain, digits = nodes.chain, nodes.chain.digits_before(futures)
+        digits, futures = (digits[None], futures.interleaved()) if futures.is_joint else (digits[:, None], futures)
+        shape = len(futures), futures.steps
+        self.digits, self.real_roots = digits[cutoffs], nodes.roots(futures.covariates, shape)
         # A step's root is kept under the first step that has the same given label.
         labels = np.zeros((len(futures), 1)) if chain.given is None else chain.labels(futures.covariates)
         self.root_of = np.broadcast_to((labels[:, :, None] == labels[:, None]).argmax(axis=2), shape)
@@ -48,10 +51,12 @@ class TreeWalker(Walker):
 
     def chances(self) -> np.ndarray:
         own = [self.roots[np.arange(len(self.cutoffs)), self.root_of[self.cutoffs, self.step]]]
-        for digit in self.digits.T:
+        for digit in self.digits[:, 0].T:
             own.append(self.children[own[-1], digit])
         self.own = np.stack(own)
-        self.rows = self.rows_at(self.nodes.along(self.real_roots[self.cutoffs, self.step], self.digits), self.cutoffs)
+        self.rows = self.rows_at(
+            self.nodes.along(self.real_roots[self.cutoffs, self.step], self.digits[:, 0]), self.cutoffs
+        )
         touched = np.flatnonzero(self.own)
         for name, rows in self.rows.items():
             rows.reshape(-1, rows.shape[2])[touched] = self.copies[name].take(self.own.take(touched), axis=0)
@@ -67,9 +72,10 @@ class TreeWalker(Walker):
         for name, rows in after.items():
             self.copies[name][span] = rows.reshape(old.size, -1)
         self.children[span] = self.children.take(old.ravel(), axis=0)
-        self.children[new[:-1], digits.T] = new[1:]
+        self.children[new[:-1], digits[:, 0].T] = new[1:]
         self.roots = self.roots[parents]
         self.roots[np.arange(len(parents)), self.root_of[self.cutoffs, self.step]] = new[0]
         prior, rates = self.mixing.prior[:, None], rates * self.mixing.switching
         self.weights = switched(self.weights[:, parents], chances, prior, rates)
-        self.digits, self.used, self.step = pushed(digits, symbols), span.stop, self.step + 1
+        self.digits = np.concatenate([digits[:, 1:], pushed(digits[:, 0], symbols)[:, None]], axis=1)
+        self.used, self.step = span.stop, self.step + 1

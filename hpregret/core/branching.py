@@ -50,8 +50,17 @@ def walk(space: Alphabet, futures: Futures, start: Callable[[np.ndarray, int], W
         found.append(_walk(start(cutoffs[own], taken * len(cutoffs[own])), seeds[own], futures, width))
     chances, paths = (np.concatenate(each).reshape(len(futures), lots, steps, -1) for each in zip(*found, strict=True))
     pooled = paths.transpose(0, 2, 1, 3).reshape(len(futures), steps, -1)
-    order = np.random.default_rng(futures.own_seeds[0]).permutation(pooled.shape[2])[: futures.draws]
-    return Prospect.of(Table(space, chances.mean(axis=1).reshape(-1, space.size)), pooled[..., order])
+    # Thinning leaves the paths sorted, which would tie each cutoff's to the others'.
+    orders = [np.random.default_rng(seed).permutation(pooled.shape[2])[: futures.draws] for seed in futures.own_seeds]
+    shuffled = np.take_along_axis(pooled, np.stack(orders)[:, None], axis=2)
+    return Prospect.of(Table(space, chances.mean(axis=1).reshape(-1, space.size)), shuffled)
+
+
+def walk_jointly(space: Alphabet, futures: Futures, start: Callable[[np.ndarray, int], Walker], cells: int) -> Prospect:
+    """For groups that learn from one another. They take turns along one path, as the walker must know."""
+    forecast, paths, _ = walk(space, futures.interleaved(), start, cells)
+    rows = np.arange(len(forecast)).reshape(futures.steps, len(futures)).T
+    return Prospect.of(forecast.rows(rows.ravel()), paths[0][rows])
 
 
 def _steps_taken(space: Alphabet, width: int, steps: int) -> int:

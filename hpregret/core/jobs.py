@@ -6,12 +6,14 @@ code of a single run, while `run_together` steps many jobs at once and batches t
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 import jax
 import numpy as np
 
 from hpregret import batching
+from hpregret.adapter.compiling import with_training
+from hpregret.adapter.program import Program
 
 Result = TypeVar("Result")
 
@@ -79,3 +81,17 @@ def run_together(jobs: Sequence[Job[Result]]) -> list[Result]:
             for number, answer in zip(numbers, batch[0].answers(batch, len(jobs)), strict=True):
                 resume(number, answer)
     return [results[number] for number in range(len(jobs))]
+
+
+def given_training(call: Call) -> Call:
+    """For a program's call. Its training rounds become an array, so that it joins a batch of others with their own."""
+    program = cast(Program, call.compiler)
+    if not program.training:
+        return call
+    arrays = *call.arrays, program.compiler.training_rows
+    return Call(program.origin, _trained, (call.function, *call.static), arrays, call.cells)
+
+
+def _trained(program: Program, function: Callable, *arguments: Any) -> Any:
+    with with_training(arguments[-1]):
+        return function(program, *arguments[:-1])

@@ -15,7 +15,7 @@ from jax import Array, lax
 from hpregret.adapter.program import Program
 from hpregret.core import driver
 from hpregret.core.forecaster import Advanced, Forecaster, in_turn
-from hpregret.core.jobs import Call, Job, run
+from hpregret.core.jobs import Call, Job, given_training, run
 from hpregret.core.predictor import BlockPredictor, State
 from hpregret.engines.rolling import Origins, rolled
 from hpregret.forecasts import Prospect
@@ -106,7 +106,7 @@ class Following(Forecaster):
 
     def advancing(self, predictor: BlockPredictor, process: Process, state: State, block: Any) -> Call:
         cells = max(self.block * self._cells_a_round, self.particles * (process.rows_read(32) or self.paths))
-        return driver.advancing(self.target.program, predictor, state, block, cells)
+        return given_training(driver.advancing(self.target.program, predictor, state, block, cells))
 
     def job(self, rounds: Rounds, futures: Futures | None = None) -> Job[Advanced]:
         if futures is not None and len(rounds) and self._lacks_carries(rounds, futures):

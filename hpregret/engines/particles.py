@@ -13,7 +13,7 @@ from scipy.special import softmax
 from hpregret.adapter.program import Program
 from hpregret.core.forecaster import Posterior, check_dimension
 from hpregret.core.health import MOST_SHORTFALL, Health
-from hpregret.core.jobs import Call, Job, run
+from hpregret.core.jobs import Call, Job, given_training, run
 from hpregret.core.predictor import BlockPredictor
 from hpregret.engines import audit, reweighting
 from hpregret.engines.following import Following, PriorDraws
@@ -160,7 +160,7 @@ class Sampler(Following):
 
     def _catching_up(self, state: Particles, process: Process) -> Call:
         arrays, cells = (state, self.target.everything(process)), self.count * (process.rows_read(32) or self.paths)
-        return Call(self.target.program, reweighting.caught_up, (process,), arrays, cells)
+        return given_training(Call(self.target.program, reweighting.caught_up, (process,), arrays, cells))
 
     def watched_now(self, futures: Futures) -> Job[Arrays]:
         yield from self._ready(self.process())

@@ -14,7 +14,7 @@ from hpregret.adapter.model import ModelProgram, one_round
 from hpregret.adapter.program import Parameters
 from hpregret.batching import over_points
 from hpregret.core import rollout
-from hpregret.core.jobs import Call, Job
+from hpregret.core.jobs import Call, Job, given_training
 from hpregret.core.predictor import Predictor, State
 from hpregret.filters.hidden import Filter, Sampling
 from hpregret.forecasts import Prospect
@@ -97,7 +97,7 @@ def rolled(target: Target, process: Process, origins: Origins, futures: Futures,
 
     cells = futures.steps * max(futures.draws * program.readout_size // 4, window)
     call = Call(program, _roll, (rolling,), (past,), cells)
-    return rollout.rolled(call, program.outcomes, target.space, futures, cutoffs, most)
+    return rollout.rolled(given_training(call), program.outcomes, target.space, futures, cutoffs, most)
 
 
 def _roll(program: ModelProgram, rolling: Rolling, cutoffs: Any, count: Array, past: Stretch | None) -> Any:
@@ -140,8 +140,10 @@ def _starts(
         shares = state["shares"]
         joint = joint[..., None] * jnp.where(shares.sum(axis=-1, keepdims=True) > 0, shares, 1 / shares.shape[-1])
     totals = jnp.cumsum(jnp.nan_to_num(joint).ravel())
-    # A fixed shuffle, so that any run of the paths is a fair sample of them.
-    slices = np.random.default_rng(0).permutation(rolling.draws)
+    # Shuffled, so that any run of the paths is a fair sample, and other keys' are independent. A sort is too slow.
+    shuffle, slices = jnp.asarray(np.random.default_rng(0).permutation(rolling.draws)), jnp.arange(rolling.draws)
+    for shift in jax.random.bits(jax.random.fold_in(key, 1), (3,), jnp.uint32):
+        slices = shuffle[(slices + shift) % rolling.draws]
     places = (slices + jax.random.uniform(key, slices.shape)) / rolling.draws * totals[-1]
     picks = jnp.unravel_index(jnp.searchsorted(totals[:-1], places, side="right"), joint.shape)
     parameters = {name: x[picks[0]] for name, x in parameters.items()}

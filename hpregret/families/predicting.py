@@ -2,7 +2,7 @@
 
 import copy
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +12,13 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution
 
-from hpregret.adapter.inspection import explained
+from hpregret.adapter.sites import explained
 from hpregret.checks import ModelError
 from hpregret.core.forecaster import Forecaster
 from hpregret.core.predictor import Predictor, State
 from hpregret.core.scanning import Form, Scanning
 from hpregret.engines import Engine
-from hpregret.families.base import BaseFamily
+from hpregret.families.base import BaseFamily, Fit
 from hpregret.forecasts.closed_forms import check_closed_forms
 from hpregret.forecasts.outcomes import Outcomes, Predictive
 from hpregret.internals import precision
@@ -70,6 +70,9 @@ class PredictorFamily(BaseFamily):
 
     def exact_predictor(self) -> Predictor | None:
         return self.traced if isinstance(self.space, Alphabet) and not self.covariates else None
+
+    def best_fit(self, rounds: Rounds, covered: np.ndarray, hints: Sequence[Forecaster]) -> Fit:
+        return Fit(np.inf, problem="a predictor names no laws among which the true one lies. Give a family in assume")
 
     def signature(self) -> np.ndarray:
         """Its scores on a few fixed rounds."""

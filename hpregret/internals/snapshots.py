@@ -9,12 +9,12 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from hpregret.internals import callbacks
 from hpregret.internals.jaxprs import fingerprint
+from hpregret.internals.staging import staged
 
 
 class Snapshot:
     def __init__(self, function: Callable, *examples: Any) -> None:
-        # A fresh function, lest JAX answer with an earlier trace.
-        traced, shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*examples)
+        traced, shapes = jax.make_jaxpr(staged(function), return_shape=True)(*examples)
         # With copies of its constants, the user's own arrays are free to be used in float32 again.
         self._jaxpr = ClosedJaxpr(
             traced.jaxpr, [np.array(x) if isinstance(x, np.ndarray) else x for x in traced.consts]
@@ -30,4 +30,4 @@ class Snapshot:
         def run() -> Any:
             return jax.tree.unflatten(self._structure, jaxpr_as_fun(self._jaxpr)(*jax.tree.leaves(arguments)))
 
-        return callbacks.one_at_a_time(lambda: callbacks.in_float64(run)) if self._fingerprint.has_callbacks else run()
+        return callbacks.in_float64(run) if self._fingerprint.has_callbacks else run()

@@ -59,6 +59,11 @@ class Target:
         )
 
     @property
+    def _model(self) -> ModelProgram:
+        """Processes are made of this, so that they are equal whatever the training rounds."""
+        return cast(ModelProgram, self.program.origin)
+
+    @property
     def _has_gaps(self) -> bool:
         return self.layout.has_gaps_before(self.length - 1)
 
@@ -129,8 +134,8 @@ class Target:
         `paths` are for each law's particle filter, if one is needed and the engine can use it.
         """
         if not isinstance(self.layout, SeriesLayout):
-            return Local(self.program, follows_one_law and self._has_repeats)
-        program, extent, table = cast(ModelProgram, self.program), self.layout.index.extent, self._table()
+            return Local(self.program.origin, follows_one_law and self._has_repeats)
+        program, extent, table = self._model, self.layout.index.extent, self._table()
         slots, is_single = table[0], table[0] == 1
         # A gap is refused at once, not from the next round on, when a live learner could no longer take it back.
         if not paths and (problem := program.inexactness(self.layout.has_gaps_before(self.length))):
@@ -151,9 +156,7 @@ class Target:
     def _stepped(self, filter: Filter, slots: int, is_single: bool, whole: WholeSeries | None = None) -> Stepped:
         holds_choices = bool(self.program.choices) and "with_next" in self.tape.rows()
         is_side_by_side = slots > 1 and self._suits_a_table
-        return Stepped(
-            cast(ModelProgram, self.program), filter, slots, is_single, whole, holds_choices, is_side_by_side
-        )
+        return Stepped(self._model, filter, slots, is_single, whole, holds_choices, is_side_by_side)
 
     @property
     def _suits_a_table(self) -> bool:
@@ -165,7 +168,7 @@ class Target:
         if isinstance(process, Local | Stepped):
             return process if isinstance(process, Stepped) else None
         assert isinstance(self.layout, SeriesLayout)
-        program, (slots, longest) = cast(ModelProgram, self.program), self._table()
+        program, (slots, longest) = self._model, self._table()
         sliding = program.findings.sliding or short_window(program) or Sliding(longest, is_whole=True)
         is_tangled = self.layout.index.extent.is_tangled or self._expected.is_tangled
         exact = (Summing if program.latents else Filter)(program, sliding)
@@ -173,7 +176,7 @@ class Target:
 
     @property
     def state_shapes(self) -> tuple[tuple[str, tuple[int, ...], Any], ...]:
-        findings = cast(ModelProgram, self.program).findings
+        findings = self._model.findings
         sliding = findings.sliding or findings.sampling
         return () if sliding is None else (*sliding.state, ("window", (sliding.window,), float))
 

@@ -60,6 +60,11 @@ class Futures:
         """How many of the block's rounds each cutoff has seen."""
         return self.seen - self.start
 
+    def interleaved(self) -> Self:
+        """As one cutoff, whose steps are those of each group in turn."""
+        covariates = {name: x.swapaxes(0, 1).reshape(1, -1, *x.shape[2:]) for name, x in self.covariates.items()}
+        return replace(self[:1], covariates=covariates, steps=self.steps * len(self))
+
     def from_row(self, row: int) -> Self:
         """For the part of the block that begins there."""
         return replace(self, start=self.start + row)

@@ -61,6 +61,7 @@ def _described_predictor(predictor: Predictor) -> dict[str, Any]:
     try:
         own = describe(predictor)
         is_whole = all(field.repr and field.init for field in dataclasses.fields(predictor))  # type: ignore[arg-type]
+        is_whole &= vars(predictor).keys() == predictor.settings().keys()
         is_whole &= not any(isinstance(x, np.ndarray) and x.dtype != np.float64 for x in predictor.settings().values())
     except (ValueError, TypeError):
         is_whole = False
