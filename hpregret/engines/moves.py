@@ -80,9 +80,9 @@ class Walk(NamedTuple):
         moves = jnp.array(-1 if earlier is None else 0, int)
         return cls(state.particles, parts, stayed, state.step_size, moves, zero, zero + 1, jnp.array(False))
 
-    def after(self, origin: Array, proposals: Array, parts: Parts, accepted: Array) -> "Walk":
+    def after(self, origin: Array, centre: Array, proposals: Array, parts: Parts, accepted: Array) -> "Walk":
         points, has_moved = chosen(accepted, proposals, self.points), self.has_moved | accepted
-        before, after = origin - origin.mean(axis=0), points - points.mean(axis=0)
+        before, after = origin - centre, points - centre
         scale = jnp.sqrt((before * before).sum(axis=0) * (after * after).sum(axis=0))
         correlations = jnp.where(scale > 0, (before * after).sum(axis=0) / scale, 1)
         # A high quantile, as the largest of many noisy correlations would never be small.
@@ -146,10 +146,15 @@ def metropolis_moves(
 
         parts = posterior.parts_at(proposals, jax.random.fold_in(key, ~walk.moves))
         gain = parts.at(power) - walk.parts.at(power)
-        gain += jnp.where(is_drawn, _log_proposal(standard) - _log_proposal(proposed), 0)
-        accepted = is_real & (chance < jnp.exp(gain))
+        (log_wide, mixed), (log_new_wide, new_mixed) = _proposal_density(standard), _proposal_density(proposed)
+        odds = jnp.exp(gain + jnp.where(is_drawn, log_wide - log_new_wide, 0))
+        accepted = is_real & (chance < odds * jnp.where(is_drawn, mixed / new_mixed, 1))
         drawn_rate = jnp.where(is_drawn & is_real, accepted.mean(), drawn_rate)
-        return walk.after(origin, proposals, parts, accepted), chosen(accepted, proposed, standard), drawn_rate
+        return (
+            walk.after(origin, fitted.mean, proposals, parts, accepted),
+            chosen(accepted, proposed, standard),
+            drawn_rate,
+        )
 
     def goes_on(loop: tuple[Walk, Array, Array]) -> Array:
         walk, _, drawn_rate = loop
@@ -162,9 +167,10 @@ def _rows(table: Array, rows: Array) -> Array:
     return table.at[rows].get(mode="clip", wrap_negative_indices=False)
 
 
-def _log_proposal(standard: Array) -> Array:
-    distance, odds = jnp.sum(standard**2, axis=1), math.log(_WIDE / (1 - _WIDE)) - standard.shape[1] * math.log(2)
-    return jnp.logaddexp(-distance / 2, odds - distance / 8)
+def _proposal_density(standard: Array) -> tuple[Array, Array]:
+    """Of a fresh draw, up to a constant: the log of its wide part, and the whole over that. Logs are slow on a CPU."""
+    distance, odds = jnp.sum(standard**2, axis=1), math.log((1 - _WIDE) / _WIDE) + standard.shape[1] * math.log(2)
+    return -distance / 8, 1 + jnp.exp(odds - 3 * distance / 8)
 
 
 class _Phase(NamedTuple):
@@ -209,7 +215,7 @@ def _hamiltonian_moves(walk: Walk, posterior: Tempered, power: Array, most: int,
         gain = end.parts.at(power) - walk.parts.at(power) + (momenta**2 - end.momenta**2).sum(axis=1) / 2
         accepted = is_real & (chance < jnp.exp(gain))
         step_size = jnp.clip(walk.step_size * jnp.exp(2 * is_real * (accepted.mean() - _ACCEPTANCE)), 1e-6, _TRAJECTORY)
-        walk = walk.after(origin, end.points, end.parts, accepted)._replace(step_size=step_size)
+        walk = walk.after(origin, gaussian.mean, end.points, end.parts, accepted)._replace(step_size=step_size)
         return walk, gaussian, chosen(accepted | ~is_real, end.gradients, gradients)
 
     start = walk._replace(parts=walk.parts._replace(carries={})), Gaussian.fitted(origin), jnp.zeros_like(origin)

@@ -249,25 +249,32 @@ def _read_until_due(
     peaks = log_weights.max(axis=1)
     weights = jnp.exp(log_weights - peaks[:, None])
     totals = weights.sum(axis=1)
-    weights, log_totals = weights / totals[:, None], jnp.where(jnp.isneginf(peaks), peaks, peaks + jnp.log(totals))
+    sizes, weights = totals**2 / (weights * weights).sum(axis=1), weights / totals[:, None]
+
+    def log_total(row: Array) -> Array:
+        return jnp.where(jnp.isneginf(peaks[row]), -jnp.inf, peaks[row] + jnp.log(totals[row]))
 
     time, held, may_refresh = jnp.arange(width + 1), weights[:-1], learned
-    openings = time
     if stretch.with_next is not None:
         ends = ~stretch.with_next[rows] & (time[:-1] < count)
         openings = lax.cummax(jnp.where(jnp.append(True, ends), time, 0))
         lessons = jnp.append(0, jnp.cumsum(learned) + state.pending.any())
         held, may_refresh = weights[openings[:-1]], ends & (lessons[1:] > lessons[openings[:-1]])
-    is_low = may_refresh & ~(1 / jnp.sum(weights[1:] ** 2, axis=1) > engine.least_size)
-    last = jnp.where(is_low.any(), is_low.argmax(), count)
-    taken, reached = openings[last], last + is_low.any()
-    is_pending = (taken <= time[:-1]) & (time[:-1] < reached)
+    last = jnp.where(may_refresh & ~(sizes[1:] > engine.least_size), time[:-1], count).min()
+    is_low = last < count
+    if stretch.with_next is None:
+        taken, reached = last, last + is_low
+        pending = jnp.where(is_low, increments[last], 0)
+    else:
+        taken, reached = openings[last], last + is_low
+        is_pending = (taken <= time[:-1]) & (time[:-1] < reached)
+        pending = jnp.where(taken == 0, state.pending, 0) + jnp.where(is_pending[:, None], increments, 0).sum(axis=0)
     moved = state._replace(
         carries=carries,
-        log_weights=log_weights[taken] - log_totals[taken],
-        pending=jnp.where(taken == 0, state.pending, 0) + jnp.where(is_pending[:, None], increments, 0).sum(axis=0),
-        due=jnp.where(is_low.any(), LATEST, SETTLED).astype(state.due.dtype),
-        log_evidence=state.log_evidence + log_totals[jnp.stack([reached, taken])],
+        log_weights=log_weights[taken] - log_total(taken),
+        pending=pending,
+        due=jnp.where(is_low, LATEST, SETTLED).astype(state.due.dtype),
+        log_evidence=state.log_evidence + log_total(jnp.stack([reached, taken])),
         round=state.round + reached,
     )
     watched = {"weights": held, "laws": jnp.broadcast_to(state.particles, (width, *state.particles.shape))}
@@ -303,9 +310,8 @@ def _finite_or_impossible(value: Array) -> Array:
 
 
 def effective_size(log_weights: Array) -> Array:
-    """Along the last axis."""
-    weights = jnp.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
-    return weights.sum(axis=-1) ** 2 / (weights * weights).sum(axis=-1)
+    weights = jnp.exp(log_weights - log_weights.max())
+    return weights.sum() ** 2 / (weights * weights).sum()
 
 
 def resample(key: Array, log_weights: Array, count: int) -> Array:

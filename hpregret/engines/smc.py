@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,11 +28,11 @@ from hpregret.core.health import (
 from hpregret.engines.moves import MIXED, move
 from hpregret.engines.noisy_moves import move_with_estimates
 from hpregret.engines.particles import Sampler
-from hpregret.engines.reweighting import Particles, Progress, Reweighting, Tempered, effective_size
+from hpregret.engines.reweighting import Particles, Progress, Reweighting, Tempered
 from hpregret.filters.resampling import systematic
 from hpregret.sequences.arrays import Arrays
 
-_MOST_STAGES = 200
+_MOST_STAGES, _MOST_TRIES = 200, 19
 _DISAGREEMENT = 4.0
 # A resampling errs in the covariance by about parameters²/particles nats, and moves that do not mix leave that
 # error in. At these sums of it, a run is audited; warns unless the audit clears it; and warns at once.
@@ -103,10 +103,10 @@ class SMC(Reweighting):
         def stage(loop: tuple[Particles, Array, Arrays]) -> tuple[Particles, Array, Arrays]:
             state, power, record = loop
             stages = record["stages"] + 1
-            step = jnp.where(stages == _MOST_STAGES, 1 - power, _bearable_step(state, 1 - power))
-            power, log_weights = jnp.where(step == 1 - power, 1, power + step), state.log_weights + step * state.pending
+            tempering = _tempering(state, 1 - power, takes_all=stages == _MOST_STAGES)
+            power = jnp.where(tempering.step == 1 - power, 1, power + tempering.step)
             resample_key, move_key = jax.random.split(jax.random.fold_in(key, stages))
-            survivors, lead, log_total = _resampled_in_halves(resample_key, log_weights, state.lead)
+            survivors, lead = _resampled_in_halves(resample_key, tempering.weights, state.lead)
             state = state._replace(particles=state.particles[survivors])
             if posterior.process.is_estimate:
                 carries, pending = jax.tree.map(lambda x: x[survivors], (state.carries, state.pending))
@@ -119,10 +119,10 @@ class SMC(Reweighting):
                 particles=walk.points,
                 carries=walk.parts.carries,
                 pending=walk.parts.pending,
-                log_weights=jnp.full_like(log_weights, -math.log(self.particles)),
+                log_weights=jnp.full_like(state.log_weights, -math.log(self.particles)),
                 step_size=walk.step_size,
                 lead=jnp.where(abs(lead) < _DISAGREEMENT, lead, 0),
-                log_evidence=state.log_evidence + jnp.where(np.array([False, True]), log_total, 0),
+                log_evidence=state.log_evidence + jnp.where(np.array([False, True]), tempering.log_total, 0),
             )
             record = {
                 "acceptance": walk.acceptances / jnp.maximum(walk.moves, 1),
@@ -198,38 +198,55 @@ class SMC(Reweighting):
         return health.add_warning("few particles", message)
 
 
-def _resampled_in_halves(key: Array, log_weights: Array, lead: Array) -> tuple[Array, Array, Array]:
-    """The survivors, the new lead, and the log of the total weight.
+def _resampled_in_halves(key: Array, weights: Array, lead: Array) -> tuple[Array, Array]:
+    """Each half keeps to itself, so that it checks the other. Once they disagree, the better takes over."""
+    count, half = len(weights), len(weights) // 2
+    first, second = (jnp.maximum(own.mean(), 1e-300) for own in (weights[:half], weights[half:]))
+    lead += jnp.log(first / second)
+    scales = jnp.where(abs(lead) < _DISAGREEMENT, jnp.where(jnp.arange(count) < half, first, second), 1)
+    return systematic(weights / scales, jax.random.uniform(key), count), lead
 
-    Each half keeps to itself, so that it checks the other. Once they disagree, the better takes over.
+
+class _Tempering(NamedTuple):
+    """A search for the next step in the power. The weights, whose largest is 1, are those of the step last tried."""
+
+    step: Array
+    weights: Array
+    log_total: Array
+    log_low: Array
+    log_high: Array
+    wanted: Array
+    tries: Array
+
+
+def _tempering(state: Particles, remaining: Array, takes_all: Array) -> _Tempering:
+    """As much of what is pending as the weights can take in, and keep half of their effective size.
+
+    BlackJAX's search takes 0.1 s to import, and would have the weights compiled in four places.
     """
-    count, peak = len(log_weights), log_weights.max()
-    weights, is_first = jnp.exp(log_weights - peak), np.arange(count) < count // 2
-    halves = np.stack([is_first, ~is_first])
-    totals = jnp.where(halves, weights, 0).sum(axis=1)
-    first, second = jnp.maximum(totals / halves.sum(axis=1), 1e-300)
-    lead += jnp.log(first) - jnp.log(second)
-    weights = jnp.where(abs(lead) < _DISAGREEMENT, weights / jnp.where(is_first, first, second), weights)
-    return systematic(weights, jax.random.uniform(key), count), lead, peak + jnp.log(totals[0] + totals[1])
 
+    def tried(search: _Tempering) -> _Tempering:
+        # The first try is so small that it only rules out the impossible. The second is all, and the last the answer.
+        tries, low, high = search.tries, search.log_low, search.log_high
+        log_step = jnp.where((tries == 0) | (tries == _MOST_TRIES - 1), low, (low + high) / 2)
+        step = jnp.where(tries == 1, remaining, jnp.exp(log_step))
+        log_weights = state.log_weights + step * state.pending
+        weights = jnp.exp(log_weights - (peak := log_weights.max()))
+        size = weights.sum() ** 2 / (weights * weights).sum()
+        is_bearable, halves = takes_all | (size >= search.wanted), tries > 1
+        return _Tempering(
+            step,
+            weights,
+            peak + jnp.log(weights.sum()),
+            jnp.where(halves & is_bearable, log_step, low),
+            jnp.where(halves & ~is_bearable, log_step, high),
+            jnp.where(tries == 0, size / 2, search.wanted),
+            jnp.where((tries == 1) & is_bearable, _MOST_TRIES, tries + 1),
+        )
 
-def _bearable_step(state: Particles, remaining: Array) -> Array:
-    """How much of what is pending the weights can take in, and keep half of their effective size.
-
-    BlackJAX's search takes 0.1 s to import, and a turn for each halving where this takes one for each seventh.
-    """
-
-    def narrowed(loop: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        low, gap, wanted, turns = loop
-        sizes = effective_size(state.log_weights + jnp.exp(low + gap * np.arange(8))[:, None] * state.pending)
-        # The first step tried is so small that it only rules out the impossible.
-        wanted = jnp.where(turns == 0, sizes[0] / 2, wanted)
-        best = jnp.where(sizes >= wanted, np.arange(8), 0).max()
-        return low + gap * best, gap / 7, wanted, jnp.where((turns == 0) & (best == 7), -1, turns + 1)
-
-    start = jnp.array(-700, float), (700 + jnp.log(remaining)) / 7, jnp.zeros(()), jnp.zeros((), int)
-    low, _, _, turns = lax.while_loop(lambda loop: (loop[3] >= 0) & (loop[3] < 6), narrowed, start)
-    return jnp.where(turns < 0, remaining, jnp.exp(low))
+    zero = jnp.zeros(())
+    start = _Tempering(zero, state.pending, zero, zero - 700, jnp.log(remaining), zero, jnp.zeros((), int))
+    return lax.while_loop(lambda search: search.tries < _MOST_TRIES, tried, start)
 
 
 def _worth_of_copies(points: Array) -> Array:
