@@ -1,5 +1,6 @@
 """Many series in one batch, and joint paths across groups."""
 
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -143,6 +144,20 @@ def test_joint_paths_of_a_chain_keep_each_groups_context_and_labels():
     np.testing.assert_allclose(ahead.probabilities[..., 1], [[0.99, 0.01], [0.5, 0.02]], atol=0.01)
     with pytest.raises(ValueError, match="a list of different ones"):
         run.ahead(2, ["a", "a"], covariates={"season": ["x", "x"]})
+
+
+def test_a_wide_device_sends_back_only_what_a_run_keeps_and_it_is_the_same(monkeypatch):
+    table, engine, sizes = panel([30, 9, 25]).query("day != '1970-01-05'"), hp.SMC(particles=512), []
+    narrow, fetch = predict(hp.Independent(POISSON), table, engine=engine), jax.device_get
+    monkeypatch.setenv("HPREGRET_WIDE", "1")
+    monkeypatch.setattr(jax, "device_get", lambda x: sizes.extend(map(np.shape, jax.tree.leaves(x))) or fetch(x))
+    wide = predict(hp.Independent(POISSON), table, engine=engine)
+    assert (4, 64, 256) in sizes
+    assert not [shape for shape in sizes if shape[2:] == (512,)]
+    np.testing.assert_allclose(wide.log_scores, narrow.log_scores, rtol=1e-7)
+    np.testing.assert_allclose(wide.mean, narrow.mean, rtol=1e-7)
+    np.testing.assert_allclose(wide.pit, narrow.pit, atol=1e-7)
+    assert wide.next.mean == pytest.approx(narrow.next.mean)
 
 
 def test_only_wide_work_stays_on_a_gpu(monkeypatch):

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from hpregret import batching, devices
-from hpregret.core.forecaster import Advanced, Forecaster, Posterior, in_turn, learn
+from hpregret.core.forecaster import Advanced, Forecaster, Posterior, Use, in_sequence, in_turn, learn
 from hpregret.core.health import Health
 from hpregret.core.jobs import Job, run, run_together
 from hpregret.forecasts import Forecast, Prospect
 from hpregret.grouping import positions_by_group
-from hpregret.sequences.arrays import Arrays, Tape, joined, prefixed, under
+from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.keys import scramble
 from hpregret.sequences.rounds import Rounds
@@ -41,7 +41,8 @@ class _Series:
 class IndependentForecaster(Forecaster):
     def __init__(self, start: Callable[[int | None], Forecaster], horizon: int | None) -> None:
         """`start` makes a new member for a series of some length."""
-        self._start, self._horizon, self._looks_ahead = start, horizon, False
+        self._start, self._horizon = start, horizon
+        self._use: Use = "forecasts"
         self._series, self._failures, self._latest = dict[int, _Series](), dict[int, str](), list[int]()
         self._lengths, self._like = np.zeros(0, int), list[Forecast]()
         self._example = self._member(0)
@@ -53,15 +54,15 @@ class IndependentForecaster(Forecaster):
             horizon //= _MOST_PADDING
         member = self._start(horizon)
         if horizon is not None:
-            member.expect(Rounds.single(np.zeros(max(length, 1))), self._looks_ahead)
+            member.expect(Rounds.single(np.zeros(max(length, 1))), self._use)
         return member
 
     def _of(self, group: int) -> _Series:
         """A group that has had no round is not remembered."""
         return self._series.get(group) or _Series(self._member(group))
 
-    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
-        self._lengths, self._looks_ahead = np.bincount(rounds.groups), looks_ahead
+    def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:
+        self._lengths, self._use = np.bincount(rounds.groups), use
         self._horizon = self._horizon and int(self._lengths.max())
         self._example = self._member(int(self._lengths.argmax()))
 
@@ -245,11 +246,14 @@ def _own_futures(futures: Futures, rows: np.ndarray, past: Rounds, start: int) -
 
 def gathered(forecasts: Sequence[Forecast], rows: Sequence[np.ndarray]) -> Forecast:
     """From forecasts of some of the rows each, to one of all the rows in order."""
-    whole, order = forecasts[0].joined(forecasts), np.argsort(np.concatenate(rows), kind="stable")
-    latents = joined([dict(forecast.latents) for forecast in forecasts])
-    whole = whole.rows(order) if (np.diff(order) < 0).any() else whole
-    whole.latents = {name: values[order] for name, values in latents.items()}
-    return whole
+    whole, order = in_sequence(forecasts), np.argsort(np.concatenate(rows), kind="stable")
+    if (np.diff(order) > 0).all():
+        return whole
+    moved = whole.rows(order)
+    moved.latents, moved.worked_out = (
+        {n: x[order] for n, x in own.items()} for own in (whole.latents, whole.worked_out)
+    )
+    return moved
 
 
 def _gathered_prospect(prospects: Sequence[Prospect], cutoffs: Sequence[np.ndarray]) -> Prospect:

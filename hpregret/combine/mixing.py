@@ -7,7 +7,7 @@ import numpy as np
 
 from hpregret.adapter.program import Program
 from hpregret.combine.weights import Weights
-from hpregret.core.forecaster import DRAWS, Advanced, Forecaster, Posterior
+from hpregret.core.forecaster import DRAWS, Advanced, Forecaster, Posterior, Use
 from hpregret.core.health import Health
 from hpregret.core.jobs import Job
 from hpregret.forecasts import Forecast, Prospect
@@ -24,9 +24,9 @@ class MixtureForecaster(Forecaster):
         self.block = min(member.block for member in members)
         self.is_exact = all(member.is_exact for member in members)
 
-    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
+    def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:
         for member in self.members:
-            member.expect(rounds, looks_ahead)
+            member.expect(rounds, "forecasts" if use == "scores" else use)
         self.block = min(member.block for member in self.members)
 
     def width(self, rounds: Rounds) -> int:

@@ -12,7 +12,7 @@ from hpregret.conjugate.excerpts import block_for
 from hpregret.conjugate.forest import Forest
 from hpregret.conjugate.formulas import dirichlet_chance
 from hpregret.conjugate.tree_rules import COUNTS, Rule
-from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior
+from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior, Use
 from hpregret.forecasts import Prospect, Table
 from hpregret.sequences.arrays import Arrays, next_size, padded
 from hpregret.sequences.contexts import Chain
@@ -84,9 +84,9 @@ class ChainForecaster(HostForecaster):
     def ahead(self, futures: Futures) -> Prospect:
         return self.forest.ahead(futures)
 
-    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
-        self.forest.expect(rounds, looks_ahead)
-        self.block = self.forest.block if looks_ahead else self.block
+    def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:
+        self.forest.expect(rounds, use)
+        self.block = self.forest.block if use == "paths" else self.block
 
     def width(self, rounds: Rounds) -> int:
         return self.forest.width(rounds)

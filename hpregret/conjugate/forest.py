@@ -19,7 +19,7 @@ from hpregret.conjugate.formulas import weighted_at_node
 from hpregret.conjugate.tree_rules import ODDS, SWITCHING_ODDS, Contexts, Rule, Rules, switching_change
 from hpregret.conjugate.tree_walker import RowsAt, TreeWalker
 from hpregret.core.branching import walk, walk_jointly
-from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior, in_sequence
+from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior, Use, in_sequence
 from hpregret.forecasts import Prospect, Table
 from hpregret.grouping import NONE
 from hpregret.sequences.arrays import Arrays, grown, next_size, padded, prefixed, under
@@ -213,8 +213,8 @@ class Forest(HostForecaster):
         standing = np.tile(self.weights.now[:, None], len(futures)), np.full(len(futures), self.weights.scored)
         return self._walk(futures, self._rows_now, standing)
 
-    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
-        self.block = self._forest_block if looks_ahead else self.block
+    def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:
+        self.block = self._forest_block if use == "paths" else self.block
 
     def width(self, rounds: Rounds) -> int:
         """A sort takes a whole block at once, but tables must cross to the device and back."""

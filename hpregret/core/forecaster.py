@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from hpregret.sequences.rounds import Rounds
 
 # Chains and draws where the posterior can be drawn from directly.
 DRAWS = (4, 250)
+# What a caller wants: only the log scores and what a run keeps; whole forecasts; or paths from cutoffs too.
+Use = Literal["scores", "forecasts", "paths"]
 
 
 class Posterior(NamedTuple):
@@ -62,7 +64,7 @@ class Forecaster(ABC):
     def peek(self, rounds: Rounds) -> Any:
         """Forecast a single round, and learn nothing."""
 
-    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:  # noqa: B027
+    def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:  # noqa: B027
         """A whole sequence is about to come, in blocks. Only its groups may be looked at."""
 
     def order(self, rounds: Rounds) -> np.ndarray | None:
@@ -152,6 +154,9 @@ def in_sequence(forecasts: Sequence[Any]) -> Any:
         return forecasts[0]
     whole = forecasts[0].joined(forecasts)
     whole.latents = joined([dict(own.latents) for own in forecasts])
+    for name, like in next((own.worked_out for own in forecasts if own.worked_out), {}).items():
+        each = [own.worked_out.get(name, np.full(len(own), np.nan, like.dtype)) for own in forecasts]
+        whole.worked_out = {**whole.worked_out, name: np.concatenate(each)}
     if any(own.scores_in_turn is not None for own in forecasts):
         each = [np.full(len(own), np.nan) if own.scores_in_turn is None else own.scores_in_turn for own in forecasts]
         whole.scores_in_turn = np.concatenate(each)

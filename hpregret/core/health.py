@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hpregret.display import Displayed, brief
+from hpregret.sequences.arrays import Arrays
 from hpregret.warning import warn
 
 # A run warns once it is measured to be this many nats short of the exact mixture. The measure errs by a nat or two.
@@ -65,7 +67,8 @@ class Health(Displayed):
     """
 
     engine: str
-    refreshes: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # The columns of `refreshes`. A DataFrame is slow to make, for each of many series.
+    records: Arrays = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     tempered_log_evidence: float | None = None
@@ -73,15 +76,18 @@ class Health(Displayed):
     failures: Mapping[Any, str] = field(default_factory=dict)
     groups: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
 
+    @cached_property
+    def refreshes(self) -> pd.DataFrame:
+        return pd.DataFrame(self.records, copy=True)
+
     def add_warning(self, cause: str, message: str) -> None:
         self.causes, self.warnings = (*self.causes, cause), (*self.warnings, message)
 
     @classmethod
     def of_members(cls, members: Sequence["Health"]) -> "Health":
-        tables = [health.refreshes.assign(member=n) for n, health in enumerate(members) if len(health.refreshes)]
         return cls(
             " and ".join(dict.fromkeys(health.engine for health in members)),
-            pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(),
+            _stacked(dict(enumerate(members)), "member"),
             tuple(warning for health in members for warning in health.warnings),
             tuple(note for health in members for note in health.notes),
             causes=tuple(cause for health in members for cause in health.causes),
@@ -98,14 +104,10 @@ class Health(Displayed):
             for cause, message in dict(zip(health.causes, health.warnings, strict=True)).items():
                 told.setdefault(cause, message)
                 groups[cause].append(group)
-        tables = {group: health.refreshes for group, health in each.items() if len(health.refreshes)}
-        refreshes = (
-            pd.concat(tables, names=["group"]).reset_index(0).reset_index(drop=True) if tables else pd.DataFrame()
-        )
         evidences = [health.tempered_log_evidence for health in each.values()]
         return cls(
             next((health.engine for health in each.values()), ""),
-            refreshes,
+            _stacked(each, "group"),
             tuple(told.values()),
             tempered_log_evidence=None if None in evidences or failures else sum(x or 0 for x in evidences),
             causes=tuple(told),
@@ -115,15 +117,13 @@ class Health(Displayed):
 
     def named(self, labels: Iterable[Any]) -> "Health":
         """With the groups' labels in place of their numbers."""
-        if not self.groups and "group" not in self.refreshes:
+        if not self.groups and "group" not in self.records:
             return self
         names = np.fromiter(labels, object)
         groups = {cause: tuple(names[list(own)]) for cause, own in self.groups.items()}
         return replace(
             self,
-            refreshes=self.refreshes.assign(group=names[self.refreshes["group"]])
-            if "group" in self.refreshes
-            else self.refreshes,
+            records=self.records | {name: names[x] for name, x in self.records.items() if name == "group"},
             warnings=tuple(
                 _about(groups.get(cause, ())) + x for cause, x in zip(self.causes, self.warnings, strict=True)
             ),
@@ -161,6 +161,13 @@ class Health(Displayed):
 
     def _facts(self) -> Mapping[str, Any]:
         return self.summary()
+
+
+def _stacked(each: Mapping[int, Health], column: str) -> Arrays:
+    """Their records end to end, with their numbers in a column. One that lacks a column has NaN in it."""
+    tables = [x.records | {column: np.full(len(x.records["position"]), n)} for n, x in each.items() if x.records]
+    names = dict.fromkeys(name for table in tables for name in table)
+    return {name: np.concatenate([x.get(name, np.full(len(x[column]), np.nan)) for x in tables]) for name in names}
 
 
 def _about(groups: tuple[Any, ...]) -> str:

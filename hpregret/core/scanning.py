@@ -14,7 +14,7 @@ from hpregret import devices
 from hpregret.checks import ModelError, StaleStateError
 from hpregret.core import driver, rollout
 from hpregret.core.branching import Walker, walk
-from hpregret.core.forecaster import Advanced, Forecaster, Posterior
+from hpregret.core.forecaster import Advanced, Forecaster, Posterior, Use
 from hpregret.core.jobs import Call, Job, run
 from hpregret.core.predictor import Predictor, State
 from hpregret.forecasts import Forecast, Prospect
@@ -60,8 +60,8 @@ class Scanning(Forecaster):
     def width(self, rounds: Rounds) -> int:
         return (int(rounds.groups.max()) + 1) * self._cells
 
-    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
-        self._is_watched = looks_ahead
+    def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:
+        self._is_watched = use == "paths"
 
     def job(self, rounds: Rounds, futures: Futures | None = None) -> Job[Advanced]:
         forecast = prospect = before = None

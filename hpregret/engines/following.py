@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from hpregret.adapter.program import Program
 from hpregret.core import driver
-from hpregret.core.forecaster import Advanced, Forecaster, in_turn
+from hpregret.core.forecaster import Advanced, Forecaster, Use, in_turn
 from hpregret.core.jobs import Call, Job, given_training, run
 from hpregret.core.predictor import BlockPredictor, State
 from hpregret.engines.rolling import Origins, rolled
@@ -51,8 +51,9 @@ class PriorDraws(NamedTuple):
 
 class Following(Forecaster):
     longest_block = 4096
-    # Whether its laws stay the same from round to round, so that a carry is of use; and whether it will look ahead.
-    follows_one_law, is_watched = True, False
+    # Whether its laws stay the same from round to round, so that a carry is of use.
+    follows_one_law = True
+    use: Use = "forecasts"
 
     def __init__(self, target: Target, particles: int, seed: int, paths: int = 0) -> None:
         """`paths` are those of each particle's own filter, for an engine that can use an estimated likelihood."""
@@ -87,7 +88,7 @@ class Following(Forecaster):
     @property
     def block(self) -> int:  # type: ignore[override]
         program, most = self.target.program, 2**21 // self._cells_a_round
-        if self.is_watched:
+        if self.use == "paths":
             states = sum(math.prod(shape) for _, shape, _ in self.target.state_shapes) * program.choice_count
             paths = self.paths if self.target.inexactness else program.round_choices
             most = min(most, _WATCHED_ROUNDS, 2**23 // (self.particles * (program.dimension + paths * (states + 1))))
@@ -98,11 +99,11 @@ class Following(Forecaster):
         return self.particles * max(program.dimension, 1) * (self.paths if program.is_sampled else 1)
 
     def process(self) -> Process:
-        return replace(self.target.process(self.paths, self.follows_one_law), is_watched=self.is_watched)
+        return replace(self.target.process(self.paths, self.follows_one_law), is_watched=self.use == "paths")
 
-    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
+    def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:
         self.target.expect(rounds.groups)
-        self.is_watched = looks_ahead
+        self.use = use
 
     def advancing(self, predictor: BlockPredictor, process: Process, state: State, block: Any) -> Call:
         cells = max(self.block * self._cells_a_round, self.particles * (process.rows_read(32) or self.paths))

@@ -4,12 +4,14 @@ import copy
 import functools
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import jax
 import numpy as np
-import pandas as pd
 from scipy.special import softmax
 
+from hpregret import devices
+from hpregret.adapter.model import ModelProgram
 from hpregret.adapter.program import Program
 from hpregret.core.forecaster import Posterior, check_dimension
 from hpregret.core.health import MOST_SHORTFALL, Health
@@ -20,9 +22,10 @@ from hpregret.engines.following import Following, PriorDraws
 from hpregret.engines.reweighting import EVERYTHING, NOTHING, SETTLED, Particles, Progress, Reweighting
 from hpregret.processes.base import Process, Stretch
 from hpregret.processes.target import Target
-from hpregret.sequences.arrays import Arrays, Tape, Tensor, joined, next_size, prefixed, under
+from hpregret.sequences.arrays import Arrays, Tape, Tensor, joined, next_size, padded, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
+from hpregret.sequences.spaces import Numbers
 
 # A live run is judged as one of at least this many rounds, since its first refits often struggle and matter little.
 _LEAST_HORIZON = 100
@@ -36,15 +39,25 @@ _SAVED = ("particles", "log_weights", "step_size", "log_evidence", "lead", "rere
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Reweighted(BlockPredictor):
-    """What a reweighting engine makes of a process. A block is a stretch, and the round at which to stop."""
+    """What a reweighting engine makes of a process.
+
+    A block is a stretch and the round at which to stop. With its outcomes too, only what a run keeps comes back.
+    """
 
     engine: Reweighting = jax.tree.static()
     process: Process = jax.tree.static()
     sizes: tuple[int, int, bool] = jax.tree.static()
 
-    def advance(self, state: Particles, block: tuple[Stretch, Tensor]) -> tuple[Particles, tuple[Arrays, Arrays]]:
-        found = reweighting.advance(self.process.program, self.engine, self.process, self.sizes, state, *block)
-        return found[0], found[1:]
+    def advance(
+        self, state: Particles, block: tuple[Stretch, Tensor, Tensor]
+    ) -> tuple[Particles, tuple[Arrays, Arrays]]:
+        program, (stretch, stop, y) = self.process.program, block
+        state, summary, records = reweighting.advance(
+            program, self.engine, self.process, self.sizes, state, stretch, stop
+        )
+        if y is not None:
+            summary = cast(ModelProgram, program).outcomes.condensed({n: x[: len(y)] for n, x in summary.items()}, y)
+        return state, (summary, records)
 
 
 class Sampler(Following):
@@ -55,6 +68,8 @@ class Sampler(Following):
         # The rate is an argument of the kernel, so that all rates share one compilation.
         self._rule = copy.copy(engine)
         self._rule._set(learning_rate=1.0)
+        # Those of the rounds that it is learning.
+        self._outcomes = np.zeros(0)
         self.forget()
 
     def forget(self) -> None:
@@ -103,7 +118,15 @@ class Sampler(Following):
             sizes, stretch = (next_size(stop - state.round, self.block), width, True), self.target.everything(process)
         else:
             sizes, stretch = (0, 1, False), self.target.recent(process, int(state.round), 1)
-        return self.advancing(Reweighted(self._rule, process, sizes), process, state, (stretch, np.array(stop)))
+        y = None
+        if has_past and self._condenses:
+            y = padded(self._outcomes[max(len(self._outcomes) - stop + state.round, 0) :], sizes[0], np.nan)
+        return self.advancing(Reweighted(self._rule, process, sizes), process, state, (stretch, np.array(stop), y))
+
+    @property
+    def _condenses(self) -> bool:
+        """A CPU shares its memory with the host, where NumPy sorts far more quickly."""
+        return self.use == "scores" and isinstance(self.target.space, Numbers) and devices.is_wide()
 
     def read(self, start: int, stop: int, keep: bool) -> Job[Arrays]:
         summaries, process, program = [], self.process(), self.target.program
@@ -112,7 +135,8 @@ class Sampler(Following):
             state, (_, records) = yield self._call((yield from self._from_scratch(self.state, process)), process, 0)
             self._keep(state._replace(log_evidence=np.zeros(2)), records)
         # A live round seldom ends in a refresh, so it goes without the past, which grows.
-        call = self._call(self.state, process, stop, has_past=self.target.horizon is not None or stop > start + 1)
+        is_live = stop == start + 1 and (self.target.horizon is None or (self._condenses and not keep))
+        call = self._call(self.state, process, stop, has_past=not is_live)
         while True:
             state, (summary, records) = yield call
             summaries.append(self.filled(summary, start, int(state.round)))
@@ -131,11 +155,13 @@ class Sampler(Following):
 
     def learn(self, rounds: Rounds) -> Job[Arrays]:
         """A forecast keeps only some of the paths, so it may score far worse than the kernel counts from them all."""
-        before, summary = self.state.log_evidence[0], (yield from super().learn(rounds))
+        before, self._outcomes = self.state.log_evidence[0], rounds.outcomes
+        summary = yield from super().learn(rounds)
+        self._outcomes = np.zeros(0)
         scored, tempered = self.state.log_evidence
         is_scored = self.is_bayesian and np.isfinite(scored) and self.target.length > self.target.program.training
         if is_scored and self._noise is not None:
-            scores = self.forecast_from([summary]).log_density(rounds.outcomes)
+            scores = self.forecast_from([summary]).log_scores(rounds.outcomes)
             self.state = self.state._replace(log_evidence=np.array([before + np.nansum(scores), tempered]))
         return summary
 
@@ -207,7 +233,7 @@ class Sampler(Following):
 
     def _health(self, horizon: int, growth: float) -> Health:
         health, program = (
-            Health(type(self.engine).__name__, pd.DataFrame(self.records.rows(), copy=True)),
+            Health(type(self.engine).__name__, self.records.rows()),
             self.target.program,
         )
         scored, tempered = map(float, self.state.log_evidence)

@@ -18,7 +18,7 @@ from hpregret.core.jobs import Call, Job, given_training
 from hpregret.core.predictor import Predictor, State
 from hpregret.filters.hidden import Filter, Sampling
 from hpregret.forecasts import Prospect
-from hpregret.forecasts.outcomes import Predictive, is_averaged
+from hpregret.forecasts.outcomes import Predictive, evenly_by_weight, is_averaged
 from hpregret.processes.base import Carry, Process, Stretch
 from hpregret.processes.stepped import Stepped
 from hpregret.processes.target import Target
@@ -139,13 +139,12 @@ def _starts(
         # A series that has yet to begin has no shares.
         shares = state["shares"]
         joint = joint[..., None] * jnp.where(shares.sum(axis=-1, keepdims=True) > 0, shares, 1 / shares.shape[-1])
-    totals = jnp.cumsum(jnp.nan_to_num(joint).ravel())
     # Shuffled, so that any run of the paths is a fair sample, and other keys' are independent. A sort is too slow.
     shuffle, slices = jnp.asarray(np.random.default_rng(0).permutation(rolling.draws)), jnp.arange(rolling.draws)
     for shift in jax.random.bits(jax.random.fold_in(key, 1), (3,), jnp.uint32):
         slices = shuffle[(slices + shift) % rolling.draws]
-    places = (slices + jax.random.uniform(key, slices.shape)) / rolling.draws * totals[-1]
-    picks = jnp.unravel_index(jnp.searchsorted(totals[:-1], places, side="right"), joint.shape)
+    flat = evenly_by_weight(jnp.nan_to_num(joint).ravel(), jax.random.uniform(key, slices.shape))[slices]
+    picks = jnp.unravel_index(flat, joint.shape)
     parameters = {name: x[picks[0]] for name, x in parameters.items()}
     parameters |= {name: jnp.asarray(values)[picks[1]] for name, values in program.choices.items()}
     state = {name: x[picks][:, None] if is_sampled else x[picks] for name, x in state.items()}

@@ -139,23 +139,25 @@ class SMC(Reweighting):
         return state, record | {"ess": _worth_of_copies(state.particles)}
 
     def judge(self, health: Health, progress: Progress) -> None:
-        refreshes, scored, tempered = health.refreshes, progress.scored, progress.tempered
+        refreshes, scored, tempered = health.records, progress.scored, progress.tempered
         health.tempered_log_evidence = tempered if self.learning_rate == 1 else None
-        if refreshes.empty:
+        if not refreshes:
             return
         self._diagnose(health, progress)
         if self.learning_rate == 1 and abs(scored - tempered) > 1:
             note = f"The log scores sum to {scored:.1f}, and SMC's tempered estimate of the evidence is {tempered:.1f}."
             if scored < tempered and not {"collapse", "unmixed", "few paths"} & set(health.causes):
-                note += " " + TOO_VAGUE.format(position=refreshes["position"][refreshes["stages"].idxmax()])
+                note += " " + TOO_VAGUE.format(position=refreshes["position"][refreshes["stages"].argmax()])
             health.notes = (note,)
 
     def _diagnose(self, health: Health, progress: Progress) -> None:
         """One fault sets off the signs of others, so only the one at the root is named."""
-        refreshes, parameters, is_estimate = health.refreshes, progress.parameters, progress.noise is not None
+        refreshes, parameters, is_estimate = health.records, progress.parameters, progress.noise is not None
         errors = refreshes["unmixed"].cumsum() * parameters**2 / self.particles
-        error, noise = errors.iloc[-1], (progress.noise or 0) / max(progress.rounds, _SHORT_RUN)
-        unreached = refreshes["position"][(refreshes["stages"] >= _MOST_STAGES) & ~(errors.shift() >= _COLLAPSED)]
+        error, noise = errors[-1], (progress.noise or 0) / max(progress.rounds, _SHORT_RUN)
+        unreached = refreshes["position"][
+            (refreshes["stages"] >= _MOST_STAGES) & (np.append(0, errors[:-1]) < _COLLAPSED)
+        ]
         split = refreshes["position"][refreshes["disagreement"] >= _DISAGREEMENT]
         is_collapsed = is_estimate and error >= _COLLAPSED
         if len(unreached):
@@ -186,7 +188,9 @@ class SMC(Reweighting):
         if noise > _MUCH_NOISE and not is_to_blame:
             return health.add_warning("few paths", FEW_PATHS)
         # Halves that are resampled often and seldom mixed drift apart, whatever the posterior's shape.
-        drift = refreshes["unmixed"][refreshes["position"] <= split.min()].sum() * 8 / self.particles
+        drift = (
+            refreshes["unmixed"][refreshes["position"] <= split.min()].sum() * 8 / self.particles if len(split) else 0
+        )
         if is_to_blame or (is_estimate and drift >= 1):
             return health.add_warning("collapse", COLLAPSED.format(parameters=parameters, cost=cost))
         if error >= _LIKELY or (error >= _DOUBTFUL and not is_missed):

@@ -16,6 +16,8 @@ class Forecast(ABC):
     space: Any
     # The filtered mean of each latent that has a value a round. Unlike the rest, it has seen its round's outcome.
     latents: Mapping[str, np.ndarray] = MappingProxyType({})
+    # The "log_scores" of the rounds' outcomes, and the "mean", if the device worked them out and kept few components.
+    worked_out: Mapping[str, np.ndarray] = MappingProxyType({})
     # Among simultaneous rounds: each outcome's log score, had those before it been learned. Bayes' rule needs these.
     # NaN is a score that is no different.
     scores_in_turn: np.ndarray | None = None
@@ -39,6 +41,10 @@ class Forecast(ABC):
     @abstractmethod
     def log_density(self, outcomes: np.ndarray) -> np.ndarray:
         """log q_t(y_t) for coded outcomes, and NaN where one is missing."""
+
+    def log_scores(self, outcomes: np.ndarray) -> np.ndarray:
+        """`log_density` for the outcomes that the forecaster was given."""
+        return self.worked_out["log_scores"] if self.worked_out else self.log_density(outcomes)
 
     @abstractmethod
     def mean(self) -> np.ndarray: ...

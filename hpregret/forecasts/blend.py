@@ -16,16 +16,19 @@ from hpregret.forecasts.base import Forecast
 from hpregret.forecasts.gaussians import NormalWithGaps
 from hpregret.forecasts.students import NORMAL, STUDENT
 from hpregret.forecasts.tabulation import Tabulated, tabulate
-from hpregret.sequences.arrays import Arrays, joined, prefixed
+from hpregret.sequences.arrays import Arrays, Tensor, joined, prefixed
 from hpregret.sequences.spaces import Numbers
 
 REAL_NUMBERS = Numbers(whole=False)
 # A run keeps this many components of each round's forecast, for quantiles and calibration.
 KEPT_COMPONENTS = 256
+# Of a slice of the weight. With even weights the very middle is a tie, which rounding would decide.
+MIDDLE = 0.5 - 1e-6
 _QUADRATURE_CELLS = 128
 # A table of the density is believed if it finds all but this much of the probability.
 _LOST_PROBABILITY = 2e-3
 _MOST_ANCHORS = 16
+_CELLS_IN_CACHE = 2**15
 
 
 class Part(NamedTuple):
@@ -52,16 +55,15 @@ class Part(NamedTuple):
     def stratified(self, size: int) -> "Part":
         """Equally weighted components, one from each slice of the weight in order of the first parameter."""
         rounds, count = self.weights.shape
-        leaves = [self.leaves[name] for name in sorted(self.leaves, key=lambda name: ("loc" not in name, name))]
-        varied = (leaf for leaf in leaves if (leaf[:, 0] != leaf[:, -1]).any())
-        order = np.argsort(next(varied, self.weights).reshape(rounds, count, -1)[..., 0], axis=1)
-        weights = self.weights.ravel().take(order + count * np.arange(rounds)[:, None])
-        weights[np.isnan(weights[:, 0])] = 0
-        slices = (np.arange(size) + 0.5) / size
-        totals = np.cumsum(weights, axis=1, out=weights)
-        picks = np.stack(
-            [row[total.searchsorted(slices * total[-1])] for row, total in zip(order, totals, strict=True)]
-        )
+        varied = (leaf for leaf in by_importance(self.leaves) if (leaf[:, 0] != leaf[:, -1]).any())
+        keys, slices = next(varied, self.weights).reshape(rounds, count, -1)[..., 0], (np.arange(size) + MIDDLE) / size
+        picks, step = np.empty((rounds, size), np.intp), max(_CELLS_IN_CACHE // count, 1)
+        for rows in (slice(first, first + step) for first in range(0, rounds, step)):
+            order = _order_of(keys[rows])
+            totals = self.weights[rows].take(order + count * np.arange(len(order))[:, None])
+            totals[np.isnan(totals[:, 0])] = 0
+            for pick, own, total in zip(picks[rows], order, np.cumsum(totals, axis=1, out=totals), strict=True):
+                own.take(total.searchsorted(slices * total[-1]), out=pick)
         return self.picked(picks, self.weights.sum(axis=1, keepdims=True) / size)
 
     def average(self, quantity: Callable, points: np.ndarray) -> np.ndarray:
@@ -87,6 +89,22 @@ class Part(NamedTuple):
             # A component of no weight may be no distribution at all.
             own = {name: np.where(is_idle, 2.0, leaf) for name, leaf in own.items()}
         return Part(STUDENT if "df" in own else NORMAL, own, self.weights)
+
+
+def by_importance(leaves: Arrays) -> list[Tensor]:
+    """The location first, since that moves the quantiles most."""
+    return [leaves[name] for name in sorted(leaves, key=lambda name: ("loc" not in name, name))]
+
+
+def _order_of(keys: np.ndarray) -> np.ndarray:
+    """`argsort` of each row, in a third of the time: each key's last bits give way to its index, and it is sorted."""
+    mask = (1 << (keys.shape[1] - 1).bit_length()) - 1
+    packed = np.nan_to_num(keys.astype(np.float64), copy=False)
+    bits = packed.view(np.int64)
+    bits &= ~mask
+    bits |= np.arange(keys.shape[1])
+    packed.sort(axis=1)
+    return np.bitwise_and(bits, mask, out=bits)
 
 
 @dataclass
@@ -303,7 +321,7 @@ class Blend(Forecast):
         return cls(forecasts[0].space, tuple(parts))
 
     def arrays(self) -> Arrays:
-        arrays = {"mean": self.stated_means()}
+        arrays = {"mean": self.worked_out["mean"] if self.worked_out else self.stated_means()}
         for index, part in enumerate(part.thinned() for part in self.parts):
             arrays[f"{index}/weights"] = part.weights
             arrays |= prefixed(f"{index}/leaves", part.leaves)

@@ -58,7 +58,6 @@ class Kind:
             return self.average(quantity, leaves, weights, points.reshape(-1, 1, *points.shape[2:])).reshape(
                 points.shape[:2]
             )
-        combine = {log_density: _log_weighted_sum, log_spread: _log_weighted_sum, cdf: _weighted_chance}
         rounds = len(points)
         room = next_size(_CELLS_PER_CALL // (weights.shape[1] * points.shape[1]) + 1, 2) // 2
         size = 1 if rounds == 1 else min(room, _MANY_ROWS if rounds >= _MANY_ROWS // 2 else _FEW_ROWS)
@@ -66,31 +65,36 @@ class Kind:
 
         def chunk(start: int) -> Array:
             arguments = jax.tree.map(lambda a: padded(a[start : start + size], size, a[-1]), (leaves, weights, points))
-            return _evaluate(self, quantity, combine.get(quantity, _weighted_sum), arguments, min(rounds - start, size))
+            return _evaluate(self, quantity, arguments, min(rounds - start, size))
 
         return np.concatenate([chunk(start) for start in range(0, rounds, size)])[:rounds]
 
 
-@functools.partial(float64_jit_method, static_argnums=(0, 1), compiler_options=QUICK_TO_COMPILE)
-def _evaluate(
-    kind: Kind, quantity: Callable, combine: Callable, rows: tuple[Arrays, Array, Array], count: Array
-) -> Array:
+@functools.partial(float64_jit_method, static_argnums=0, compiler_options=QUICK_TO_COMPILE)
+def _evaluate(kind: Kind, quantity: Callable, rows: tuple[Arrays, Array, Array], count: Array) -> Array:
     """Only the first `count` rows are worked out, since some CDFs are very slow."""
 
-    def one(leaves: Arrays, point: Array) -> Array:
-        return jnp.reshape(quantity(kind.read(leaves), point), ())
-
-    # The weights give the components their axis, even for a distribution with no parameters.
-    each = jax.vmap(jax.vmap(lambda leaves, _, point: one(leaves, point), (None, None, 0)), (0, 0, None))
     size = min(len(rows[1]), _FEW_ROWS)
 
     def some(number: Array | int, found: Array) -> Array:
         leaves, weights, points = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, number * size, size), rows)
-        averages = combine(jax.vmap(each)(leaves, weights, points), weights[..., None])
+        averages = averaged(kind, quantity, leaves, weights, points)
         return lax.dynamic_update_slice_in_dim(found, averages, number * size, 0)
 
     blank = jnp.zeros(rows[2].shape[:2])
     return some(0, blank) if size == len(blank) else lax.fori_loop(0, -(-count // size), some, blank)
+
+
+def averaged(kind: Kind, quantity: Callable, leaves: Arrays, weights: Array, points: Array) -> Array:
+    """`Kind.average` in JAX."""
+
+    def one(leaves: Arrays, _: Array, point: Array) -> Array:
+        return jnp.reshape(quantity(kind.read(leaves), point), ())
+
+    # The weights give the components their axis, even for a distribution with no parameters.
+    values = jax.vmap(jax.vmap(jax.vmap(one, (None, None, 0)), (0, 0, None)))(leaves, weights, points)
+    combine = {log_density: _log_weighted_sum, log_spread: _log_weighted_sum, cdf: _weighted_chance}
+    return combine.get(quantity, _weighted_sum)(values, weights[..., None])
 
 
 def _weighted_sum(values: Array, weights: Array) -> Array:
@@ -103,7 +107,9 @@ def _weighted_chance(values: Array, weights: Array) -> Array:
 
 def _log_weighted_sum(values: Array, weights: Array) -> Array:
     usable = (weights > 0) & ~jnp.isnan(values)
-    return jax.nn.logsumexp(jnp.where(usable, values + jnp.log(weights), -jnp.inf), axis=1)
+    values = jnp.where(usable, values, -jnp.inf)
+    peak = jnp.nan_to_num(values.max(axis=1, keepdims=True), posinf=0, neginf=0)
+    return peak[:, 0] + jnp.log(jnp.where(usable, weights * jnp.exp(values - peak), 0).sum(axis=1))
 
 
 def log_density(law: Scalar, point: Array) -> Array:

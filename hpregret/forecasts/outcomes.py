@@ -11,8 +11,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
+from hpregret import devices
 from hpregret.checks import ModelError
 from hpregret.forecasts import Blend, Forecast, Part, Table, components, joints, rows, scalars, supports
+from hpregret.forecasts.blend import KEPT_COMPONENTS, MIDDLE, by_importance
 from hpregret.forecasts.constraints import requirements, sums_to_one
 from hpregret.forecasts.vectors import ComponentKind, JointKind, VectorBlend
 from hpregret.sequences.arrays import Arrays, Tensor, prefixed, under
@@ -158,6 +160,10 @@ class Outcomes(ABC):
         weights = weights * ~readout["broken"]
         return {"lost": lost} | means | self.combined(readout, weights / weights.sum(axis=1, keepdims=True))
 
+    def condensed(self, summary: Arrays, y: Array) -> Arrays:
+        """In JAX: only what a run keeps of a summary, with the log scores of these outcomes."""
+        return summary
+
     def refuse_breakdown(self, lost: np.ndarray, first: int) -> None:
         if (lost > NAN_SHARE).any():
             row = int(np.argmax(lost > NAN_SHARE))
@@ -171,7 +177,7 @@ class Outcomes(ABC):
 
     def forecast(self, space: Space, summary: Arrays) -> Forecast:
         forecast = self._forecast(space, summary)
-        forecast.latents = under("latents", summary)
+        forecast.latents, forecast.worked_out = under("latents", summary), under("worked out", summary)
         return forecast
 
     @abstractmethod
@@ -238,10 +244,29 @@ class NumberOutcomes(Outcomes):
     def combined(self, readout: Arrays, weights: Array) -> Arrays:
         leaves = {name: jnp.broadcast_to(x, weights.shape + x.shape[2:]) for name, x in under("leaf", readout).items()}
         if "shares" in readout and weights.shape[1] > MOST_COMPONENTS:
-            picks = jax.vmap(_evenly_by_weight)(weights)
-            leaves = {name: jax.vmap(lambda row, own: row[own])(leaf, picks) for name, leaf in leaves.items()}
-            weights = jnp.broadcast_to(weights.sum(axis=1, keepdims=True) / MOST_COMPONENTS, picks.shape)
+            # The places within the slices vary, so as not to keep time with a pattern.
+            offsets = (0.5 + np.arange(MOST_COMPONENTS) * (math.sqrt(5) - 1) / 2) % 1
+            return _picked(leaves, weights, jax.vmap(evenly_by_weight, (0, None))(weights, offsets))
         return prefixed("leaf", leaves) | {"weights": weights}
+
+    def condensed(self, summary: Arrays, y: Array) -> Arrays:
+        leaves, weights = under("leaf", summary), summary["weights"]
+        if y.ndim > 1 or weights.shape[1] <= KEPT_COMPONENTS:
+            return summary
+
+        def average(quantity: Callable) -> Array:
+            found = components.averaged(self.kind, quantity, leaves, weights, y[:, None])[:, 0]
+            return jnp.where(jnp.isnan(weights[:, 0]), jnp.nan, found)
+
+        scores = jnp.where(jnp.isnan(y), jnp.nan, average(components.log_density))
+        worked_out = {"log_scores": scores, "mean": average(components.mean) if self.kind.has_mean else y * jnp.nan}
+        # The same picks as `Part.stratified` makes on the host.
+        keys = [*(leaf.reshape(*weights.shape, -1)[..., 0] for leaf in by_importance(leaves)), weights]
+        order = jnp.select([(key[:, 0] != key[:, -1]).any() for key in keys], keys).argsort(axis=1)
+        picks = jax.vmap(lambda own, row: own[evenly_by_weight(row[own], np.full(KEPT_COMPONENTS, MIDDLE))])(
+            order, weights
+        )
+        return summary | _picked(leaves, weights, picks) | prefixed("worked out", worked_out)
 
     def _forecast(self, space: Any, summary: Arrays) -> Forecast:
         return self._blend(space, (Part(self.kind, under("leaf", summary), summary["weights"]),))
@@ -250,11 +275,18 @@ class NumberOutcomes(Outcomes):
         return self.kind.draw(under("leaf", readout), key)
 
 
-def _evenly_by_weight(weights: Array) -> Array:
-    """A pick from each equal slice of the weight, at places that vary so as not to keep time with a pattern."""
-    slices, totals = np.arange(MOST_COMPONENTS), jnp.cumsum(weights)
-    places = (slices + (0.5 + slices * (math.sqrt(5) - 1) / 2) % 1) / MOST_COMPONENTS
-    return jnp.minimum(jnp.searchsorted(totals, places * totals[-1]), len(weights) - 1)
+def evenly_by_weight(weights: Array, offsets: Tensor) -> Array:
+    """Stratified sampling: a pick from each equal slice of the weight, at this offset into it."""
+    totals, count = jnp.cumsum(weights), len(offsets)
+    # A GPU's host would wait at each turn of the usual search.
+    method = "scan_unrolled" if devices.is_wide() else "scan"
+    return jnp.searchsorted(totals[:-1], (jnp.arange(count) + offsets) / count * totals[-1], "right", method=method)
+
+
+def _picked(leaves: Arrays, weights: Array, picks: Array) -> Arrays:
+    kept = {name: jax.vmap(lambda row, own: row[own])(leaf, picks) for name, leaf in leaves.items()}
+    even = jnp.broadcast_to(weights.sum(axis=1, keepdims=True) / picks.shape[1], picks.shape)
+    return prefixed("leaf", kept) | {"weights": even}
 
 
 class VectorOutcomes(NumberOutcomes):

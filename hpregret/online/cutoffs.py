@@ -96,7 +96,7 @@ class Schedule:
             settings = self.steps, draws, seed, is_marginal
             return Futures(*where, coming.covariates, *settings, start=int(seen[own[0]]), is_gap=coming.is_gap)
 
-        forecaster.expect(rounds, looks_ahead=bool(len(looked_from)))
+        forecaster.expect(rounds, "paths" if len(looked_from) else "forecasts")
         most, done = max(_CELLS_AT_ONCE // (self.steps * draws * rounds.outcomes[0].size), 1), 0
         last = ends[self.targets[:, 0].max()]
         with progress("Looking ahead", last) as advance:

@@ -44,7 +44,7 @@ def labels_of(data: Data, line: Timeline | None) -> dict[str, Any]:
 
 def played(forecast: Forecast, loss: Loss, outcomes: np.ndarray) -> Arrays:
     """Some rounds' decisions, log scores and losses."""
-    decision, log_scores = loss.decide(forecast), forecast.log_density(outcomes)
+    decision, log_scores = loss.decide(forecast), forecast.log_scores(outcomes)
     scores = {"log_scores": log_scores, "losses": loss.incurred(decision, forecast, outcomes, log_scores)}
     return scores | prefixed("decision", decision)
 

@@ -138,7 +138,7 @@ class Stream:
         self.check(rounds, are_known=True)
         forecaster = self.forecaster
         if self.horizon is not None:
-            forecaster.expect(rounds)
+            forecaster.expect(rounds, "scores" if type(self.loss) is Log else "forecasts")
         try:
             if before:
                 self.rounds.append(rounds.arrays())
@@ -185,7 +185,8 @@ class Stream:
             return final_health(self.forecaster).named(self.encoder.groups)
 
     def _keep(self, forecast: Forecast, rounds: Rounds) -> None:
-        self.latest = forecast
+        # A row is enough to tell the kind of the forecasts, and keeps no large block alive.
+        self.latest = forecast if len(rounds) == 1 else forecast.rows(np.zeros(1, int))
         kept = prefixed("forecast", forecast.arrays())
         if forecast.latents:
             kept |= prefixed("latents", forecast.latents)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpregret.combine.weights import Weights
-from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior
+from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior, Use
 from hpregret.families.linear.cohort import Cohort, Member
 from hpregret.families.linear.paced_cohort import PacedCohort
 from hpregret.families.linear.standing import Laws, Standing
@@ -37,8 +37,8 @@ class Autoregressing(HostForecaster):
             cohort = PacedCohort if members[numbers[0]].is_paced else Cohort
             self.cohorts.append((cohort([members[n] for n in numbers]), np.array(numbers)))
 
-    def expect(self, rounds: Rounds, looks_ahead: bool = False) -> None:
-        self.block = _WATCHED_ROUNDS if looks_ahead else self.block
+    def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:
+        self.block = _WATCHED_ROUNDS if use == "paths" else self.block
         groups = int(rounds.groups.max()) + 1
         cells = groups * sum(cohort.cells_a_group for cohort, _ in self.cohorts)
         check_size(cells, MAX_RESULT_CELLS, "A regression for each group", "Use fewer groups at a time.")
