@@ -156,3 +156,20 @@ def test_the_closed_forms_that_are_trusted_pass_the_check(family):
     kind = components.Kind(family(0.0, 1.0), 0)
     assert closed_forms.check_closed_forms(kind, Numbers(False), leaves) is None
     assert (kind.has_cdf, kind.has_mean) == (True, True)
+
+
+def test_a_model_with_no_site_on_a_short_series_is_run_whole():
+    def model(y):
+        slope = weight()
+        if len(y) > 8:
+            sample("y", dist.Normal(slope * lag(jnp.cumsum(y)), 1), obs=y)
+
+    np.testing.assert_allclose(hp.predict(hp.Family(model).at(weight=1), Y).mean[1:], np.cumsum(Y)[:-1], atol=1e-9)
+
+
+@pytest.mark.parametrize("part", ["internals.staging.in_fixed_order", "adapter.compiling.fingerprint"])
+def test_a_fault_of_ours_is_not_taken_for_the_models_refusal(part, monkeypatch):
+    family = hp.Family(with_mean(lambda y, x: len(part) * lag(jnp.cumsum(y)))).bind({"x": Y}, 90)
+    monkeypatch.setattr(f"hpregret.{part}", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        family.check(Rounds.single(Y, {"x": Y}))

@@ -282,18 +282,19 @@ def _own_scores(program: ModelProgram, parameters: Parameters, data: Arrays) -> 
     return program.outcomes.whole_length(jnp.where(law.support(y) | jnp.isnan(scores), scores, -jnp.inf))
 
 
+# A series that is too short for the model may lack a site, or give a distribution that cannot be read.
+@sites.explained("The model")
 def _in_series(program: ModelProgram, parameters: Parameters, data: Arrays) -> tuple[Array, Arrays]:
     trace, rounds = program.trace_at(parameters, data), len(data["y"])
     site = trace[str(program.observed)]
     hidden = {name: jnp.moveaxis(trace[name]["value"], own.axis, 0) for name, own in program.latents.items()}
     if program.filtered_state:
         hidden[program.filtered_state] = trace[program.filtered_state]["value"]
-    with sites.explained("The model's distribution"):
-        readout, log_likelihoods = program.outcomes.readout(site), program.outcomes.log_likelihoods(site, data)
+    readout = program.outcomes.readout(site)
     readout |= prefixed("latents", {name: latents.by_round(1.0 * x, rounds, jnp.nan) for name, x in hidden.items()})
     if "choice" in data:
         readout["log_chance"] = latents.log_chances(program.latents, trace, rounds)
-    return log_likelihoods, readout
+    return program.outcomes.log_likelihoods(site, data), readout
 
 
 def observed_leaves(program: ModelProgram, parameters: Parameters, data: Arrays) -> Arrays:

@@ -13,6 +13,7 @@ from jax import Array
 from hpregret.adapter import sites
 from hpregret.adapter.model import ModelProgram
 from hpregret.adapter.prior import Parameters
+from hpregret.checks import ModelError
 from hpregret.internals import loops, precision, terms
 from hpregret.internals.dependence import Analysis, TooLarge
 from hpregret.internals.distributions import unvalidated
@@ -60,12 +61,18 @@ def _by_round(program: ModelProgram, site: sites.Site, rounds: int) -> dict[str,
     return {name: jnp.broadcast_to(x, (rounds, *x.shape[1:])) for name, x in program.outcomes.leaves(site).items()}
 
 
-def _scored_both_ways(program: ModelProgram, site: sites.Site, outcomes: Array) -> tuple[Array, Array]:
+def _scored_both_ways(program: ModelProgram, site: sites.Site, outcomes: Array) -> tuple[Array, ...]:
+    """Together, and each round alone. The second is left out if the distribution refuses it."""
+
+    @sites.explained("The distribution")
     def alone(row: Arrays, y: Array) -> Array:
         return program.outcomes.log_density(program.kind.build(row), y[None], jnp.ones((1, *y.shape), bool))[0]
 
     together = program.outcomes.log_likelihoods(site | {"fn": unvalidated(site["fn"])}, {"y": outcomes})
-    return together, jax.vmap(alone)(_by_round(program, site, len(outcomes)), outcomes)
+    try:
+        return together, jax.vmap(alone)(_by_round(program, site, len(outcomes)), outcomes)
+    except ModelError:
+        return (together,)
 
 
 def shown(program: ModelProgram, length: int, *others: int) -> Shown:
@@ -117,5 +124,5 @@ def _terms(program: ModelProgram, rounds: int, tries_split: bool = False) -> tup
     over_time = {mark.path: (True,) * len(mark.sizes) for mark in loops.marks_in(jaxpr)}
     analysis = Analysis(rounds, over_time, resumed=False, counts_rounds=False, masks=False)
     found, both_ways = jax.tree.unflatten(structures[0], analysis.evaluate(jaxpr, inputs))
-    is_split = both_ways is None or _are_same(*(x[program.skip :] for x in both_ways))
+    is_split = both_ways is None or (len(both_ways) == 2 and _are_same(*(x[program.skip :] for x in both_ways)))
     return found if _are_same(found.observed, columns["y"][program.skip :]) else None, is_split
