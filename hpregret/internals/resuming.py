@@ -165,7 +165,7 @@ class _Round:
 
         rows = [jnp.broadcast_to(output, (length, *jnp.shape(output))) for output in outputs]
         for n, output in enumerate(outputs if self.sliding.keeps_outputs and length > 1 else ()):
-            earlier = self._kept(name := f"{number}/outputs/{n}", rows[n][1:])
+            earlier = self._kept(name := f"{number}/rows/{n}", rows[n][1:])
             for early, own in enumerate(before):
                 earlier = earlier.at[early].set(jnp.where(starts, own[n], earlier[early]))
             rows[n] = self.sliding.with_row(earlier, jnp.asarray(output), index)
