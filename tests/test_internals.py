@@ -59,7 +59,7 @@ def touches_internals(node):
         case ast.Attribute(_, name):
             return name in PRIVATE_NAMES or bool(PRIVATE_MODULES.match(ast.unparse(node)))
         case ast.Constant(str(text)):
-            return text in PRIVATE_NAMES or bool(re.search(r"Trace[rd]\W*[<(]", text))
+            return text in PRIVATE_NAMES or bool(re.search(r"Tracer|Traced<", text))
     return False
 
 
