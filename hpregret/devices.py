@@ -22,7 +22,6 @@ if jax.__version_info__ < (0, 13):
 if jax.__version_info__ < (0, 11):
     # The older emitters compile in half the time.
     FOR_KERNELS["xla_cpu_use_fusion_emitters"] = False
-QUICK_TO_COMPILE = FOR_KERNELS
 # A CPU gets through about this many numbers in the time that a GPU takes to launch the kernels of one step.
 _LEAST_WIDTH = 2**14
 

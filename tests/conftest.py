@@ -44,7 +44,6 @@ def pytest_configure(config):
     if config.getoption("--as-a-user"):
         return
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-    devices.FOR_KERNELS |= devices.QUICK_TO_COMPILE
     for name, value in {
         "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "jax"),
         "jax_persistent_cache_min_compile_time_secs": 0,

@@ -19,8 +19,10 @@ MIXED, _STAYED = 0.3, 0.1
 _MOST_WITHOUT_GRADIENTS = 20
 # Evaluations of the density in one move. A Hamiltonian move spends them on steps of its trajectory.
 _MOST_STEPS = 8
-# A quarter of a turn takes a Gaussian to an independent point.
-_TRAJECTORY, _ACCEPTANCE = math.pi / 2, 0.8
+# A quarter of a turn takes a Gaussian to an independent point, and a little more allows for a curved posterior.
+_TRAJECTORY = 1.8
+# The share of trajectories that the step size is tuned to lose. It is small where they are short, so one move may do.
+_REJECTED_A_STEP, _MOST_REJECTED = 0.02, 0.25
 _WORTH_DRAWING = 0.15
 # This share of fresh draws is twice as wide, so that a particle in a heavy tail is not stuck there.
 _WIDE = 0.1
@@ -36,30 +38,16 @@ class Gaussian(NamedTuple):
     @classmethod
     def fitted(cls, points: Array) -> "Gaussian":
         root = spread(points)
-        return cls(points.mean(axis=0), root, _inverted(root))
+        if root.ndim == 1:
+            return cls(points.mean(axis=0), root, 1 / root)
+        inverse = lax.linalg.triangular_solve(root, jnp.eye(len(root)), left_side=True, lower=True)
+        return cls(points.mean(axis=0), root, inverse)
 
     def standardised(self, points: Array) -> Array:
         return stretched(self.inverse, points - self.mean)
 
     def placed(self, standard: Array) -> Array:
         return self.mean + stretched(self.root, standard)
-
-    def refined(self, gradients: Array) -> "Gaussian":
-        """The gradients' covariance estimates the precision too, and its sampling error cancels that of the points'."""
-        standard, (count, dimension) = stretched(self.root.T, gradients), gradients.shape
-        # A few particles in a narrow corner must not set the scale for all.
-        standard *= jnp.minimum(3 * jnp.sqrt(dimension / (standard**2).sum(axis=1, keepdims=True)), 1)
-        if self.root.ndim == 1:
-            scales = jnp.sqrt((1 + (standard**2).mean(axis=0)) / 2)
-            return Gaussian(self.mean, self.root / scales, self.inverse * scales)
-        lower = lax.linalg.cholesky((jnp.eye(dimension) + standard.T @ standard / count) / 2, symmetrize_input=False)
-        return Gaussian(self.mean, self.root @ _inverted(lower).T, lower.T @ self.inverse)
-
-
-def _inverted(lower: Array) -> Array:
-    if lower.ndim == 1:
-        return 1 / lower
-    return lax.linalg.triangular_solve(lower, jnp.eye(len(lower)), left_side=True, lower=True)
 
 
 class Walk(NamedTuple):
@@ -179,7 +167,8 @@ class _Phase(NamedTuple):
     positions: Array
     momenta: Array
     points: Array
-    gradients: Array
+    # The gradient of the log density, less that of the Gaussian.
+    forces: Array
     parts: Parts
 
 
@@ -188,35 +177,33 @@ def _hamiltonian_moves(walk: Walk, posterior: Tempered, power: Array, most: int,
 
     It finds no carries.
     """
-    origin = walk.points
+    origin, gaussian = walk.points, Gaussian.fitted(walk.points)
 
-    def trajectory(loop: tuple[Walk, Gaussian, Array]) -> tuple[Walk, Gaussian, Array]:
-        walk, gaussian, gradients = loop
-        gaussian, is_real = when(walk.moves == 0, lambda own: own.refined(gradients), gaussian), walk.moves >= 0
+    def trajectory(loop: tuple[Walk, Array]) -> tuple[Walk, Array]:
+        (walk, forces), is_real = loop, loop[0].moves >= 0
         momenta, (chance, size) = _random(key, walk.moves, origin.shape, 2)
         steps = jnp.clip(jnp.round(_TRAJECTORY / walk.step_size), 1, _MOST_STEPS)
         # Steps of many sizes let particles in a narrow part of the posterior move too.
         angles = jnp.minimum(walk.step_size, _TRAJECTORY / steps) * (1.2 - 0.7 * size**3)[:, None]
         cosines, sines = jnp.cos(angles), jnp.sin(angles)
 
-        def kicked(phase: _Phase) -> Array:
-            return phase.momenta + angles / 2 * (stretched(gaussian.root.T, phase.gradients) + phase.positions)
-
         def step(_: Array, phase: _Phase) -> _Phase:
-            momenta = kicked(phase)
+            momenta = phase.momenta + angles / 2 * phase.forces
             positions = cosines * phase.positions + sines * momenta
             points = jnp.where(is_real, gaussian.placed(positions), walk.points)
             parts, gradients = posterior.gradients_at(points, power)
-            phase = _Phase(positions, cosines * momenta - sines * phase.positions, points, gradients, parts)
-            return phase._replace(momenta=kicked(phase))
+            forces = stretched(gaussian.root.T, gradients) + jnp.where(is_real, positions, phase.positions)
+            momenta = cosines * momenta - sines * phase.positions + angles / 2 * forces
+            return _Phase(positions, momenta, points, forces, parts)
 
-        start = _Phase(gaussian.standardised(walk.points), momenta, walk.points, gradients, walk.parts)
+        start = _Phase(gaussian.standardised(walk.points), momenta, walk.points, forces, walk.parts)
         end = lax.fori_loop(0, jnp.where(is_real, steps, 1).astype(int), step, start)
         gain = end.parts.at(power) - walk.parts.at(power) + (momenta**2 - end.momenta**2).sum(axis=1) / 2
         accepted = is_real & (chance < jnp.exp(gain))
-        step_size = jnp.clip(walk.step_size * jnp.exp(2 * is_real * (accepted.mean() - _ACCEPTANCE)), 1e-6, _TRAJECTORY)
+        wanted = 1 - jnp.minimum(_REJECTED_A_STEP * _TRAJECTORY / walk.step_size, _MOST_REJECTED)
+        step_size = jnp.clip(walk.step_size * jnp.exp(2 * is_real * (accepted.mean() - wanted)), 1e-6, _TRAJECTORY)
         walk = walk.after(origin, gaussian.mean, end.points, end.parts, accepted)._replace(step_size=step_size)
-        return walk, gaussian, chosen(accepted | ~is_real, end.gradients, gradients)
+        return walk, chosen(accepted | ~is_real, end.forces, forces)
 
-    start = walk._replace(parts=walk.parts._replace(carries={})), Gaussian.fitted(origin), jnp.zeros_like(origin)
+    start = walk._replace(parts=walk.parts._replace(carries={})), jnp.zeros_like(origin)
     return lax.while_loop(lambda loop: (loop[0].moves < most) & ~loop[0].is_mixed, trajectory, start)[0]

@@ -4,8 +4,9 @@ A filter's readout may have *components*, along a first axis: the forecast is th
 Its "latents/..." are means, given the round's own outcome too.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -24,15 +25,22 @@ from hpregret.sequences.spaces import Space
 Step = tuple[Arrays, Array, Arrays]
 
 
+class Latent(Protocol):
+    @property
+    def is_scanned(self) -> bool: ...
+
+
 class Model(Protocol):
     """What a filter asks of a model."""
 
     example: Arrays
-    latents: dict[str, Any]
     outcomes: Outcomes
     round_choices: int
     skip: int
     space: Space
+
+    @property
+    def latents(self) -> Mapping[str, Latent]: ...
 
     def step(
         self, sliding: Sliding, parameters: Arrays, state: Arrays, window: Arrays, time_index: Array
@@ -176,7 +184,7 @@ def weighed(shares: Array, log_likelihoods: Array, readout: Arrays) -> tuple[Arr
     total = joint.sum()
     # An outcome that nothing allows is stepped over.
     after = jnp.where(total > 0, joint / jnp.where(total > 0, total, 1), shares)
-    merged: dict[str, Any] = {"shares": (shares[:, None] * readout.get("shares", 1)).ravel()}
+    merged = {"shares": (shares[:, None] * readout.get("shares", 1)).ravel()}
     for name, values in readout.items():
         if is_averaged(name):
             weights = after.reshape(-1, *[1] * (values.ndim - 1))

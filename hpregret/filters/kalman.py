@@ -1,11 +1,10 @@
 """Linear Gaussian states inside a NumPyro model, filtered out exactly (Kalman 1960)."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpyro
 from jax import Array, lax
 from jax.typing import ArrayLike
+from numpyro.distributions import Distribution
 
 from hpregret.checks import ModelError
 from hpregret.forecasts import gaussians
@@ -13,6 +12,8 @@ from hpregret.forecasts.gaussians import product
 
 # In the observed site's `infer`: the name of the state that it filters out by itself.
 FILTERED_STATE = "hpregret_filtered_state"
+
+_Three = tuple[Array, Array, Array]
 
 
 def kalman(
@@ -68,7 +69,7 @@ def kalman(
     )
     means, covariances, states = _filtered(rows, matrices, *first)
     if y.ndim == 1:
-        law: Any = gaussians.NormalWithGaps(means[:, 0], jnp.sqrt(covariances[:, 0, 0]))
+        law: Distribution = gaussians.NormalWithGaps(means[:, 0], jnp.sqrt(covariances[:, 0, 0]))
     else:
         law = gaussians.MultivariateNormalWithGaps(means, scale_tril=gaussians.cholesky(covariances))
     states = numpyro.deterministic(f"{name}_state", states if mean.ndim or squares else states[:, 0])
@@ -92,10 +93,10 @@ def _matrices(name: str, values: ArrayLike, rounds: int, height: int, width: int
     )
 
 
-def _filtered(rows: Array, matrices: tuple[Array, ...], mean: Array, covariance: Array) -> tuple[Array, Array, Array]:
+def _filtered(rows: Array, matrices: tuple[Array, ...], mean: Array, covariance: Array) -> _Three:
     """Each outcome's mean and covariance given the earlier ones, and the state's mean given that outcome too."""
 
-    def step(last: tuple[Array, Array, Array], inputs: tuple[Array, list[Any]]) -> tuple[Any, tuple[Array, ...]]:
+    def step(last: _Three, inputs: tuple[Array, list[Array | None]]) -> tuple[_Three, _Three]:
         (mean, covariance, is_first), (row, own) = last, inputs
         move, move_cov, look, noise_cov = (m if x is None else x for m, x in zip(matrices, own, strict=True))
         mean = jnp.where(is_first, mean, product(move, mean))
@@ -110,4 +111,4 @@ def _filtered(rows: Array, matrices: tuple[Array, ...], mean: Array, covariance:
         return (mean, (covariance + covariance.T) / 2, jnp.array(False)), (expected[:, 0], spread, mean[:, 0])
 
     by_round = [matrix if matrix.ndim == 3 else None for matrix in matrices]
-    return lax.scan(step, (mean, covariance, jnp.array(True)), (rows, by_round))[1]  # type: ignore[return-value]
+    return lax.scan(step, (mean, covariance, jnp.array(True)), (rows, by_round))[1]

@@ -22,8 +22,8 @@ def systematic(weights: Array, uniform: Array, count: int) -> Array:
     totals = running_totals(jnp.zeros(filters), weights.reshape(filters, -1).T)
     # Each index's copies end here, and the next one's begin.
     ends = jnp.ceil(totals[:-1] / totals[-1] * count - uniform.ravel()).astype(jnp.int32)
-    places = (jnp.maximum(ends, 0) * filters + lax.iota(jnp.int32, filters)).ravel()
-    starts = jnp.zeros(count * filters, jnp.int32).at[places].add(1, mode="drop", wrap_negative_indices=False)
+    cells = (jnp.maximum(ends, 0) * filters + lax.iota(jnp.int32, filters)).ravel()
+    starts = jnp.zeros(count * filters, jnp.int32).at[cells].add(1, mode="drop", wrap_negative_indices=False)
     return running_totals(jnp.zeros(filters, jnp.int32), starts.reshape(count, -1)).T.reshape(*uniform.shape, count)
 
 

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.stats import norm
 
-from hpregret.devices import QUICK_TO_COMPILE, float64_jit_method
+from hpregret.devices import FOR_KERNELS, float64_jit_method
 from hpregret.forecasts import scalars
 from hpregret.forecasts.gaussians import NormalWithGaps
 from hpregret.forecasts.scalars import Scalar
@@ -70,7 +70,7 @@ class Kind:
         return np.concatenate([chunk(start) for start in range(0, rounds, size)])[:rounds]
 
 
-@functools.partial(float64_jit_method, static_argnums=0, compiler_options=QUICK_TO_COMPILE)
+@functools.partial(float64_jit_method, static_argnums=0, compiler_options=FOR_KERNELS)
 def _evaluate(kind: Kind, quantity: Callable, rows: tuple[Arrays, Array, Array], count: Array) -> Array:
     """Only the first `count` rows are worked out, since some CDFs are very slow."""
 

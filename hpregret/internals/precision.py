@@ -110,7 +110,7 @@ def _forget_traces() -> None:
 
 
 def compile_function(function: Callable, isolated: bool, optimise: bool) -> Callable:
-    options: Any = devices.FOR_KERNELS if optimise else devices.QUICK_TO_COMPILE | {"xla_backend_optimization_level": 0}
+    options: Any = devices.FOR_KERNELS if optimise else devices.FOR_KERNELS | {"xla_backend_optimization_level": 0}
     if not isolated:
         return devices.float64_jit(function, compiler_options=options)
     executables: dict[Any, Callable] = {}

@@ -5,7 +5,7 @@ Each round's row of data gets its "series", its "time_index" in it, and the row 
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,9 @@ from jax import Array, lax
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import whole_rows
 
-# The series, place and row of a group's latest round; or None if its next round begins a new series.
+# The series, time index and row of a group's latest round; or None if its next round begins a new series.
 Latest = tuple[int, int, int] | None
+Result = TypeVar("Result")
 
 
 class Extent(NamedTuple):
@@ -62,12 +63,12 @@ class SeriesIndex:
                 first_gap = min(first_gap, first + start)
         self.extent = Extent(series_count, longest, is_tangled, first_gap)
         self._kept = self.extent if keep else self._kept
-        own, places, before = np.repeat(heads, lengths, axis=0).T
+        own, time_indexes, before = np.repeat(heads, lengths, axis=0).T
         rows = np.arange(len(groups))
         steps = rows - np.repeat(starts, lengths)
         columns = {
             "series": own,
-            "time_index": places + steps,
+            "time_index": time_indexes + steps,
             "previous": np.where(steps > 0, first + rows - 1, before),
         }
         return columns | {"group": groups, "seen": seen}
@@ -98,7 +99,7 @@ def links_of(series: Array, previous: Array, count: Array, slots: int) -> tuple[
     return found[none + 1 :], found[: none + 1]
 
 
-def by_series(function: Callable[[Arrays], Any], data: Arrays) -> Any:
+def by_series(function: Callable[[Arrays], Result], data: Arrays) -> Result:
     """Apply a function of one series to each series. The empty array "extent" has the shape of their table."""
     if "extent" not in data:
         return function(data)
