@@ -15,6 +15,7 @@ SUITES = (
     "samplers",
     "latents",
     "refits",
+    "batches",
     "backtests",
     "competitions",
     "adaptive",

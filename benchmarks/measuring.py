@@ -76,7 +76,7 @@ def cost(work: Callable[[], Any]) -> Cost:
 
 def cold_and_warm(name: str, ours: Any, theirs: Any, least: Any = (-math.inf,) * 2, more: str = "") -> Iterator[Row]:
     """Each side is a cold `Cost` and a warm one. The ratio is of CPU time, so that a second core flatters neither."""
-    for when, own, other, floor in zip(("cold", "warm"), ours, theirs, least, strict=True):
+    for when, own, other, floor in zip(("cold", "warm"), ours, theirs, least, strict=False):
         cpu, wall = (f"{figure(a)} against {figure(b)} s" for a, b in zip(own, other, strict=True))
         yield Row(f"{name}, {when}", other[0] / own[0], least=floor, detail=f"{cpu}; on the clock, {wall}{more}")
 
@@ -106,6 +106,7 @@ def process(*arguments: Any) -> Process:
 
 # Names in hpregret load on first use, and no side's imports are timed.
 _AFRESH = """
+import sys; sys.path[:0] = {first!r}
 import json, numpy as np, hpregret as hp
 from benchmarks.measuring import cost
 hp.predict, hp.backtest, hp.simulate
@@ -114,9 +115,13 @@ print(json.dumps([cost(lambda: {work}) for _ in range({calls})]))
 """
 
 
-def afresh(work: str, before: str = "", calls: int = 2) -> np.ndarray:
-    """The `Cost` of each call of an expression in a new process. The first is cold: it pays for all compilation."""
-    return np.array(process("-c", _AFRESH.format(work=work, before=before, calls=calls)).json())
+def afresh(work: str, before: str = "", calls: int = 2, source: str | None = None) -> np.ndarray:
+    """The `Cost` of each call of an expression in a new process. The first is cold: it pays for all compilation.
+
+    `source` is a folder with another version of hpregret.
+    """
+    code = _AFRESH.format(work=work, before=before, calls=calls, first=[source] if source else [])
+    return np.array(process("-c", code).json())
 
 
 class MissingPeerError(Exception):

@@ -23,6 +23,11 @@ __all__ = ["COLUMNS", "MEASUREMENTS"]
 
 STICKY = {"initial": [0.5, 0.5], "transitions": [[0.95, 0.05], [0.1, 0.9]], "emissions": [[0.85, 0.15], [0.2, 0.8]]}
 Data = dict[str, np.ndarray]
+_KEEPING = """
+import jax
+jax.config.update("jax_compilation_cache_dir", {!r})
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+"""
 
 
 def pooled(y, series):
@@ -53,6 +58,8 @@ class Case:
     draws: int
     dense: bool = False
     least_cold: float = -math.inf
+    # The floor in a new process that finds its compilations kept, if that is measured.
+    least_kept: float | None = None
     reference_chains: int = 1
 
     def ours(self, y: np.ndarray, **covariates: np.ndarray) -> np.ndarray:
@@ -77,6 +84,7 @@ CASES = {
         warmup=150,
         draws=500,
         least_cold=12,
+        least_kept=20,
     ),
     "hidden": Case(
         "`HiddenMarkov(2, 2)`, 1,000 rounds",
@@ -145,6 +153,12 @@ def timed(name: str, repeats: int = 1, metropolis: bool = False) -> Iterator[Row
             warm = rounds * np.mean(later, axis=0)
             theirs = first - later[0] + warm, warm
             yield from cold_and_warm(f"{case.name}, against {against}", ours, theirs, (least, -math.inf))
+            if case.least_kept and least == case.least_cold:
+                keeping = _KEEPING.format(str(Path(folder, "compilations")))
+                afresh("case.ours(**data)", before + keeping, 1)
+                kept = best("case.ours(**data)", keeping, 1)[0]
+                label = f"{case.name}, with kept compilations, against {against}"
+                yield next(cold_and_warm(label, [kept], theirs[:1], [case.least_kept]))
 
 
 def times() -> Iterator[Row]:

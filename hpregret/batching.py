@@ -1,8 +1,9 @@
 """Mapping a pure function over runs, series or particles: side by side on a GPU, and in turn on a CPU."""
 
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -72,8 +73,21 @@ def _on_cores(run: Callable, calls: Sequence[tuple]) -> Iterator[Any]:
     """The cores of one CPU device take a call each. The first goes alone, so that only it traces and compiles."""
     yield jax.device_get(run(*calls[0]))
     if len(calls) > 1:
-        with ThreadPoolExecutor(devices.core_count()) as pool:
-            yield from pool.map(devices.on_this_device(lambda call: jax.device_get(run(*call))), calls[1:])
+        cores = devices.core_count()
+        yield from overlapped(lambda call: jax.device_get(run(*call)), calls[1:], cores, 4 * cores)
+
+
+def overlapped(
+    function: Callable[[Points], Result], items: Iterable[Points], threads: int = 1, most: int = 1
+) -> Iterator[Result]:
+    """`map`, in other threads, while this one makes the next items. At `most` a few wait, which bounds the memory."""
+    function, waiting = devices.on_this_device(function), deque[Future[Result]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            if len(waiting) == most:
+                yield waiting.popleft().result()
+            waiting.append(pool.submit(function, item))
+        yield from (future.result() for future in waiting)
 
 
 def _sharded(compiler: Any, local: tuple, function: Callable, static: tuple, is_real: Array, calls: Any) -> Any:

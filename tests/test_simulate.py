@@ -140,3 +140,9 @@ def test_the_vector_log():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         hp.simulate(PAPER, **settings)
+
+
+def test_a_loss_with_no_form_for_the_device_gives_the_same_study():
+    plain = type("Plain", (hp.losses.Brier,), {"of_batch": hp.losses.Loss.of_batch})
+    ours, theirs = (hp.simulate(hp.Markov(2), 30, 6, loss=loss()) for loss in (plain, hp.losses.Brier))
+    np.testing.assert_allclose(ours["regret"], theirs["regret"], atol=1e-12)

@@ -1,18 +1,18 @@
 """Running a backtest."""
 
 import math
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 
-from hpregret import checks, devices
+from hpregret import checks
 from hpregret.adapter.program import in_one_call
 from hpregret.backtests.columns import columns_of
 from hpregret.backtests.naive import period_of
 from hpregret.backtests.result import Backtest
 from hpregret.backtests.scoring import cutoffs_of, scored_since
 from hpregret.backtests.tables import Tabling
+from hpregret.batching import overlapped
 from hpregret.engines import Engine, EngineWarning
 from hpregret.families.user import Model
 from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
@@ -118,7 +118,7 @@ def _times_as_given(line: Timeline, labels: pd.Index) -> pd.Index:
 def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
     """The columns that each forecast decides by itself, in order of cutoff and step."""
     draws = min(max(DRAWS, math.ceil(2 * _DRAWS_IN_TAIL / (1 - level) - 1e-6)), _MOST_DRAWS)
-    is_marginal, pieces = isinstance(stream.encoder.space, Alphabet), list[Future[Arrays]]()
+    is_marginal = isinstance(stream.encoder.space, Alphabet)
 
     def scored(piece: Piece) -> Arrays:
         targets = schedule.targets[piece.cutoffs, piece.steps]
@@ -128,12 +128,8 @@ def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
         return own | {"cutoff": piece.cutoffs, "step": piece.steps}
 
     # A second thread scores the last few pieces while the next are forecast.
-    with ThreadPoolExecutor(1) as scorer:
-        for piece in schedule.pieces(stream.forecaster, draws, stream.seed, is_marginal):
-            stream.warn_so_far()
-            if len(pieces) >= _PIECES_WAITING:
-                pieces[-_PIECES_WAITING].result()
-            pieces.append(scorer.submit(devices.on_this_device(scored), piece))
+    made = stream.with_warnings(schedule.pieces(stream.forecaster, draws, stream.seed, is_marginal))
+    pieces = [*overlapped(scored, made, most=_PIECES_WAITING)]
     if not pieces:
         raise ValueError(
             "There is no round to forecast. The model needs more rounds to start from, or an earlier since."
@@ -141,7 +137,7 @@ def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
     if schedule.lost:
         message = f"{schedule.lost:,} forecasts are left out, because {LOST_PATHS}. A later since often mends that."
         warn(message, EngineWarning)
-    columns = joined([piece.result() for piece in pieces])
+    columns = joined(pieces)
     order = np.lexsort((columns["step"], columns["cutoff"]))
     return {name: x[order] for name, x in columns.items()}
 

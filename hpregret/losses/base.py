@@ -66,9 +66,12 @@ class Loss(Settings, ABC):
         """For each outcome, a loss that no action gets below."""
         return incurred - self.range
 
-    @abstractmethod
     def of_batch(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
-        """In JAX: the loss of acting on probabilities of shape (states, runs), when these symbols come."""
+        """In JAX: the loss of acting on probabilities of shape (states, runs), when these symbols come.
+
+        It is optional. With it a study scores its runs on the device, which is many times quicker.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def least_total(self, counts: sparse.csr_array) -> float:

@@ -4,14 +4,14 @@ import contextlib
 import copy
 import functools
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from hpregret import checks, devices
 from hpregret.adapter.program import in_one_call
+from hpregret.batching import overlapped
 from hpregret.checks import StaleStateError
 from hpregret.core.forecaster import blocks_of, final_health, learn
 from hpregret.core.health import Alarm
@@ -34,6 +34,7 @@ from hpregret.sequences.leaks import refuse_copies_of_the_outcome
 from hpregret.sequences.rounds import Encoder, Rounds
 from hpregret.sequences.spaces import Alphabet, Shape, Space, plain, shape_of
 
+Block = TypeVar("Block")
 LOST_PATHS = "too many of their paths overflow, or give the model's distribution values outside its constraints"
 
 
@@ -146,8 +147,8 @@ class Stream:
                 self.rounds = Tape(rounds.arrays())
             with self.on_device(forecaster.width(rounds)):
                 if len(rounds) <= forecaster.block:
-                    self._keep(forecaster.advance(rounds), rounds)
-                    self.warn_so_far()
+                    self._keep(rounds, forecaster.advance(rounds))
+                    self._warn_so_far()
                 elif (order := forecaster.order(rounds)) is None:
                     self._feed_in_blocks(forecaster, rounds)
                 else:
@@ -160,22 +161,21 @@ class Stream:
 
     def _feed_in_blocks(self, forecaster: Forecaster, rounds: Rounds) -> None:
         """A second thread scores and stores each block while the next one is forecast."""
-        keep, keeping = devices.on_this_device(self._keep), None
-        with progress("Predicting", len(rounds)) as advance, ThreadPoolExecutor(1) as keeper:
-            for block, forecast in blocks_of(forecaster, rounds):
-                self.warn_so_far()
-                if keeping is not None:
-                    keeping.result()
-                keeping = keeper.submit(keep, forecast, block)
-                advance(len(block))
-        assert keeping is not None
-        keeping.result()
+        blocks = self.with_warnings(blocks_of(forecaster, rounds))
+        with progress("Predicting", len(rounds)) as advance:
+            for count in overlapped(lambda pair: self._keep(*pair), blocks):
+                advance(count)
+
+    def with_warnings(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        for block in blocks:
+            self._warn_so_far()
+            yield block
 
     def on_device(self, width: int = 0) -> contextlib.AbstractContextManager[Any]:
         self._width = max(self._width, width)
         return devices.suited_to(self._width)
 
-    def warn_so_far(self) -> None:
+    def _warn_so_far(self) -> None:
         run(self.forecaster.audit(is_last=False))
         if health := self.forecaster.health_so_far():
             self.alarm.sound(health.named(self.encoder.groups))
@@ -184,13 +184,14 @@ class Stream:
         with self.on_device():
             return final_health(self.forecaster).named(self.encoder.groups)
 
-    def _keep(self, forecast: Forecast, rounds: Rounds) -> None:
+    def _keep(self, rounds: Rounds, forecast: Forecast) -> int:
         # A row is enough to tell the kind of the forecasts, and keeps no large block alive.
         self.latest = forecast if len(rounds) == 1 else forecast.rows(np.zeros(1, int))
         kept = prefixed("forecast", forecast.arrays())
         if forecast.latents:
             kept |= prefixed("latents", forecast.latents)
         self.record.append(played(forecast, self.loss, rounds.outcomes) | kept)
+        return len(rounds)
 
     def check(self, rounds: Rounds, are_known: bool) -> None:
         """A live stream is checked again at its first gap, and each time that it outgrows the length last checked."""

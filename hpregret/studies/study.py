@@ -17,6 +17,7 @@ from hpregret.families import Law, as_family
 from hpregret.families.randomness import run_keys, run_seed
 from hpregret.forecasts import Forecast
 from hpregret.limits import MAX_RESULT_CELLS, check_size
+from hpregret.losses import Loss
 from hpregret.online.regret import MEANINGS, regret_by_round, spaced_times
 from hpregret.online.run import played
 from hpregret.online.stream import bound_loss, check_choices
@@ -70,7 +71,8 @@ class Study:
         self.loss = bound_loss(self.loss, self.family.space)
 
         self.is_exact = type(self.engine or self.family.default_engine) is Exact or isinstance(self.family, Law)
-        self._learner = self.family.exact_predictor() if self.is_exact else None
+        is_on_device = type(self.loss).of_batch is not Loss.of_batch
+        self._learner = self.family.exact_predictor() if self.is_exact and is_on_device else None
         first_truth = self.truth.drawn_predictors(self.seed, range(1))
         if self._learner is not None and first_truth is not None:
             arrays = [jax.tree.leaves(x) for x in (self._learner.init(), first_truth)]
