@@ -1,5 +1,7 @@
 """The programs that a GPU would run, counted on a CPU, and the tools that count and compare them."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 from jax import lax
 
 import hpregret as hp
-from benchmarks.gpu import comparing, h100
+from benchmarks.gpu import comparing, h100, jobs
 from benchmarks.gpu.recording import recording
 
 
@@ -15,6 +17,44 @@ from benchmarks.gpu.recording import recording
 def _on_a_cpu():
     with hp.device("cpu"):
         yield
+
+
+def study(engine):
+    return lambda runs: jobs.study(hp.Markov(2, start=[0]), runs, 20, engine=engine)
+
+
+SMC = hp.SMC(particles=32, moves=2)
+JOBS = {
+    "SMC": study(SMC),
+    "NUTS": study(hp.NUTS(chains=4, draws=8, warmup=10)),
+    "StreamingVB": study(hp.StreamingVB()),
+}
+
+
+def growth(job):
+    """The loop turns of 64 over those of 4, and the results of 64."""
+    with recording() as found:
+        # A first call also checks the model, which would hide the growth.
+        job(4)
+        (_, few), (results, many) = ((found.measure(functools.partial(job, size)), found.turns) for size in (4, 64))
+    return many / few, results, found.busiest_loops()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", JOBS)
+def test_side_by_side_64_take_at_most_three_times_the_turns_of_4(name, monkeypatch):
+    monkeypatch.setenv("HPREGRET_WIDE", "1")
+    times, results, loops = growth(JOBS[name])
+    assert 1 <= times <= 3, loops
+    monkeypatch.setenv("HPREGRET_WIDE", "0")
+    for key, values in JOBS[name](64).items():
+        np.testing.assert_allclose(results[key], values, atol=1e-6)
+
+
+@pytest.mark.thorough
+def test_one_after_another_they_take_about_16_times(monkeypatch):
+    monkeypatch.setenv("HPREGRET_WIDE", "0")
+    assert growth(JOBS["SMC"])[0] == pytest.approx(16, rel=0.25)
 
 
 @jax.jit

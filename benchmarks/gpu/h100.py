@@ -63,7 +63,7 @@ def compiled_text(program: Program) -> str:
     arguments = [argument.update(sharding=there) for argument in program.arguments]
     with jax.enable_x64(program.is_float64):
         traced = jax.jit(jaxpr_as_fun(program.jaxpr), out_shardings=there).trace(*arguments)
-        return traced.lower(lowering_platforms=("cuda",)).compile().as_text()
+        return traced.lower(lowering_platforms=("cuda",)).compile(program.options).as_text()
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
+from jax import Array
 
 import hpregret as hp
 from benchmarks.measuring import PAPER
-from models import pooled_panel, stochastic_volatility
+from models import gaussian_autoregression, pooled_panel, stochastic_volatility
 
 Results = dict[str, np.ndarray]
 
@@ -24,6 +27,20 @@ class Job:
     another: Callable[[], Results] | None = None
 
 
+@dataclass(frozen=True)
+class Rate(hp.Predictor):
+    """Poisson counts, with a gamma prior on their rate."""
+
+    def init(self) -> Array:
+        return jnp.ones(2)
+
+    def forecast(self, state: Array, covariates: dict[str, Array]) -> dist.Distribution:
+        return dist.GammaPoisson(state[0], state[1])
+
+    def update(self, state: Array, covariates: dict[str, Array], outcome: Array) -> Array:
+        return state + jnp.array([outcome, 1.0])
+
+
 def _quietly(call: Callable, *args: Any, **settings: Any) -> Any:
     with warnings.catch_warnings(action="ignore", category=hp.EngineWarning):
         return call(*args, **settings)
@@ -34,12 +51,12 @@ def study(family: Any, runs: int, horizon: int, **settings: Any) -> Results:
     return {name: found[name].values for name in ("regret", "tv", "kl", "log_ratio")}
 
 
-def _prediction(family: Any, y: np.ndarray, **settings: Any) -> Results:
+def prediction(family: Any, y: np.ndarray, **settings: Any) -> Results:
     return {"log_scores": _quietly(hp.predict, family, y, **settings).log_scores}
 
 
 def _sampled_run(name: str, family: Any, y: np.ndarray, **settings: Any) -> Job:
-    run = functools.partial(_prediction, family, y, **settings)
+    run = functools.partial(prediction, family, y, **settings)
     return Job(name, run, functools.partial(run, seed=1))
 
 
@@ -53,10 +70,15 @@ def _exact_study(horizon: int) -> Job:
     return Job(f"Exact, a study of 4,000 × {horizon:,}", functools.partial(study, PAPER, 4000, horizon))
 
 
-def _panel(series: int, rounds: int) -> dict[str, np.ndarray]:
+def panel(series: int, rounds: int) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     levels = rng.normal(size=series) + rng.normal(0, 0.1, (rounds, series)).cumsum(axis=0)
     return {"y": rng.normal(levels, 0.5).ravel(), "groups": np.tile(np.arange(series), rounds)}
+
+
+def _counts(series: int, rounds: int) -> dict[str, np.ndarray]:
+    logs = panel(series, rounds)
+    return logs | {"y": np.random.default_rng(0).poisson(np.exp(logs["y"]))}
 
 
 def _symbols(rounds: int) -> np.ndarray:
@@ -91,7 +113,9 @@ JOBS = [
         )
     ),
     _sampled_run("Stochastic volatility, 500 rounds", stochastic_volatility.model, _returns(500)),
-    _sampled_run("A pooled panel, 50 series of 100", pooled_panel.model, **_panel(50, 100)),
+    _sampled_run("A pooled panel, 50 series of 100", pooled_panel.model, **panel(50, 100)),
+    _sampled_run("Independent, 200 series of 100", hp.Independent(gaussian_autoregression.model), **panel(200, 100)),
+    Job("A user's Predictor, 200 series of 100", functools.partial(prediction, Rate(), **_counts(200, 100))),
 ]
 
 

@@ -64,6 +64,7 @@ class Program:
     name: str
     jaxpr: ClosedJaxpr
     is_float64: bool
+    options: dict[str, Any]
     body: Region
 
     @property
@@ -122,7 +123,8 @@ def recording() -> Iterator[Recording]:
         live = _within(jaxpr, lambda x: partial_eval.dce_jaxpr(x, [True] * len(x.outvars), instantiate=True)[0])
         body = Region()
         labelled, reporting = _rewrite(live, body, reports=True)
-        found.programs.append(Program(name, labelled, jax.config.jax_enable_x64, body))
+        options = dict(kwargs["compiler_options_kvs"])
+        found.programs.append(Program(name, labelled, jax.config.jax_enable_x64, options, body))
         return lower(reporting, api, name, *args, **kwargs)
 
     jax.clear_caches()
