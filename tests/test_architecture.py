@@ -21,7 +21,10 @@ def test_each_part_imports_only_those_above_it_in_the_manual():
                 needs[part] |= set(node.module.split(".")[1:2] or [name.name for name in node.names]) & parts - {part}
     order = list(graphlib.TopologicalSorter(needs).static_order())
     page = (PACKAGE.parent / "docs" / "architecture.md").read_text()
-    listed = re.findall(r"`(\w+)(?:\.py)?`", "".join(re.findall(r"^\| (`.*?`) \|", page.split("\n## Packages")[1].split("\n## ")[0], re.M)))
+    listed = re.findall(
+        r"`(\w+)(?:\.py)?`",
+        "".join(re.findall(r"^\| (`.*?`) \|", page.split("\n## Packages")[1].split("\n## ")[0], re.M)),
+    )
     assert {part for part in order if (PACKAGE / part).is_dir()} <= set(listed)
     for number, part in enumerate(listed):
         assert not needs[part] & set(listed[number + 1 :]), part

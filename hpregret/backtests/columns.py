@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hpregret.forecasts import Blend, Table
+from hpregret.forecasts import MixtureDensity, Table
 from hpregret.forecasts.crps import crps, crps_of_draws
-from hpregret.forecasts.vectors import VectorBlend
+from hpregret.forecasts.vectors import VectorMixture
 from hpregret.losses import Log, Loss
 from hpregret.online.conformal import ends_of, quantiles_of_sorted
 from hpregret.online.cutoffs import Piece
@@ -14,7 +14,7 @@ from hpregret.sequences.arrays import Arrays, under
 
 def columns_of(piece: Piece, outcomes: np.ndarray, uniforms: np.ndarray, loss: Loss, level: float) -> Arrays:
     """Those about numbers have an axis of components. `uniforms` place each outcome within its step of the CDF."""
-    forecast = piece.forecast.in_numpy() if isinstance(piece.forecast, Blend) else piece.forecast
+    forecast = piece.forecast.in_numpy() if isinstance(piece.forecast, MixtureDensity) else piece.forecast
     record = played(forecast, loss, outcomes)
     columns = {"log_score": record["log_scores"]}
     if isinstance(forecast, Table) or not isinstance(loss, Log):
@@ -22,8 +22,8 @@ def columns_of(piece: Piece, outcomes: np.ndarray, uniforms: np.ndarray, loss: L
         columns |= {"loss": record["losses"]} | ({} if actions is None or actions.ndim > 1 else {"action": actions})
     if isinstance(forecast, Table):
         return columns | {"probabilities": forecast.probabilities}
-    assert isinstance(forecast, Blend)
-    parts = forecast.components() if isinstance(forecast, VectorBlend) else [forecast]
+    assert isinstance(forecast, MixtureDensity)
+    parts = forecast.components() if isinstance(forecast, VectorMixture) else [forecast]
     draws = None if piece.draws is None else piece.draws.reshape(*piece.draws.shape[:2], -1)
     each = [
         _of_numbers(
@@ -34,7 +34,9 @@ def columns_of(piece: Piece, outcomes: np.ndarray, uniforms: np.ndarray, loss: L
     return columns | {name: np.stack([own[name] for own in each], axis=1) for name in each[0]}
 
 
-def _of_numbers(forecast: Blend, draws: np.ndarray | None, y: np.ndarray, uniforms: np.ndarray, level: float) -> Arrays:
+def _of_numbers(
+    forecast: MixtureDensity, draws: np.ndarray | None, y: np.ndarray, uniforms: np.ndarray, level: float
+) -> Arrays:
     levels, mean = np.insert(ends_of(level), 1, 0.5), forecast.mean()
     if draws is None:
         # As a run keeps it, so that the first step is the run's own.

@@ -10,9 +10,9 @@ from hpregret import checks
 from hpregret.adapter.program import in_one_call
 from hpregret.certificates.certificate import assumed
 from hpregret.families.user import Model
-from hpregret.forecasts import Blend, Forecast, Table
-from hpregret.forecasts.blend import distances_by_quadrature
-from hpregret.forecasts.vectors import VectorBlend
+from hpregret.forecasts import Forecast, MixtureDensity, Table
+from hpregret.forecasts.mixtures import distances_by_quadrature
+from hpregret.forecasts.vectors import VectorMixture
 from hpregret.limits import MAX_RESULT_CELLS, check_size
 from hpregret.online.regret import MEANINGS, regret_by_round, spaced_times
 from hpregret.online.run import Run
@@ -85,14 +85,14 @@ def _as_the_run_codes_it(truth: Forecast, run: Run) -> Forecast:
 
 def _with_distances(truths: Iterator[Forecast], ours: Forecast) -> tuple[Iterator[Forecast], Callable]:
     """The laws of one posterior are alike, so for numbers one quadrature serves them all."""
-    if not isinstance(ours, Blend) or isinstance(ours, VectorBlend):
+    if not isinstance(ours, MixtureDensity) or isinstance(ours, VectorMixture):
         return truths, lambda truth: truth.distances_to(ours)
     first = list(itertools.islice(truths, _GUIDES))
-    guide = Blend.pooled(first)  # type: ignore[arg-type]
+    guide = MixtureDensity.pooled(first)  # type: ignore[arg-type]
     points, masses = guide.quadrature(fineness=2)
     log_guide, log_ours = guide.log_densities(points), ours.log_densities(points)
 
-    def distances(truth: Blend) -> tuple[np.ndarray, np.ndarray]:
+    def distances(truth: MixtureDensity) -> tuple[np.ndarray, np.ndarray]:
         log_truth = truth.log_densities(points)
         with np.errstate(invalid="ignore"):
             logs = np.where(masses > 0, log_truth - log_guide, -np.inf)

@@ -337,8 +337,8 @@ class Variational(BlockPredictor):
 
 def _linearised(engine: StreamingVB, state: State, gradient: Gaussian, rate: Array, learns: Array) -> Arrays:
     """The fields of the state that a linearised step changes."""
-    slopes = jnp.where(learns, jnp.stack(gradient), 0)
-    total = state.gradient_sum + slopes
+    gradients = jnp.where(learns, jnp.stack(gradient), 0)
+    total = state.gradient_sum + gradients
     if engine.rule == "sva":
         belief = sva_step(
             state.prior, Gaussian(*total), rate if engine.learning_rate else (state.updates + 1.0) ** -0.5
@@ -347,5 +347,5 @@ def _linearised(engine: StreamingVB, state: State, gradient: Gaussian, rate: Arr
         belief = (scaled_svb_step if engine.scaled_steps else svb_step)(state.belief, gradient, rate)
     belief = optax.tree.where(learns, belief, state.belief)
     overshot = (abs(belief.mean - state.belief.mean) > _OVERSHOOT * state.prior.factor).any()
-    squares, overshoots = state.squared_gradients + slopes**2, state.overshoots + overshot
+    squares, overshoots = state.squared_gradients + gradients**2, state.overshoots + overshot
     return {"belief": belief, "gradient_sum": total, "squared_gradients": squares, "overshoots": overshoots}

@@ -16,7 +16,7 @@ from hpregret.families.linear.numeric_series import Series
 from hpregret.families.linear.regressions import Regression, Statistics
 from hpregret.families.linear.regressors import SEASONS, Regressors
 from hpregret.forecasts import Forecast
-from hpregret.forecasts.blend import REAL_NUMBERS, students
+from hpregret.forecasts.mixtures import REAL_NUMBERS, students
 from hpregret.grouping import positions_by_group
 from hpregret.limits import MAX_ORDER, MAX_PERIOD
 from hpregret.sequences.rounds import Rounds

@@ -129,7 +129,7 @@ class IsAssumed:
 
         `hint` is a forecaster of this family that has seen them.
         """
-        raise NoClosedFormError(f"{type(self).__name__} has no posterior to draw from. Give another in assume.")
+        raise NoClosedFormError(f"{self!r} has no posterior to draw from. Give another in assume.")
 
     def redundancy(self, horizon: int) -> float:
         """R_T: the most that log P_θ − log Q can be, over all θ and all unbroken sequences of this length."""
@@ -145,7 +145,7 @@ class IsSimulated:
 
     def draw(self, seed: int, run: int) -> "Law":
         """The law that this run of a study draws from the prior."""
-        raise ValueError(f"{type(self).__name__} has no draw, so it cannot be a truth. Give another in truth.")
+        raise ValueError(f"{self!r} has no draw, so it cannot be a truth. Give another in truth.")
 
     def draw_each(self, seed: int, runs: range) -> list["Law"]:
         return [self.draw(seed, run) for run in runs]

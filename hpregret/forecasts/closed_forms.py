@@ -4,8 +4,8 @@ import numpy as np
 import numpyro.distributions as dist
 
 from hpregret.forecasts import components
-from hpregret.forecasts.blend import Blend, Part
 from hpregret.forecasts.gaussians import NormalWithGaps
+from hpregret.forecasts.mixtures import MixtureDensity, Part
 from hpregret.sequences.spaces import Numbers
 
 KNOWN = dist.Normal, NormalWithGaps
@@ -24,7 +24,7 @@ def trust_if_known(kind: components.Kind) -> bool:
 
 def check_closed_forms(kind: components.Kind, space: Numbers, leaves: dict[str, np.ndarray]) -> str | None:
     """Each probe is a round of a forecast with one component, whose density is then integrated."""
-    probes = Blend(space, (Part(kind, leaves, np.ones((4, 1))),))
+    probes = MixtureDensity(space, (Part(kind, leaves, np.ones((4, 1))),))
     totals, table = probes.tabulated_total(), probes.table
     usable = probes.average(components.validity, np.zeros((4, 1)))[:, 0] > 0
     complete = usable & (abs(totals - 1) < _TOLERANCE / 3)
@@ -49,7 +49,7 @@ def check_closed_forms(kind: components.Kind, space: Numbers, leaves: dict[str, 
     return None
 
 
-def _means_agree(probes: Blend, points: np.ndarray, complete: np.ndarray) -> bool:
+def _means_agree(probes: MixtureDensity, points: np.ndarray, complete: np.ndarray) -> bool:
     try:
         stated = probes.average(components.mean, points[:, :1])[:, 0]
     except NotImplementedError:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from hpregret.forecasts.blend import Blend
+from hpregret.forecasts.mixtures import MixtureDensity
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(14)
 _NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
 _WHOLE_POINTS = 256
 
 
-def crps(forecast: Blend, outcomes: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+def crps(forecast: MixtureDensity, outcomes: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     """`quantiles` are each round's median between those at 5% and 95%, which place the quadrature."""
     known = np.where(np.isnan(outcomes), quantiles[:, 1], outcomes)
     with np.errstate(invalid="ignore"):
@@ -18,7 +18,7 @@ def crps(forecast: Blend, outcomes: np.ndarray, quantiles: np.ndarray) -> np.nda
 
 
 def _of_real_numbers(
-    forecast: Blend, y: np.ndarray, low: np.ndarray, median: np.ndarray, high: np.ndarray
+    forecast: MixtureDensity, y: np.ndarray, low: np.ndarray, median: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
     """The score of the median itself, which is the two tails' squares; and what moving from there to y adds."""
 
@@ -36,7 +36,9 @@ def _of_real_numbers(
     return tail(upper, space.high, 2) + tail(~upper, space.low, 2) + abs(y - median) - 2 * tail(y > median, within, 1)
 
 
-def _of_whole_numbers(forecast: Blend, y: np.ndarray, low: np.ndarray, _: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _of_whole_numbers(
+    forecast: MixtureDensity, y: np.ndarray, low: np.ndarray, _: np.ndarray, high: np.ndarray
+) -> np.ndarray:
     """A sum over the values. Where they are many, each of some stands for its neighbours."""
     first = np.maximum(low - 2 * (high - low) - 8, forecast.space.low)
     # An odd stride has a value at its very middle.

@@ -13,10 +13,10 @@ from jax import Array
 
 from hpregret import devices
 from hpregret.checks import ModelError
-from hpregret.forecasts import Blend, Forecast, Part, Table, components, joints, rows, scalars, supports
-from hpregret.forecasts.blend import KEPT_COMPONENTS, MIDDLE, by_importance
+from hpregret.forecasts import Forecast, MixtureDensity, Part, Table, components, joints, rows, scalars, supports
 from hpregret.forecasts.constraints import requirements, sums_to_one
-from hpregret.forecasts.vectors import ComponentKind, JointKind, VectorBlend
+from hpregret.forecasts.mixtures import KEPT_COMPONENTS, MIDDLE, by_importance
+from hpregret.forecasts.vectors import ComponentKind, JointKind, VectorMixture
 from hpregret.sequences.arrays import Arrays, Tensor, prefixed, under
 from hpregret.sequences.keys import key_for, quick_key
 from hpregret.sequences.spaces import Alphabet, Numbers, Space, Vectors, shape_of
@@ -232,7 +232,7 @@ class SymbolOutcomes(Outcomes):
 
 
 class NumberOutcomes(Outcomes):
-    _blend: Callable[..., Blend] = Blend
+    _mixture: Callable[..., MixtureDensity] = MixtureDensity
 
     def _broken(self, site: Site) -> Array:
         usual = jnp.full(len(site["value"]), self.space.usual_values[0])
@@ -269,7 +269,7 @@ class NumberOutcomes(Outcomes):
         return summary | _picked(leaves, weights, picks) | prefixed("worked out", worked_out)
 
     def _forecast(self, space: Any, summary: Arrays) -> Forecast:
-        return self._blend(space, (Part(self.kind, under("leaf", summary), summary["weights"]),))
+        return self._mixture(space, (Part(self.kind, under("leaf", summary), summary["weights"]),))
 
     def draw(self, readout: Arrays, key: Array) -> Array:
         return self.kind.draw(under("leaf", readout), key)
@@ -291,7 +291,7 @@ def _picked(leaves: Arrays, weights: Array, picks: Array) -> Arrays:
 
 class VectorOutcomes(NumberOutcomes):
     space: Vectors
-    _blend = VectorBlend
+    _mixture = VectorMixture
 
     def law(self, site: Site) -> dist.Distribution:
         return scalars.unwrapped(site["fn"])

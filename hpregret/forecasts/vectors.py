@@ -12,7 +12,7 @@ from jax import Array
 
 from hpregret.devices import float64_jit_method
 from hpregret.forecasts import components, joints
-from hpregret.forecasts.blend import Blend, Part
+from hpregret.forecasts.mixtures import MixtureDensity, Part
 from hpregret.forecasts.scalars import Scalar
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import threefry_key
@@ -53,10 +53,10 @@ class _WithGaps:
 
 
 @dataclass
-class VectorBlend(Blend):
+class VectorMixture(MixtureDensity):
     space: Any
 
-    def component(self, number: int) -> Blend:
+    def component(self, number: int) -> MixtureDensity:
         parts = []
         for kind, leaves, weights in self.parts:
             assert isinstance(kind, JointKind)
@@ -66,9 +66,11 @@ class VectorBlend(Blend):
                     "forecasts have log scores, and no mean, quantiles or PIT."
                 )
             parts.append(Part(kind.component, leaves | {"component": np.full(weights.shape, number)}, weights))
-        return Blend(self.space.each, tuple(parts), None if self.means is None else self.means[:, number].copy())
+        return MixtureDensity(
+            self.space.each, tuple(parts), None if self.means is None else self.means[:, number].copy()
+        )
 
-    def components(self) -> list[Blend]:
+    def components(self) -> list[MixtureDensity]:
         return [self.component(number) for number in range(self.space.size)]
 
     def _joint_log_densities(self, points: np.ndarray) -> np.ndarray:

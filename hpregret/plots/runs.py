@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hpregret.display import brief
-from hpregret.forecasts.vectors import VectorBlend
+from hpregret.forecasts.vectors import VectorMixture
 from hpregret.online import Run
 from hpregret.online.baselines import baseline_losses
 from hpregret.plots.marks import BAND_LEVELS, bands, shaded_rows
@@ -48,7 +48,7 @@ def forecasts(
     number = component_number(run, component)
     if run.probabilities is None or run.states is None:
         recent = run.forecasts.with_arrays({name: x[shown] for name, x in under("forecast", run.record).items()})
-        if isinstance(recent, VectorBlend) and run.components:
+        if isinstance(recent, VectorMixture) and run.components:
             recent, outcomes = recent.component(number or 0), outcomes[:, number or 0]
             ax.set_ylabel(
                 text(run.components[number or 0]) if isinstance(run.components[0], str) else f"component {number or 0}"

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hpregret.forecasts import Blend, Part, components
+from hpregret.forecasts import MixtureDensity, Part, components
 from hpregret.internals.distributions import leaf_names
 from hpregret.sequences.arrays import Arrays
 
@@ -21,7 +21,9 @@ _SURE, _PLAUSIBLE = 0.01, 0.5
 _ROUNDS_AT_ONCE = 32
 
 
-def named_forecasts(like: Blend, stored: Arrays, outcomes: np.ndarray, log_scores: np.ndarray) -> tuple[Arrays, bool]:
+def named_forecasts(
+    like: MixtureDensity, stored: Arrays, outcomes: np.ndarray, log_scores: np.ndarray
+) -> tuple[Arrays, bool]:
     """`stored` in today's form, and whether it is whole. `like` is any forecast of the same learner."""
     rounds = _Rounds(like, stored, outcomes, log_scores)
     orders = [order for order in dict.fromkeys(_orders(like)) if rounds.can_hold(order)]
@@ -41,13 +43,13 @@ def named_forecasts(like: Blend, stored: Arrays, outcomes: np.ndarray, log_score
             if current is None or others.min() < min(_PLAUSIBLE, others[current] / 2):
                 current, checked_from, misses[row] = int(others.argmin()), row, others.min()
         chosen[row] = current
-    blend = rounds.blend([orders[number] for number in chosen], np.arange(len(outcomes)))
+    mixture = rounds.mixture([orders[number] for number in chosen], np.arange(len(outcomes)))
     # A fraction that was written over an earlier process's whole numbers has lost its digits.
     has_integers = any(array.dtype.kind != "f" for array in stored.values())
-    return blend.arrays(), not (has_integers and (misses > _PLAUSIBLE).any())
+    return mixture.arrays(), not (has_integers and (misses > _PLAUSIBLE).any())
 
 
-def _orders(like: Blend) -> Iterator[Order]:
+def _orders(like: MixtureDensity) -> Iterator[Order]:
     """One process gave every distribution of a class the same order of fields."""
     laws = [part.kind.build(dict.fromkeys(part.kind.names, 0)) for part in like.parts]
     fields: dict[type, Sequence[str]] = {}
@@ -59,7 +61,7 @@ def _orders(like: Blend) -> Iterator[Order]:
 
 
 class _Rounds:
-    def __init__(self, like: Blend, stored: Arrays, outcomes: np.ndarray, log_scores: np.ndarray) -> None:
+    def __init__(self, like: MixtureDensity, stored: Arrays, outcomes: np.ndarray, log_scores: np.ndarray) -> None:
         self.like, self.stored, self.outcomes, self.log_scores = like, stored, outcomes, log_scores
 
     def can_hold(self, order: Order) -> bool:
@@ -69,7 +71,7 @@ class _Rounds:
             for position, name in enumerate(names)
         )
 
-    def blend(self, orders: Sequence[Order], rows: np.ndarray) -> Blend:
+    def mixture(self, orders: Sequence[Order], rows: np.ndarray) -> MixtureDensity:
         """These rounds' forecasts, each read in its own order."""
         parts = []
         for index, part in enumerate(self.like.parts):
@@ -83,25 +85,25 @@ class _Rounds:
                 for name in part.leaves
             }
             parts.append(Part(part.kind, leaves, self.stored[f"{index}/weights"][rows]))
-        return Blend(self.like.space, tuple(parts), self.stored["mean"][rows])
+        return MixtureDensity(self.like.space, tuple(parts), self.stored["mean"][rows])
 
     def misses(self, orders: Sequence[Order], rows: np.ndarray, with_cdf: bool = True) -> np.ndarray:
         """How far each reading is from the stored score and mean, and its CDF from its density."""
-        blend, y, origin = self.blend(orders, rows), self.outcomes[rows], np.zeros((len(rows), 1))
+        mixture, y, origin = self.mixture(orders, rows), self.outcomes[rows], np.zeros((len(rows), 1))
         scores, means = self.log_scores[rows], self.stored["mean"][rows]
         with np.errstate(all="ignore"):
-            found = blend.log_density(y)
-            misses = _apart(found, scores, 1) + 10 * (1 - blend.average(components.validity, origin)[:, 0])
-            if all(part.kind.has_mean for part in blend.parts):
+            found = mixture.log_density(y)
+            misses = _apart(found, scores, 1) + 10 * (1 - mixture.average(components.validity, origin)[:, 0])
+            if all(part.kind.has_mean for part in mixture.parts):
                 size = np.fmin(np.fmax(abs(means - y), np.exp(-scores)), 1 + abs(means))
-                misses += _apart(blend.average(components.mean, origin)[:, 0], means, size)
-            if with_cdf and all(part.kind.has_cdf for part in blend.parts):
-                width = np.ones(len(y)) if blend.space.whole else np.fmin(1e-4 * np.exp(-found), 1e-4 * (1 + abs(y)))
+                misses += _apart(mixture.average(components.mean, origin)[:, 0], means, size)
+            if with_cdf and all(part.kind.has_cdf for part in mixture.parts):
+                width = np.ones(len(y)) if mixture.space.whole else np.fmin(1e-4 * np.exp(-found), 1e-4 * (1 + abs(y)))
                 ends = np.nan_to_num(np.column_stack([y - width, y]))
-                slopes = np.diff(blend.average(components.cdf, ends))[:, 0] / width
-                is_plain = (found > -12) & (blend.atoms[0] != y[:, None]).all(axis=1) & (slopes != 0)
+                slopes = np.diff(mixture.average(components.cdf, ends))[:, 0] / width
+                is_plain = (found > -12) & (mixture.atoms[0] != y[:, None]).all(axis=1) & (slopes != 0)
                 misses += _apart(np.log(slopes), np.where(is_plain, found, np.nan), 1)
-        return np.where(blend.made, misses, 0)
+        return np.where(mixture.made, misses, 0)
 
 
 def _apart(found: np.ndarray, stored: np.ndarray, size: np.ndarray | float) -> np.ndarray:

@@ -9,8 +9,8 @@ from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior, Use
 from hpregret.families.linear.cohort import Cohort, Member
 from hpregret.families.linear.paced_cohort import PacedCohort
 from hpregret.families.linear.standing import Laws, Standing
-from hpregret.forecasts import Blend, Prospect
-from hpregret.forecasts.blend import students
+from hpregret.forecasts import MixtureDensity, Prospect
+from hpregret.forecasts.mixtures import students
 from hpregret.forecasts.prospects import evenly_chosen
 from hpregret.grouping import positions_by_group
 from hpregret.limits import MAX_RESULT_CELLS, check_size
@@ -46,10 +46,10 @@ class Autoregressing(HostForecaster):
             # In order of time the groups take turns, and each has a cost for every block that it is in.
             self.block = min(max(self.block, 64 * groups), _LONGEST_BLOCK)
 
-    def advance(self, rounds: Rounds) -> Blend:
+    def advance(self, rounds: Rounds) -> MixtureDensity:
         return self._learned(rounds, is_watched=False)[0]
 
-    def _learned(self, rounds: Rounds, is_watched: bool) -> tuple[Blend, np.ndarray, list[list[Standing]]]:
+    def _learned(self, rounds: Rounds, is_watched: bool) -> tuple[MixtureDensity, np.ndarray, list[list[Standing]]]:
         """With the weights before each round and, if it is watched, each cohort's standing after it."""
         self.expect(rounds)
         leaves, after = np.empty((3, len(rounds), self.size)), [list[Standing]() for _ in range(len(rounds))]
@@ -59,23 +59,23 @@ class Autoregressing(HostForecaster):
                 leaves[:, rows[:, None], members] = cohort.advance(group, rounds.outcomes[rows], standings)
                 for row, standing in zip(rows, standings or (), strict=False):
                     after[row].append(standing)
-        scores = _blend(leaves.reshape(3, -1, 1), np.ones(1)).log_density(np.repeat(rounds.outcomes, self.size))
+        scores = _mixture(leaves.reshape(3, -1, 1), np.ones(1)).log_density(np.repeat(rounds.outcomes, self.size))
         weights, in_turn = self.weights.follow_sections(scores.reshape(len(rounds), -1).T, rounds)
-        forecast, self.last_group = _blend(leaves, weights.T), int(rounds.groups[-1])
+        forecast, self.last_group = _mixture(leaves, weights.T), int(rounds.groups[-1])
         forecast.scores_in_turn = in_turn
         return forecast, weights.T, after
 
-    def peek(self, rounds: Rounds) -> Blend:
+    def peek(self, rounds: Rounds) -> MixtureDensity:
         leaves = np.empty((3, 1, self.size))
         for cohort, members in self.cohorts:
             leaves[..., members] = cohort.peek(int(rounds.groups[0]))
-        return _blend(leaves, self.weights.now)
+        return _mixture(leaves, self.weights.now)
 
     def ahead(self, futures: Futures) -> Prospect:
         now, each = self.weights.now, enumerate(futures.groups.tolist())
         return Prospect.joined([self._from(self._standings(group), now, futures[n : n + 1]) for n, group in each])
 
-    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[Blend, Prospect]:
+    def advance_looking(self, rounds: Rounds, futures: Futures, rows: np.ndarray) -> tuple[MixtureDensity, Prospect]:
         cutoffs = futures.cutoffs - futures.seen[0]
         standings = [self._standings(group) for group in futures.groups[cutoffs < 0].tolist()]
         forecast, weights, after = self._learned(rounds, is_watched=True)
@@ -133,5 +133,5 @@ class Autoregressing(HostForecaster):
             cohort.restore(under(str(number), state))
 
 
-def _blend(leaves: np.ndarray, weights: np.ndarray) -> Blend:
+def _mixture(leaves: np.ndarray, weights: np.ndarray) -> MixtureDensity:
     return students(np.where(np.isnan(leaves[1]), np.nan, weights), df=leaves[0], loc=leaves[1], scale=leaves[2])

@@ -50,7 +50,12 @@ class Part(NamedTuple):
         return self.picked(np.nan_to_num(self.weights).argmax(axis=1)[:, None], np.ones(1))
 
     def thinned(self) -> "Part":
-        return self if self.weights.shape[1] <= KEPT_COMPONENTS else self.stratified(KEPT_COMPONENTS)
+        if self.weights.shape[1] <= KEPT_COMPONENTS:
+            return self
+        # Paths that all begin from one state have one distribution at their first step.
+        if all((leaf[:, 1] == leaf[:, 0]).all() and (leaf == leaf[:, :1]).all() for leaf in self.leaves.values()):
+            return self.picked(np.zeros((len(self.weights), 1), int), self.weights.sum(axis=1, keepdims=True))
+        return self.stratified(KEPT_COMPONENTS)
 
     def stratified(self, size: int) -> "Part":
         """Equally weighted components, one from each slice of the weight in order of the first parameter."""
@@ -108,7 +113,7 @@ def _order_of(keys: np.ndarray) -> np.ndarray:
 
 
 @dataclass
-class Blend(Forecast):
+class MixtureDensity(Forecast):
     """CDFs and means come from closed forms where those can be trusted, and otherwise from the density."""
 
     space: Numbers
@@ -130,7 +135,7 @@ class Blend(Forecast):
         parts = (part._replace(weights=np.where(made[:, None], part.weights, np.nan)) for part in self.parts)
         return self if made.all() else type(self)(self.space, tuple(parts))
 
-    def in_numpy(self) -> "Blend":
+    def in_numpy(self) -> "MixtureDensity":
         """With its Normal parts worked out in NumPy, which for forecasts that are used once is the quicker."""
         parts = (own if (own := part.in_numpy()) and own.kind is NORMAL else part for part in self.parts)
         return replace(self, parts=tuple(parts))
@@ -293,7 +298,7 @@ class Blend(Forecast):
             return distances_by_quadrature(masses, self.log_densities(points) - other.log_densities(points))
 
     @classmethod
-    def pooled(cls, forecasts: Sequence[Self]) -> "Blend":
+    def pooled(cls, forecasts: Sequence[Self]) -> "MixtureDensity":
         """Their even mixture, with the components of each kind side by side."""
         by_kind, parts = defaultdict(list), []
         for part in (part for forecast in forecasts for part in forecast.parts):
@@ -301,7 +306,7 @@ class Blend(Forecast):
         for kind, same in by_kind.items():
             leaves = {name: np.concatenate([part.leaves[name] for part in same], axis=1) for name in same[0].leaves}
             parts.append(Part(kind, leaves, np.hstack([part.weights for part in same]) / len(forecasts)).thinned())
-        return Blend(forecasts[0].space, tuple(parts))
+        return MixtureDensity(forecasts[0].space, tuple(parts))
 
     @classmethod
     def mix(cls, forecasts: Sequence[Self], weights: np.ndarray) -> Self:
@@ -347,6 +352,6 @@ def distances_by_quadrature(masses: np.ndarray, log_ratios: np.ndarray) -> tuple
         return tv, np.maximum((masses * log_ratios).sum(axis=1), 0)
 
 
-def students(weights: np.ndarray, **leaves: np.ndarray) -> Blend:
+def students(weights: np.ndarray, **leaves: np.ndarray) -> MixtureDensity:
     """The arrays have shape (rounds, components). Without `df` the components are Normal."""
-    return Blend(REAL_NUMBERS, (Part(STUDENT if "df" in leaves else NORMAL, leaves, weights),))
+    return MixtureDensity(REAL_NUMBERS, (Part(STUDENT if "df" in leaves else NORMAL, leaves, weights),))
