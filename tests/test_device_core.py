@@ -166,3 +166,28 @@ def test_streaming_variational_bayes_says_that_it_missed_the_niles_change_point(
     nile = pytest.importorskip("statsmodels.datasets").nile.load_pandas().data["volume"]
     with pytest.warns(hp.EngineWarning, match=r"nats below.*change point"):
         hp.predict(hp.Family(model, memory=0), nile, engine=hp.StreamingVB(), covariates={"t": np.arange(100.0)})
+
+
+@pytest.mark.parametrize("dimension", [3, 24])
+def test_moves_keep_a_skewed_posterior_and_forget_their_start(dimension):
+    def model(y):
+        rates = numpyro.sample("rates", dist.Gamma(2, 1).expand([dimension]).to_event(1))
+        numpyro.sample("y", dist.Poisson(rates[0]), obs=y)
+
+    run = hp.predict(hp.Family(model, memory=0), [3, 5, 4, 4], engine=hp.SMC(2048, threshold=0.99))
+    rates = run.to_arviz().posterior["rates"].values[0]
+    assert stats.kstest(rates[:, 0], stats.gamma(18, scale=1 / 5).cdf).statistic < 0.05
+    assert stats.kstest(rates[:, 1:].ravel(), stats.gamma(2).cdf).statistic < 0.05 / (dimension - 1) ** 0.5 + 0.005
+    assert (run.health.refreshes["correlation"] < 0.3).all()
+    assert run.health.ess > 0.9 * 2048
+
+
+def test_hamiltonian_moves_survive_a_gradient_that_is_nan():
+    def model(y):
+        weights = numpyro.sample("weights", dist.Normal(0, 1).expand([24]).to_event(1))
+        numpyro.sample("y", dist.Normal(jnp.where(weights[0] > 9, jnp.sqrt(weights[0] - 9), weights[1]), 1), obs=y)
+
+    run = hp.predict(hp.Family(model, memory=0), Y[:30] + 1)
+    exact = stats.multivariate_normal(cov=1 + np.eye(30)).logpdf(Y[:30] + 1)
+    assert run.log_evidence == pytest.approx(exact, abs=0.3)
+    assert (run.health.refreshes["correlation"] < 0.3).all()
