@@ -50,7 +50,7 @@ class Reweighted(BlockPredictor):
 
     def advance(
         self, state: Particles, block: tuple[Stretch, Tensor, Tensor]
-    ) -> tuple[Particles, tuple[Arrays, Arrays]]:
+    ) -> tuple[Particles, tuple[Arrays, Tensor]]:
         program, (stretch, stop, y) = self.process.program, block
         state, summary, records = reweighting.advance(
             program, self.engine, self.process, self.sizes, state, stretch, stop
@@ -165,10 +165,10 @@ class Sampler(Following):
             self.state = self.state._replace(log_evidence=np.array([before + np.nansum(scores), tempered]))
         return summary
 
-    def _keep(self, state: Particles, records: Arrays) -> None:
-        types = {"position": int, "ess_before": float} | dict(self.engine.records)
+    def _keep(self, state: Particles, records: np.ndarray) -> None:
         if count := int(state.refreshes) - self.records.length:
-            self.records.append({name: records[name][:count].astype(kind) for name, kind in types.items()})
+            columns = enumerate(self.engine.columns.items())
+            self.records.append({name: records[:count, n].astype(kind) for n, (name, kind) in columns})
         # Copies, since a view would keep its whole batch alive.
         self.state = jax.tree.map(np.array, state)
 

@@ -31,26 +31,30 @@ SETTLED, LATEST, EVERYTHING, NOTHING = range(4)
 class Particles(NamedTuple):
     """Weighted particles. Each is an unconstrained point and its carry."""
 
+    # What the forecasts depend on.
     particles: Tensor
     carries: Carry
     log_weights: Tensor
     # Each particle's log-likelihood of whatever is `due`, or of a cross-section so far, times the learning rate.
     pending: Tensor
     due: Tensor
+    round: Tensor
+    learning_rate: Tensor
+
+    # What the next refresh depends on too.
+    seed: Tensor
+    refreshes: Tensor
     step_size: Tensor
-    # The sum of the log scores, and the same sum by the refresh's own estimate where it has one.
-    # The first is NaN once rounds are simultaneous, since their scores add up to no evidence.
-    log_evidence: Tensor
     # How many nats better the first half of the particles has explained the data than the second.
     lead: Tensor
-    # A sampler's own statistics of its last refresh, for ArviZ.
-    statistics: Arrays
-    round: Tensor
-    refreshes: Tensor
     # How many rounds the moves have filtered again, where the likelihood is only estimated.
     reread: Tensor
-    seed: Tensor
-    learning_rate: Tensor
+
+    # What is only reported. First the sum of the log scores, and the same sum by the refresh's own estimate where it
+    # has one. The former is NaN once rounds are simultaneous, since their scores add up to no evidence.
+    log_evidence: Tensor
+    # A sampler's own statistics of its last refresh, for ArviZ.
+    statistics: Arrays
 
 
 class Parts(NamedTuple):
@@ -152,6 +156,11 @@ class Reweighting(Engine):
         """
 
     @property
+    def columns(self) -> dict[str, type]:
+        """All that is recorded of a refresh."""
+        return {"position": int, "ess_before": float, **self.records}
+
+    @property
     def least_size(self) -> float:
         """The effective sample size at or below which a refresh is due."""
         return self.threshold * self.shape[0] * self.shape[1]
@@ -176,8 +185,8 @@ def advance(
     state: Particles,
     stretch: Stretch,
     stop: Array,
-) -> tuple[Particles, Arrays, Arrays]:
-    """Forecast the rounds up to `stop`. Returns the particles, the rounds' summaries and the refreshes' records.
+) -> tuple[Particles, Arrays, Array]:
+    """Forecast the rounds up to `stop`. Returns the particles, the rounds' summaries and a row for each refresh.
 
     `sizes` are the most rounds in a call, the rounds read at once, and whether the stretch has the past to reread.
     It returns early, with a refresh due, if it has no past or if no particle allows the latest outcome.
@@ -201,17 +210,17 @@ def advance(
     def can_refresh(state: Particles) -> Array:
         return (state.due != SETTLED) & jnp.isfinite(state.log_weights + state.pending).any()
 
-    def refreshed(state: Particles, records: Arrays) -> tuple[Particles, Arrays]:
+    def refreshed(state: Particles, records: Array) -> tuple[Particles, Array]:
         key = jax.random.fold_in(quick_key(state.seed), state.refreshes)
         fresh, record = engine.refresh(state, Tempered(process, stretch, state), key)
         record |= {"position": state.round - 1, "ess_before": effective_size(state.log_weights + state.pending)}
-        row = {name: jnp.asarray(record[name], float)[None] for name in records}
-        records = written(records, row, state.refreshes - earlier)
+        row = jnp.array([record[name] for name in engine.columns], float)
+        records = lax.dynamic_update_index_in_dim(records, row, state.refreshes - earlier, 0)
         even = jnp.full_like(state.log_weights, -jnp.log(len(state.log_weights)))
         fresh = fresh._replace(log_weights=even, pending=jnp.zeros_like(even))
         return fresh._replace(due=SETTLED * state.due, refreshes=state.refreshes + 1), records
 
-    def turn(loop: tuple[Particles, Arrays, Arrays]) -> tuple[Particles, Arrays, Arrays]:
+    def turn(loop: tuple[Particles, Arrays, Array]) -> tuple[Particles, Arrays, Array]:
         before, summaries, records = loop
         state, records = when(can_refresh(before), lambda own: refreshed(*own), (before, records))
         if IN_TURN in summaries:
@@ -219,9 +228,9 @@ def advance(
         return *read_on(state, summaries), records
 
     summaries = buffers_for(lambda: read_until_due(state)[1], block + width + 1)
+    records = jnp.zeros((block + has_past, len(engine.columns)))
     if not has_past:
-        return *read_on(state, summaries), {}
-    records = {name: jnp.zeros(block + 1) for name in ("position", "ess_before", *engine.records)}
+        return *read_on(state, summaries), records
     return lax.while_loop(
         lambda loop: largest(can_refresh(loop[0]) | can_read(loop[0])), turn, (state, summaries, records)
     )

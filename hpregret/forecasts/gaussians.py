@@ -11,6 +11,8 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from hpregret.arithmetic import log_chance
+
 _LARGEST_UNROLLED = 6
 
 
@@ -66,7 +68,10 @@ class NormalWithGaps(dist.Normal):
 
     def log_prob(self, value: Any) -> Array:
         seen = ~jnp.isnan(value)
-        return jnp.where(seen, super().log_prob(jnp.where(seen, value, 0)), 0)
+        standard = (jnp.where(seen, value, 0) - self.loc) / self.scale
+        # The logarithm is half the cost of a Kalman filter's round, unless it is vectorised.
+        log = log_chance if jnp.result_type(self.scale) == jnp.float64 else jnp.log
+        return jnp.where(seen, log_density(standard**2, log(self.scale), 1), 0)
 
 
 class MultivariateNormalWithGaps(dist.MultivariateNormal):

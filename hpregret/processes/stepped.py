@@ -206,10 +206,10 @@ class Stepped(Process):
 
         def turn(loop: tuple[Array, Carry, list[Array]]) -> tuple[Array, Carry, list[Array]]:
             later, (rows, terms) = lax.scan(step, loop[:2], length=steps)
-            sums = [over_states(jnp.where(w != 0, w * terms, 0)) for w in weights[:, rows]]
+            sums = [over_states(jnp.where(w != 0, w * terms, 0)).sum() for w in weights[:, rows]]
             return *later, jax.tree.map(jnp.add, loop[2], sums)
 
         weights = jnp.pad(jnp.where(jnp.arange(size) < past.in_use, past.weights, 0), ((0, 0), (0, 1)))
-        start = first, self.blank_carries(), [jnp.zeros(first.shape)] * len(weights)
+        start = first, self.blank_carries(), [jnp.zeros(())] * len(weights)
         _, carry, totals = lax.while_loop(lambda loop: largest(loop[0].min() < past.in_use), turn, start)
-        return jnp.stack([total.sum() for total in totals]), carry
+        return jnp.stack(totals), carry
