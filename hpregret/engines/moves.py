@@ -23,7 +23,8 @@ _MOST_STEPS = 8
 _TRAJECTORY = 1.8
 # The share of trajectories that the step size is tuned to lose. It is small where they are short, so one move may do.
 _REJECTED_A_STEP, _MOST_REJECTED = 0.02, 0.25
-_WORTH_DRAWING = 0.15
+# Fresh draws go on while this share is accepted, since one forgets all. The share is higher where moves are few.
+_WORTH_DRAWING, _WORTH_FEW_DRAWS = 0.04, 0.15
 # This share of fresh draws is twice as wide, so that a particle in a heavy tail is not stuck there.
 _WIDE = 0.1
 
@@ -119,12 +120,13 @@ def metropolis_moves(
 ) -> Walk:
     origin, fitted, (count, dimension) = walk.points, Gaussian.fitted(walk.points), walk.points.shape
     others = fitted.standardised(origin)
+    least_rate = _WORTH_FEW_DRAWS if only_draws or posterior.process.is_estimate else _WORTH_DRAWING
 
     def step(loop: tuple[Walk, Array, Array]) -> tuple[Walk, Array, Array]:
         walk, standard, drawn_rate = loop
         noise, (chance, width, one, other) = _random(key, walk.moves, origin.shape, 4)
         # Where fresh draws do well they still take turns with steps, which reach where the Gaussian is thin.
-        is_drawn, is_real = (drawn_rate > _WORTH_DRAWING) & (only_draws | (walk.moves % 4 != 3)), walk.moves >= 0
+        is_drawn, is_real = (drawn_rate > least_rate) & (only_draws | (walk.moves % 4 != 3)), walk.moves >= 0
         # A whole difference jumps between modes, and short steps suit a narrow part of the posterior.
         share = jnp.where(width < 0.1, 1, 2.38 / math.sqrt(2 * dimension) * jnp.exp(0.3 - 2 * width**2))[:, None]
         first, second = (_rows(others, (pick * count).astype(jnp.int32)) for pick in (one, other))
@@ -146,7 +148,7 @@ def metropolis_moves(
 
     def goes_on(loop: tuple[Walk, Array, Array]) -> Array:
         walk, _, drawn_rate = loop
-        return (walk.moves < most) & ~walk.is_mixed & ~(only_draws & (drawn_rate <= _WORTH_DRAWING))
+        return (walk.moves < most) & ~walk.is_mixed & ~(only_draws & (drawn_rate <= least_rate))
 
     return lax.while_loop(goes_on, step, (walk, others, jnp.ones((), jnp.float32)))[0]
 
