@@ -43,7 +43,9 @@ def test_calls_to_the_device_do_not_grow_with_rounds_or_refreshes(engine, calls)
     assert counts[0] == counts[1] <= 7
 
 
-def test_nor_with_the_runs_of_a_batch(calls):
+def test_nor_with_the_runs_of_a_wide_batch(calls, monkeypatch):
+    monkeypatch.setenv("HPREGRET_WIDE", "1")
+
     def coin(y):
         numpyro.sample("y", dist.Bernoulli(numpyro.sample("chance", dist.Uniform(0, 1))), obs=y)
 
