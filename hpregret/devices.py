@@ -19,6 +19,8 @@ FOR_KERNELS: dict[str, Any] = {
 if jax.__version_info__ < (0, 13):
     # YNNPACK is quick at products of matrices, but its sums cannot be fused, and are three times slower.
     FOR_KERNELS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+# For code that is compiled once and then runs for long, where the newer emitters are up to four times as fast.
+FOR_LONG_LOOPS = dict(FOR_KERNELS)
 if jax.__version_info__ < (0, 11):
     # The older emitters compile in half the time.
     FOR_KERNELS["xla_cpu_use_fusion_emitters"] = False

@@ -11,16 +11,16 @@ from jax import Array
 
 from hpregret.adapter import sites
 from hpregret.adapter.choices import all_choices
-from hpregret.sequences.arrays import Arrays
+from hpregret.sequences.arrays import Arrays, Number
 
 Parameters = dict[str, Array]
 
 
 class Prior(NamedTuple):
     parameters: Parameters
-    log_density: Array
+    log_density: Number
     # Factors, side observations and scaling: part of the prior, but not followed by forward draws.
-    log_side: Array
+    log_side: Number
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 from scipy.special import logsumexp
 
 from hpregret import devices
@@ -24,7 +25,12 @@ def switched(weights: Tensor, chances: Tensor, prior: Tensor, rate: Tensor) -> T
 
 
 @devices.float64_jit
-def _switched_in_turn(weights: Array, chances: Array, prior: Array, rates: Array) -> Array:
+def _switched_in_turn(
+    weights: Float[Array, " members"],
+    chances: Float[Array, "time members"],
+    prior: Float[Array, " members"],
+    rates: Float[Array, " time"],
+) -> Float[Array, "time members"]:
     return lax.scan(lambda now, row: (switched(now, row[0], prior, row[1]),) * 2, weights, (chances, rates))[1]
 
 
@@ -37,8 +43,8 @@ class Weights:
     def now(self) -> np.ndarray:
         return self._normalised(self.logs[:, None])[:, 0]
 
-    def follow(self, scores: np.ndarray) -> np.ndarray:
-        """Take in log scores of shape (members, rounds), and return the weights before each round.
+    def follow(self, scores: Float[np.ndarray, "members time"]) -> Float[np.ndarray, "members time"]:
+        """Take in log scores, and return the weights before each round.
 
         A round that some member leaves unscored counts for none of them.
         """

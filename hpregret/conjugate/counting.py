@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
+from jaxtyping import Float, Int, Num
 
 from hpregret import devices
 from hpregret.arithmetic import over_states
@@ -14,7 +16,7 @@ from hpregret.conjugate.formulas import dirichlet_chance
 from hpregret.conjugate.tree_rules import COUNTS, Rule
 from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior, Use
 from hpregret.forecasts import Prospect, Table
-from hpregret.sequences.arrays import Arrays, next_size, padded
+from hpregret.sequences.arrays import Arrays, Number, next_size, padded
 from hpregret.sequences.contexts import Chain
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
@@ -24,7 +26,12 @@ from hpregret.sequences.spaces import MISSING, Alphabet
 _LARGEST_DRAWN_TABLE = 2**14
 
 
-def dirichlet_forecasts(counts: jax.Array, rows: jax.Array, outcomes: jax.Array, concentration: Any) -> Any:
+def dirichlet_forecasts(
+    counts: Num[Array, "contexts states"],
+    rows: Int[Array, " time"],
+    outcomes: Int[Array, " time"],
+    concentration: Number,
+) -> tuple[Num[Array, "contexts states"], Float[Array, "time states"]]:
     """The table after all the rounds, and each round's chances."""
     states = counts.shape[1]
     counts, before = running_sum(counts, rows, jax.nn.one_hot(outcomes, states, dtype=counts.dtype))

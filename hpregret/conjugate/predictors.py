@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
+from jaxtyping import Float, Num
 
 from hpregret.arithmetic import over_states
 from hpregret.conjugate.formulas import dirichlet_chance
 from hpregret.core.predictor import Predictor
 from hpregret.core.scanning import Form
 from hpregret.forecasts.outcomes import Outcomes
-from hpregret.sequences.arrays import Arrays, Tensor
+from hpregret.sequences.arrays import Arrays, Count, Number, Tensor
 from hpregret.sequences.contexts import Chain
 
 
@@ -24,13 +25,13 @@ def categorical_form(states: int) -> Form:
         return Form(Outcomes.of_round(dist.CategoricalProbs(np.full(states, 1 / states))))
 
 
-def _next_code(chain: Chain, code: Array, symbol: Array) -> Array:
+def _next_code(chain: Chain, code: Count, symbol: Count) -> Count:
     symbol = symbol.astype(code.dtype)
     known = lax.rem((code - chain.openings) * chain.states + symbol, jnp.int32(chain.states**chain.order))
     return jnp.where(code < chain.openings, code * chain.states + symbol + 1, known + chain.openings)
 
 
-def _row(chain: Chain, table: Tensor, code: Array) -> Array:
+def _row(chain: Chain, table: Num[Tensor, " cells"], code: Count) -> Num[Array, " states"]:
     """From a flat table. Side by side, short rows are read most quickly a cell at a time."""
     if chain.states > 16:
         return lax.dynamic_slice_in_dim(table, code * chain.states, chain.states, allow_negative_indices=False)
@@ -41,7 +42,7 @@ def _row(chain: Chain, table: Tensor, code: Array) -> Array:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ChainLaw(Predictor):
-    table: Tensor
+    table: Float[Tensor, " cells"]
     chain: Chain = jax.tree.static()
 
     def init(self) -> Tensor:
@@ -63,7 +64,7 @@ class ChainLaw(Predictor):
 class ChainCounts(Predictor):
     """The exact mixture of one series, with a count for every context."""
 
-    concentration: Tensor
+    concentration: Number
     chain: Chain = jax.tree.static()
 
     def init(self) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Num
 
 from hpregret import devices
 from hpregret.batching import Compiler
@@ -16,7 +17,7 @@ from hpregret.core.jobs import Call
 from hpregret.core.predictor import BlockPredictor, Predictor, State
 from hpregret.forecasts.outcomes import Outcomes
 from hpregret.mapping import chosen, largest
-from hpregret.sequences.arrays import Arrays, Tensor
+from hpregret.sequences.arrays import Arrays, Flag, Tensor
 
 _ROUNDS_A_CHUNK = 64
 
@@ -30,7 +31,9 @@ def advance(compiler: Compiler, predictor: BlockPredictor, state: State, block: 
     return predictor.advance(state, block)
 
 
-def scan(step: Callable[[State, Any], tuple[State, Any]], state: State, rounds: Any, is_real: Array) -> Any:
+def scan(
+    step: Callable[[State, Any], tuple[State, Any]], state: State, rounds: Any, is_real: Bool[Array, " time"]
+) -> tuple[State, Any]:
     """`lax.scan` over rounds, some of which are padding. Those change nothing, and most of them cost nothing."""
     # Traced once, though it is needed both for its shapes and to run.
     step, count = jax.jit(step), len(is_real)
@@ -52,7 +55,7 @@ def scan(step: Callable[[State, Any], tuple[State, Any]], state: State, rounds: 
     return state, jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:count], found)
 
 
-def _unless_padding(is_real: Array, step: Any, state: State, row: Any) -> tuple[State, Any]:
+def _unless_padding(is_real: Flag, step: Any, state: State, row: Any) -> tuple[State, Any]:
     blank = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), step.eval_shape(state, row)[1])
     return lax.cond(is_real, step, lambda same, _: (same, blank), state, row)
 
@@ -61,9 +64,9 @@ class Panel(NamedTuple):
     """Rounds with leading axes (series, time). A series that is shorter than the rest is padded."""
 
     covariates: Arrays
-    outcomes: Tensor
-    seen: Tensor
-    is_real: Tensor
+    outcomes: Num[Tensor, "..."]
+    seen: Bool[Tensor, " *rounds"]
+    is_real: Bool[Tensor, " *rounds"]
 
 
 @jax.tree_util.register_dataclass

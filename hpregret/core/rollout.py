@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float
 
 from hpregret import devices
 from hpregret.core.jobs import Call, Job
 from hpregret.core.predictor import Predictor, State
 from hpregret.forecasts import Prospect
 from hpregret.forecasts.outcomes import NAN_SHARE, Outcomes
-from hpregret.sequences.arrays import Arrays, next_size, padded
+from hpregret.sequences.arrays import Arrays, Count, next_size, padded
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.keys import quick_key
 from hpregret.sequences.spaces import Space
@@ -24,7 +25,7 @@ _CELLS_AT_ONCE = 2**19
 
 def roll(
     predictor: Predictor, outcomes: Outcomes, states: State, covariates: Arrays, steps: int, draws: int, seed: Array
-) -> tuple[Arrays, Array]:
+) -> tuple[Arrays, Float[Array, "steps draws ..."]]:
     """From a state for each path: a summary of each step's forecast, and the paths, which are NaN once broken."""
 
     def step(so_far: tuple[State, Array], inputs: tuple[Arrays, Array]) -> tuple[tuple, tuple[Arrays, Array]]:
@@ -46,7 +47,7 @@ def roll(
     return outcomes.summarise(readout, jnp.zeros(seeds.shape), jnp.full(seeds.shape, 1 / draws)), paths
 
 
-def over_cutoffs(function: Callable[[Any], Any], cutoffs: Any, count: Array) -> Any:
+def over_cutoffs(function: Callable[[Any], Any], cutoffs: Any, count: Count) -> Any:
     """Map over the first axis of `cutoffs`, of which only the first `count` rows matter."""
     if devices.is_wide():
         return jax.vmap(function)(cutoffs)
@@ -77,7 +78,7 @@ def rolled(
     return Prospect.joined(prospects)
 
 
-def _mended(paths: np.ndarray, made: np.ndarray) -> np.ndarray:
+def _mended(paths: Float[np.ndarray, "cutoffs steps draws ..."], made: Bool[np.ndarray, "cutoffs steps"]) -> np.ndarray:
     """The few paths that broke before the last step with a forecast give way to copies of others."""
     last = paths[np.arange(len(paths)), made.cumsum(axis=1).argmax(axis=1)]
     broken = np.isnan(last.reshape(*last.shape[:2], -1)).any(axis=2)

@@ -6,7 +6,7 @@ are exact for quadratic losses.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,25 +14,27 @@ import numpy as np
 import optax
 from jax import lax
 from jax.typing import ArrayLike
+from jaxtyping import Float
 from scipy.special import ndtri
 
 from hpregret.engines.reweighting import stretched
+from hpregret.sequences.arrays import Number, Point, Points, Tensor
 
 _MOST_ITERATIONS = 200
 _GRADIENT_TOLERANCE = 1e-6
 
 
 class Gaussian(NamedTuple):
-    mean: Any
+    mean: Point
     # A lower triangle, or for a mean-field belief a vector of standard deviations.
-    factor: Any
+    factor: Float[Tensor, "dimension ..."]
 
-    def at(self, nodes: Any) -> Any:
+    def at(self, nodes: Float[Tensor, "*nodes dimension"]) -> Float[Tensor, "*nodes dimension"]:
         return self.mean + stretched(self.factor, nodes)
 
 
 @functools.lru_cache(maxsize=4)
-def standard_nodes(count: int, dimension: int) -> np.ndarray:
+def standard_nodes(count: int, dimension: int) -> Points:
     from scipy.stats import qmc
 
     exponent = int(np.ceil(np.log2(count / 2)))
@@ -44,7 +46,7 @@ def standard_nodes(count: int, dimension: int) -> np.ndarray:
     return nodes @ (axes / np.sqrt(variances)) @ axes.T
 
 
-def nearest(energy: Callable, belief: Gaussian, nodes: jax.Array) -> tuple[Gaussian, jax.Array]:
+def nearest(energy: Callable, belief: Gaussian, nodes: Points) -> tuple[Gaussian, Number]:
     """The Gaussian that minimises E energy(point, offset) minus its entropy, by L-BFGS from `belief`, and that minimum.
 
     `offset` is the point in the coordinates where `belief` is standard. The search has a line search
@@ -61,7 +63,7 @@ def nearest(energy: Callable, belief: Gaussian, nodes: jax.Array) -> tuple[Gauss
         value = jnp.mean(jax.vmap(energy)(belief.at(offsets), offsets)) - free["log_scale"].sum()
         return jnp.where(jnp.isnan(value), jnp.inf, value)
 
-    def start_at(log_scale: Any) -> dict[str, jax.Array]:
+    def start_at(log_scale: Number) -> dict[str, jax.Array]:
         shear = {"shear": jnp.zeros((dimension, dimension))} if full else {}
         return {"shift": jnp.zeros(dimension), "log_scale": jnp.full(dimension, log_scale)} | shear
 

@@ -18,7 +18,7 @@ from hpregret.engines.rolling import Origins
 from hpregret.forecasts.outcomes import MOST_COMPONENTS
 from hpregret.processes.base import Carry, Process, Stretch
 from hpregret.processes.target import Target
-from hpregret.sequences.arrays import Arrays, Tensor, under
+from hpregret.sequences.arrays import Arrays, Count, Tensor, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.keys import quick_key
 from hpregret.sequences.spaces import Space
@@ -42,8 +42,8 @@ class FixedPredictor(_Fixed, Scanning):
 
 class _Span(NamedTuple):
     stretch: Stretch
-    first: Tensor
-    length: Tensor
+    first: Count
+    length: Count
 
 
 @jax.tree_util.register_dataclass

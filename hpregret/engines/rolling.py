@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from hpregret.adapter.model import ModelProgram, one_round
 from hpregret.adapter.program import Parameters
@@ -31,7 +32,7 @@ class Origins(NamedTuple):
     """Weighted laws at a cutoff, as points or as parameters, and their carries for the cutoff's own series."""
 
     laws: Tensor | Parameters
-    weights: Tensor
+    weights: Float[Tensor, "... laws"]
     carries: Carry
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
+from jaxtyping import Float
 
 from hpregret import checks
 from hpregret.adapter.program import Program
@@ -26,7 +27,19 @@ from hpregret.engines.rolling import Origins
 from hpregret.engines.smc import MANY_PARAMETERS, SMC
 from hpregret.processes.base import Process, Stretch
 from hpregret.processes.target import Target
-from hpregret.sequences.arrays import Arrays, Tensor, next_size, padded, prefixed, under
+from hpregret.sequences.arrays import (
+    Arrays,
+    Count,
+    Flag,
+    Number,
+    Point,
+    Points,
+    Tensor,
+    next_size,
+    padded,
+    prefixed,
+    under,
+)
 from hpregret.sequences.futures import Futures
 
 RULES = ("broderick", "svb", "sva")
@@ -83,17 +96,18 @@ class State(NamedTuple):
     prior: Gaussian
     # The belief as it stood before the latest cross-section, if that has yet to end. Forecasts come from this.
     held: Gaussian
-    nodes: Tensor
-    gradient_sum: Tensor
-    squared_gradients: Tensor
+    nodes: Points
+    # For the mean, and for the factor.
+    gradient_sum: Float[Tensor, "2 dimension"]
+    squared_gradients: Float[Tensor, "2 dimension"]
     # Whether the belief has been fitted to the prior. That waits for the first round, to share its compilation.
-    started: Tensor
-    updates: Tensor
-    overshoots: Tensor
+    started: Flag
+    updates: Count
+    overshoots: Count
     # The sum of the log scores of the rounds learned from.
-    log_evidence: Tensor
+    log_evidence: Number
     # By how much the updates' lower bounds on those scores exceed them: what the nodes lost, and the belief did not.
-    missed: Tensor
+    missed: Number
 
 
 class Belief(Following):
@@ -260,9 +274,9 @@ def _audit_after(rounds: int) -> int:
 class _Block(NamedTuple):
     stretch: Stretch
     # For each round, the signs of the nodes' coordinates.
-    flips: Tensor
-    start: Tensor
-    stop: Tensor
+    flips: Float[Tensor, "time dimension"]
+    start: Count
+    stop: Count
 
 
 @jax.tree_util.register_dataclass
@@ -270,7 +284,7 @@ class _Block(NamedTuple):
 class Variational(BlockPredictor):
     """What streaming variational Bayes makes of a process. With each summary it tells whether the rule held up."""
 
-    rate: Tensor
+    rate: Number
     engine: StreamingVB = jax.tree.static()
     process: Process = jax.tree.static()
 
@@ -287,11 +301,11 @@ class Variational(BlockPredictor):
         state, by_round = driver.scan(functools.partial(self._step, block), state, times, is_real)
         return state, jax.tree.map(lambda array: array[lead:], by_round)
 
-    def _to_prior(self, point: Array, _: Array) -> Array:
+    def _to_prior(self, point: Point, _: Point) -> Number:
         prior = self.process.program.prior(point)
         return -prior.log_density - prior.log_side
 
-    def _step(self, block: _Block, state: State, t: Array) -> tuple[State, tuple[Arrays, Array]]:
+    def _step(self, block: _Block, state: State, t: Count) -> tuple[State, tuple[Arrays, Array]]:
         process, stretch, is_full = self.process, block.stretch, self.engine.rule == "broderick"
         is_prior, is_real, t = is_full and t < block.start, t < block.stop, jnp.clip(t, block.start, block.stop - 1)
         nodes, row = state.nodes * jnp.where(is_prior, 1, block.flips[t - block.start]), t - stretch.offset
@@ -335,7 +349,7 @@ class Variational(BlockPredictor):
         return moved._replace(held=held), ({name: x[0] for name, x in summary.items()}, is_sound | ~learns)
 
 
-def _linearised(engine: StreamingVB, state: State, gradient: Gaussian, rate: Array, learns: Array) -> Arrays:
+def _linearised(engine: StreamingVB, state: State, gradient: Gaussian, rate: Number, learns: Flag) -> Arrays:
     """The fields of the state that a linearised step changes."""
     gradients = jnp.where(learns, jnp.stack(gradient), 0)
     total = state.gradient_sum + gradients

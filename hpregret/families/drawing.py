@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from hpregret.core.predictor import Predictor, State
 from hpregret.devices import float64_jit
 from hpregret.families.randomness import run_keys, uniforms
-from hpregret.sequences.arrays import next_size
+from hpregret.sequences.arrays import Count, next_size
 
 _LARGEST_VECTORISED = 16
 
@@ -36,17 +37,16 @@ class Batch:
     def first(self) -> State:
         return self._each(lambda own: jax.tree.map(jnp.asarray, own.init()), (), self._axes)()
 
-    def chances(self, states: State) -> Array:
-        """Of shape (states, runs)."""
+    def chances(self, states: State) -> Float[Array, "states runs"]:
         return self._each(lambda own, state: own.forecast(state, {}).probs, (self._axes,), -1)(states)
 
-    def updated(self, states: State, symbols: Array) -> State:
+    def updated(self, states: State, symbols: Int[Array, " runs"]) -> State:
         return self._each(lambda own, *given: own.update(given[0], {}, given[1]), (self._axes, 0), self._axes)(
             states, symbols
         )
 
 
-def draw_symbols(probabilities: Array, keys: Array, t: Array) -> Array:
+def draw_symbols(probabilities: Float[Array, "states runs"], keys: Array, t: Count) -> Int[Array, " runs"]:
     # Scaling by the last total keeps rounding from ever drawing a symbol of probability zero.
     if len(probabilities) > _LARGEST_VECTORISED:
         totals = jnp.cumsum(probabilities, axis=0)
@@ -57,7 +57,7 @@ def draw_symbols(probabilities: Array, keys: Array, t: Array) -> Array:
 
 
 @functools.partial(float64_jit, static_argnums=2)
-def _sample(truths: Predictor, keys: Array, horizon: int) -> Array:
+def _sample(truths: Predictor, keys: Array, horizon: int) -> Int[Array, "time runs"]:
     batch = Batch(truths, len(keys))
 
     def step(states: State, t: Array) -> tuple[State, Array]:

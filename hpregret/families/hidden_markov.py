@@ -10,6 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 from jax import Array, lax
+from jaxtyping import Float
 from numpyro.contrib.control_flow import scan
 
 from hpregret import checks
@@ -32,9 +33,9 @@ from hpregret.sequences.spaces import Alphabet
 class ForwardFilter(Predictor):
     """One law. Its state is the chance of each hidden state in the next round."""
 
-    initial: Tensor
-    transitions: Tensor
-    emissions: Tensor
+    initial: Float[Tensor, " hidden"]
+    transitions: Float[Tensor, "hidden hidden"]
+    emissions: Float[Tensor, "hidden states"]
 
     def init(self) -> Tensor:
         return self.initial

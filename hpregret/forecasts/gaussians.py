@@ -4,26 +4,26 @@ Small matrices are unrolled: under `vmap` on a CPU, LAPACK would be called once 
 """
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.linalg import solve_triangular
+from jaxtyping import Bool, Float
 
 from hpregret.arithmetic import log_chance
+from hpregret.sequences.arrays import Tensor
 
 _LARGEST_UNROLLED = 6
 
 
-def product(left: Array, right: Array) -> Array:
-    """`left @ right`, for matrices."""
+def product(left: Float[Array, "... m k"], right: Float[Array, "... k n"]) -> Float[Array, "... m n"]:
     if left.shape[-1] > _LARGEST_UNROLLED:
         return left @ right
     return sum((left[..., n, None] * right[..., None, n, :] for n in range(left.shape[-1])), jnp.zeros((), left.dtype))
 
 
-def cholesky(covariance: Array) -> Array:
+def cholesky(covariance: Float[Array, "*batch n n"]) -> Float[Array, "*batch n n"]:
     size = covariance.shape[-1]
     if size > _LARGEST_UNROLLED:
         return jnp.linalg.cholesky(covariance)
@@ -34,7 +34,7 @@ def cholesky(covariance: Array) -> Array:
     return jnp.stack(columns, axis=-1)
 
 
-def whitened(root: Array, columns: Array) -> Array:
+def whitened(root: Float[Array, "... n n"], columns: Float[Array, "... n k"]) -> Float[Array, "... n k"]:
     """`root`⁻¹ `columns`, for a lower triangle."""
     if root.shape[-1] > _LARGEST_UNROLLED:
         batch = jnp.broadcast_shapes(root.shape[:-2], columns.shape[:-2])
@@ -47,26 +47,26 @@ def whitened(root: Array, columns: Array) -> Array:
     return jnp.stack(jnp.broadcast_arrays(*rows), axis=-2)
 
 
-def root_of_seen(covariance: Array, seen: Array) -> Array:
+def root_of_seen(covariance: Float[Array, "... n n"], seen: Bool[Array, "... n"]) -> Float[Array, "... n n"]:
     """The root of the seen components' covariance. Each of the others stands alone, with a variance of 1."""
     both = seen[..., :, None] & seen[..., None, :]
     return cholesky(jnp.where(both, covariance, jnp.eye(seen.shape[-1], dtype=covariance.dtype)))
 
 
-def distance_and_volume(root: Array, offsets: Array) -> tuple[Array, Array]:
+def distance_and_volume(root: Float[Array, "... n n"], offsets: Float[Array, "... n"]) -> tuple[Array, Array]:
     """The squared Mahalanobis distance, and the log determinant of the root."""
     standard = whitened(root, offsets[..., None])[..., 0]
     return (standard**2).sum(axis=-1), jnp.log(jnp.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)
 
 
-def log_density(distance: Array, volume: Array, count: Any) -> Array:
+def log_density(distance: Array, volume: Array, count: Array | int) -> Array:
     return -(distance + count * math.log(2 * math.pi)) / 2 - volume
 
 
 class NormalWithGaps(dist.Normal):
     """A NaN is a missing value, whose log density is 0."""
 
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, value: Tensor) -> Array:
         seen = ~jnp.isnan(value)
         standard = (jnp.where(seen, value, 0) - self.loc) / self.scale
         # The logarithm is half the cost of a Kalman filter's round, unless it is vectorised.
@@ -77,7 +77,7 @@ class NormalWithGaps(dist.Normal):
 class MultivariateNormalWithGaps(dist.MultivariateNormal):
     """A NaN is a missing component, which is integrated out."""
 
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, value: Tensor) -> Array:
         seen = ~jnp.isnan(value)
         root = root_of_seen(product(self.scale_tril, self.scale_tril.mT), seen)
         offsets = jnp.where(seen, jnp.where(seen, value, 0) - self.loc, 0)

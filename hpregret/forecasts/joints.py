@@ -3,8 +3,6 @@
 Everything is in JAX, and broadcasts over rounds. The components lie along the last axis.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
@@ -15,6 +13,7 @@ from hpregret.forecasts import gaussians, scalars
 from hpregret.forecasts.constraints import obeys_constraints
 from hpregret.forecasts.scalars import Scalar, unwrapped
 from hpregret.internals.distributions import author_of
+from hpregret.sequences.arrays import Tensor
 
 
 class Joint:
@@ -26,7 +25,7 @@ class Joint:
     def __init__(self, law: dist.Distribution) -> None:
         self.law = law
 
-    def is_valid(self) -> Any:
+    def is_valid(self) -> Tensor:
         return obeys_constraints(self.law)
 
     def log_density(self, x: Array, seen: Array) -> Array:
@@ -57,7 +56,7 @@ class Joint:
 class _Independent(Joint):
     takes_part = can_complete = True
 
-    def is_valid(self) -> Any:
+    def is_valid(self) -> Tensor:
         return jnp.atleast_1d(self.components().is_valid()).all(axis=-1)
 
     def log_density(self, x: Array, seen: Array) -> Array:
@@ -70,7 +69,7 @@ class _Independent(Joint):
 class _Gaussian(Joint):
     takes_part = can_complete = True
 
-    def is_valid(self) -> Any:
+    def is_valid(self) -> Tensor:
         return (jnp.diagonal(self.law.scale_tril, axis1=-2, axis2=-1) > 0).all(axis=-1)
 
     def _covariance(self) -> Array:
@@ -106,7 +105,7 @@ class _Gaussian(Joint):
 class _Student(_Gaussian):
     can_complete = False
 
-    def is_valid(self) -> Any:
+    def is_valid(self) -> Tensor:
         return super().is_valid() & (self.law.df > 0)
 
     def _from_distance(self, distance: Array, volume: Array, count: Array) -> Array:
@@ -130,7 +129,7 @@ class _Transformed(Joint):
         self.base, self.transform = base, dist.transforms.ComposeTransform(law.transforms)
         self.takes_part, self.can_complete = base.takes_part, base.can_complete
 
-    def is_valid(self) -> Any:
+    def is_valid(self) -> Tensor:
         return self.base.is_valid()
 
     def log_density(self, x: Array, seen: Array) -> Array:
@@ -156,7 +155,7 @@ class _Mixed(Joint):
         self.part, self.takes_part = part, part.takes_part
         self.log_weights = jax.nn.log_softmax(law.mixing_distribution.logits)
 
-    def is_valid(self) -> Any:
+    def is_valid(self) -> Tensor:
         return obeys_constraints(self.law.mixing_distribution) & jnp.atleast_1d(self.part.is_valid()).all(axis=-1)
 
     def log_density(self, x: Array, seen: Array) -> Array:
@@ -174,7 +173,7 @@ class Component(Scalar):
         super().__init__(batch.law, batch)
         self.batch, self.number = batch, number
 
-    def _picked(self, values: Any) -> Array:
+    def _picked(self, values: Tensor) -> Array:
         # A value that all the components share has no axis of its own.
         return jnp.take(jnp.ravel(values), self.number, mode="clip")
 
@@ -184,13 +183,13 @@ class Component(Scalar):
     def atoms(self) -> scalars.Atoms:
         return [(self._picked(place), self._picked(chance)) for place, chance in self.batch.atoms()]
 
-    def log_density(self, x: Any) -> Array:
+    def log_density(self, x: Tensor) -> Array:
         return self._picked(self.batch.log_density(x))
 
-    def log_spread(self, x: Any) -> Array:
+    def log_spread(self, x: Tensor) -> Array:
         return self._picked(self.batch.log_spread(x))
 
-    def cdf(self, x: Any) -> Array:
+    def cdf(self, x: Tensor) -> Array:
         return self._picked(self.batch.cdf(x))
 
     def mean(self) -> Array:

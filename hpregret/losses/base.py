@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import sparse
 
 from hpregret.display import Settings
@@ -66,8 +67,10 @@ class Loss(Settings, ABC):
         """For each outcome, a loss that no action gets below."""
         return incurred - self.range
 
-    def of_batch(self, probabilities: Tensor, symbols: Tensor) -> Tensor:
-        """In JAX: the loss of acting on probabilities of shape (states, runs), when these symbols come.
+    def of_batch(
+        self, probabilities: Float[Tensor, "states runs"], symbols: Int[Tensor, " runs"]
+    ) -> Float[Tensor, " runs"]:
+        """In JAX: the loss of acting on these probabilities, when these symbols come.
 
         It is optional. With it a study scores its runs on the device, which is many times quicker.
         """

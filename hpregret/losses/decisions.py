@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
 from scipy import sparse
 
 from hpregret import checks
@@ -25,8 +26,8 @@ _TIE = 1e-12
 _UNROLLED = 16
 
 
-def _first_best_in_batch(gains: Any) -> Any:
-    """The first action (axis 0) whose gain is within rounding of the best, or -1 where gains are NaN."""
+def _first_best_in_batch(gains: Float[Tensor, "actions runs"]) -> Int[Tensor, " runs"]:
+    """The first action whose gain is within rounding of the best, or -1 where gains are NaN."""
     if len(gains) > _UNROLLED:
         near = gains >= gains.max(axis=0) - _TIE
         return jnp.where(near.any(axis=0), near.argmax(axis=0), MISSING).astype(jnp.int32)

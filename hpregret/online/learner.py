@@ -113,17 +113,12 @@ class Learner(Displayed):
         dated = self._dated or self._bound(
             one_row(covariates, self.family.labelled), None if is_missing(plain(outcome)) else as_outcomes([outcome])[1]
         )
-        encoder = dated.encoder
-        known_groups = len(encoder.groups)
-        try:
-            rounds = encoder.encode_one(outcome, group, covariates, len(dated))
+        with dated.encoder.unless_refused():
+            rounds = dated.encoder.encode_one(outcome, group, covariates, len(dated))
             if time is None:
                 dated.add_undated(rounds)
             else:
                 dated.add(rounds, clock_at(time), group is not None)
-        except BaseException:
-            encoder.forget_groups_after(known_groups)
-            raise
 
     def extend(
         self,
@@ -139,20 +134,13 @@ class Learner(Displayed):
             return
         labelled = self.family.labelled
         dated = self._dated or self._bound(encode_covariates(data.covariates, len(data), labelled), data.shape)
-        encoder = dated.encoder
-        known_groups, inputs = (
-            len(encoder.groups),
-            encode_covariates(encoder.by_column(data.covariates), len(data), labelled),
-        )
-        try:
-            rounds = data.encoded(encoder, inputs, len(dated))
+        inputs = encode_covariates(dated.encoder.by_column(data.covariates), len(data), labelled)
+        with dated.encoder.unless_refused():
+            rounds = data.encoded(dated.encoder, inputs, len(dated))
             if data.clock is None:
                 dated.add_undated(rounds, data.timeline)
             else:
                 dated.add(rounds, data.clock, may_wait=False)
-        except BaseException:
-            encoder.forget_groups_after(known_groups)
-            raise
 
     def run(self) -> Run:
         """All the rounds so far, as a run that can be certified. Later updates do not change it."""

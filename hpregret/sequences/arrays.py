@@ -5,10 +5,18 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 # A NumPy array on the host, and a tracer in compiled code.
 Tensor = Any
 Arrays = dict[str, Tensor]
+# Shapes are written as in jaxtyping, and `tests/test_shapes.py` checks each one against real runs.
+Number = Float[Tensor, ""]
+Count = Int[Tensor, ""]
+Flag = Bool[Tensor, ""]
+# Unconstrained parameters, laid end to end.
+Point = Float[Tensor, " dimension"]
+Points = Float[Tensor, "points dimension"]
 
 
 def padded(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:

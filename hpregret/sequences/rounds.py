@@ -1,5 +1,6 @@
 """`Rounds`, the form in which every forecaster sees data, and the encoder that makes them."""
 
+import contextlib
 import itertools
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -284,9 +285,16 @@ class Encoder:
         outcomes = np.repeat(self.space.encode_one(None, 0), len(rounds), axis=0)
         return Rounds(outcomes, rounds.groups, {name: np.nan_to_num(x) for name, x in rounds.covariates.items()})
 
-    def forget_groups_after(self, count: int) -> None:
-        while len(self.groups) > count:
-            self.groups.popitem()
+    @contextlib.contextmanager
+    def unless_refused(self) -> Iterator[None]:
+        """Groups that are first met in the enclosed calls are forgotten again, if those fail."""
+        count = len(self.groups)
+        try:
+            yield
+        except BaseException:
+            while len(self.groups) > count:
+                self.groups.popitem()
+            raise
 
     def group_number(self, group: Label) -> int:
         return self.groups.setdefault(_group_label(group), len(self.groups))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from hpregret import batching, devices
 from hpregret.arithmetic import over_states, vector_log
@@ -42,10 +43,12 @@ def _compiled(local: tuple[Any, ...], loss: Loss, space: Any, rounds: int) -> An
     def on_device(*arrays: Any) -> Array:
         return _totals(loss, rounds, *jax.tree.map(lambda array: array[0], arrays))[None]
 
-    return devices.float64_jit(batching.across(local, on_device))
+    return devices.float64_jit(batching.across(local, on_device), compiler_options=devices.FOR_LONG_LOOPS)
 
 
-def _totals(loss: Loss, rounds: int, truths: Predictor, keys: Array, learners: Predictor, times: Array) -> Array:
+def _totals(
+    loss: Loss, rounds: int, truths: Predictor, keys: Array, learners: Predictor, times: Int[Array, " times"]
+) -> Float[Array, "times 4 runs"]:
     """Regret, TV, KL and the log ratio, summed up to each of the times."""
     truth, learner = Batch(truths, len(keys)), Batch(jax.tree.map(lambda x: x[None], learners), len(keys))
 
