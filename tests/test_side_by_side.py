@@ -1,6 +1,7 @@
 """Runs and series as array axes: a sampler's results are those that it gives alone."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ import pytest
 
 import hpregret as hp
 from hpregret import batching, mapping
+from hpregret.engines.reweighting import caught_up
 from hpregret.filters.resampling import systematic
 from models import garch, pooled_panel, stochastic_volatility
 
@@ -106,3 +108,18 @@ def test_systematic_resampling_is_a_search_at_even_steps():
         found = systematic(jnp.array(weights), jnp.array(uniforms), 47)
     for own, row, uniform in zip(found, weights, uniforms, strict=True):
         np.testing.assert_array_equal(own, np.searchsorted(row.cumsum() / row.sum(), (np.arange(47) + uniform) / 47))
+
+
+def test_filters_of_series_side_by_side_give_the_estimate_that_they_give_row_by_row():
+    y, groups = np.random.default_rng(0).normal(size=30), np.arange(30) % 3
+    sampler = hp.predict(stochastic_volatility.model, y, groups=groups, engine=hp.SMC(64)).forecaster
+    process, target = sampler.process(), sampler.target
+    assert process.is_estimate
+    assert process.is_side_by_side
+
+    def parts(is_side_by_side):
+        own = dataclasses.replace(process, is_side_by_side=is_side_by_side)
+        return jax.jit(functools.partial(caught_up, target.program, own))(sampler.state, target.everything(own)).carries
+
+    with jax.enable_x64(True):
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5), parts(True), parts(False))
