@@ -162,6 +162,8 @@ def test_several_steps_begin_with_the_next_forecast_and_agree_with_a_backtest(ca
     ahead = learner.ahead(3, "a", draws=4000)
     assert ahead.mean[0] == pytest.approx(learner.forecast("a").mean)
     assert ahead.paths.mean(axis=0) == pytest.approx(ahead.mean, abs=4 * ahead.paths.std() / 4000**0.5)
+    calibrated = ahead.intervals(0.5) if ahead.probabilities is None else ahead.label_sets(0.5)
+    assert len(calibrated) == 3
     table = hp.backtest(case.family, case.y, 3, since=20, engine=case.engine, groups=GROUPS).to_frame()
     assert table.loc[table["cutoff"] == cutoff, "mean" if "mean" in table else "p(1)"].tolist() == pytest.approx(
         ahead.mean, abs=0.15 * ahead.paths.std()

@@ -71,6 +71,27 @@ def bounded(y):
     numpyro.sample("y", dist.Uniform(0, numpyro.sample("top", dist.Uniform(1, 10))), obs=y)
 
 
+EACH_BOUNDED = """
+import numpyro, numpyro.distributions as dist, hpregret as hp
+def bounded(y):
+    numpyro.sample("y", dist.Uniform(0, numpyro.sample("top", dist.Uniform(1, 10))), obs=y)
+each = hp.Independent(hp.Family(bounded, memory=0))
+"""
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("more", [(), ("--state", "kept", "--steps", 2)])
+def test_the_command_forecasts_the_series_that_did_not_fail(cli, tmp_path, more):
+    table = panel([8, 8, 8]).assign(y=np.random.default_rng(0).uniform(0, 3, 24))
+    table.loc[(table["id"] != "s1") & (table["day"] == "1970-01-05"), "y"] = 50
+    table.sort_index().to_csv("t.csv", index=False)
+    (tmp_path / "m.py").write_text(EACH_BOUNDED)
+    options = "--column", "y", "--group", "id", "--model", "m.py:each", "--next", "next.csv", "--plot", "p.png"
+    assert "could not follow has no forecast" in cli("predict", "t.csv", *options, *more).text
+    assert set(pd.read_csv("next.csv").dropna(subset="mean")["group"]) == {"s1"}
+    assert cli("predict", "t.csv", *options, *more, "--json").json()["upcoming"]
+
+
 def test_a_series_that_fails_is_named_and_stops_no_other(tmp_path):
     table, family = panel([12, 12, 12]), hp.Independent(hp.Family(bounded, memory=0))
     table["y"] = np.random.default_rng(0).uniform(0, 3, len(table))
@@ -81,6 +102,7 @@ def test_a_series_that_fails_is_named_and_stops_no_other(tmp_path):
     np.testing.assert_allclose(run.log_scores, np.where(is_later, np.nan, clean.log_scores))
     assert [*run.health.failures] == ["s1"]
     assert "some groups failed" in hp.certify(run).reason
+    assert "Independent" in repr(run)
     with pytest.raises(ValueError, match="In group 's1'"):
         run.ahead(2, "s1")
 

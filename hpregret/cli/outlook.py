@@ -106,7 +106,12 @@ class Outlook:
         }
 
     def _following(self, number: int) -> list[dict[str, Any]]:
-        return self._forecasts(**self.arguments_of(number))
+        return (
+            [{}] * self.steps if self.has_failed(self.groups[number]) else self._forecasts(**self.arguments_of(number))
+        )
+
+    def has_failed(self, group: Any) -> bool:
+        return self._ids.get(group, group) in self.run.health.failures
 
     @cached_property
     def _opening(self) -> list[dict[str, Any]]:

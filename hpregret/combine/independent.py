@@ -53,8 +53,7 @@ class IndependentForecaster(Forecaster):
         while horizon is not None and horizon // _MOST_PADDING >= max(length, _LEAST_HORIZON) and length:
             horizon //= _MOST_PADDING
         member = self._start(horizon)
-        if horizon is not None:
-            member.expect(Rounds.single(np.zeros(max(length, 1))), self._use)
+        member.expect(Rounds.single(np.zeros(max(length, 1))), self._use)
         return member
 
     def _of(self, group: int) -> _Series:

@@ -18,6 +18,7 @@ _SHOWN_COLUMNS = 3
 _BAR_WIDTH = 30
 _NEEDS_COVARIATES = "The model needs its covariates: add a last row that has them, with the outcome left empty."
 _NEEDS_STEPS = "The model needs its covariates: add a row that has them for each step, with the outcome left empty."
+_FAILED = "A sequence that the model could not follow has no forecast. The last section says why."
 _NEEDS_ROUNDS = "The model needs more rounds of a sequence before it can forecast it."
 
 
@@ -58,11 +59,12 @@ def _in_full(findings: Findings, coming: NextRound) -> list[str]:
 
 
 def _why_none(findings: Findings, shown: Sequence[NextRound]) -> list[str]:
-    if all(each.next is not None for each in shown):
-        return []
-    return [
+    needs = (
         _NEEDS_ROUNDS if not findings.rounds.covariates else _NEEDS_STEPS if shown[-1].step > 1 else _NEEDS_COVARIATES
-    ]
+    )
+    outlook = findings.outlook
+    reasons = (_FAILED if outlook and outlook.has_failed(each.group) else needs for each in shown if each.next is None)
+    return list(dict.fromkeys(reasons))
 
 
 def _numbers(every: Sequence[NextRound]) -> list[dict[str, str]]:
