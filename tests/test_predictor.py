@@ -1,5 +1,6 @@
 """A user's own `Predictor`, against answers found another way."""
 
+import dataclasses
 import itertools
 from dataclasses import dataclass
 
@@ -137,6 +138,8 @@ def test_a_dataclass_loads_by_itself_and_any_other_must_be_given_again(tmp_path)
         learner = hp.Learner(predictor)
         learner.extend(COUNTS)
         learner.save(tmp_path / str(number))
+    namesake = dataclasses.make_dataclass("Rate", ["other"], bases=(hp.Predictor,), frozen=True)
+    assert namesake in hp.Predictor.__subclasses__()
     assert hp.Learner.load(tmp_path / "0").forecast().mean == pytest.approx((3 + COUNTS.sum()) / 61)
     assert hp.Learner.load(tmp_path / "1", Scaled(2.0)).forecast().mean == pytest.approx((1 + COUNTS.sum()) / 62)
     with pytest.raises(ValueError, match="Give it again"):

@@ -93,7 +93,7 @@ class IndependentForecaster(Forecaster):
             looks = (
                 _own_futures(futures[cutoffs[group]], own, series.past, start) if futures and group in cutoffs else None
             )
-            jobs.append(self._guarded(group, series, later, looks))
+            jobs.append(self._condensed(self._guarded(group, series, later, looks), later))
         found = dict(zip(self._latest, run_together(jobs), strict=True))
         if len(self._failures) >= max(len(self._series), len(self._lengths), 1) and len(rounds):
             raise ValueError(f"No group can be forecast. In the first: {self._failures[min(self._failures)]}")
@@ -101,6 +101,12 @@ class IndependentForecaster(Forecaster):
             gathered([found[group].forecast for group in rows], [*rows.values()]) if rows else None,
             _gathered_prospect([found[group].prospect for group in cutoffs], [*cutoffs.values()]) if cutoffs else None,
         )
+
+    def _condensed(self, job: Job[Advanced], rounds: Rounds) -> Job[Advanced]:
+        """A series is scored while it is in the cache, and its particles' forecasts are not kept for the batch."""
+        found = yield from job
+        is_kept = self._use != "scores" or found.forecast is None
+        return found if is_kept else found._replace(forecast=found.forecast.condensed(rounds.outcomes))
 
     def _guarded(self, group: int, series: _Series, rounds: Rounds, futures: Futures | None) -> Job[Advanced]:
         parts: list[Advanced] = []

@@ -16,7 +16,7 @@ class Forecast(ABC):
     space: Any
     # The filtered mean of each latent that has a value a round. Unlike the rest, it has seen its round's outcome.
     latents: Mapping[str, np.ndarray] = MappingProxyType({})
-    # The "log_scores" of the rounds' outcomes, and the "mean", if the device worked them out and kept few components.
+    # The "log_scores" of the rounds' outcomes, and the "mean", if they were worked out before it was thinned.
     worked_out: Mapping[str, np.ndarray] = MappingProxyType({})
     # Among simultaneous rounds: each outcome's log score, had those before it been learned. Bayes' rule needs these.
     # NaN is a score that is no different.
@@ -45,6 +45,10 @@ class Forecast(ABC):
     def log_scores(self, outcomes: np.ndarray) -> np.ndarray:
         """`log_density` for the outcomes that the forecaster was given."""
         return self.worked_out["log_scores"] if self.worked_out else self.log_density(outcomes)
+
+    def condensed(self, outcomes: np.ndarray) -> Self:
+        """With only what a run keeps, and the log scores of these outcomes."""
+        return self
 
     @abstractmethod
     def mean(self) -> np.ndarray: ...

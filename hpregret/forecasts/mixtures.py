@@ -152,6 +152,12 @@ class MixtureDensity(Forecast):
     def log_density(self, outcomes: np.ndarray) -> np.ndarray:
         return self.log_densities(outcomes[:, None])[:, 0]
 
+    def condensed(self, outcomes: np.ndarray) -> Self:
+        kept = self.with_arrays(arrays := self.arrays())
+        kept.latents, kept.scores_in_turn = self.latents, self.scores_in_turn
+        kept.worked_out = {"log_scores": self.log_scores(outcomes), "mean": arrays["mean"]}
+        return kept
+
     @cached_property
     def atoms(self) -> tuple[np.ndarray, np.ndarray]:
         """The places (rounds, atoms) where a forecast of real values has a lump of probability, and its size."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
 import numpy as np
@@ -78,17 +78,18 @@ def _name_of(kind: type) -> str:
     return kind.__name__ if _built_in(kind.__name__) is kind else f"{_OWN}{kind.__name__}"
 
 
-def _class_named(name: str) -> Any:
+def _class_named(name: str, settings: Set[str]) -> Any:
     """A class of the user's is sought among those already defined, newest last. A file never causes an import."""
     if not name.startswith(_OWN):
         return _built_in(name)
-    found, unseen = None, [Settings]
+    found, unseen = [], [Settings]
     while unseen:
         unseen += (kind := unseen.pop(0)).__subclasses__()
-        found = kind if _name_of(kind) == name else found
-    if found is None:
+        found += [kind] * (_name_of(kind) == name)
+    if not found:
         raise ValueError(f"This learner needs your class {name.removeprefix(_OWN)}. Define or import it first.")
-    return found
+    # Two modules may each have a class of this name.
+    return max(reversed(found), key=lambda kind: settings <= getattr(kind, "__dataclass_fields__", {}).keys())
 
 
 def _settings(value: Any, lasting: bool) -> dict[str, Any]:
@@ -119,7 +120,7 @@ def rebuild(value: Any, functions: Iterator[Any]) -> Any:
                 )
             return given or PredictorFamily(rebuild(made, functions))
         case {"class": name, "settings": settings}:
-            return _class_named(name)(**rebuild(settings, functions))
+            return _class_named(name, settings["dict"].keys())(**rebuild(settings, functions))
         case {"dict": items}:
             return {name: rebuild(item, functions) for name, item in items.items()}
         case {"array": numbers, "shape": shape}:
