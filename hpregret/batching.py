@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
 from hpregret import devices
-from hpregret.sequences.arrays import next_size
+from hpregret.sequences.arrays import next_size, padded
 
 # A batch that goes one run after another gains nothing from being longer.
 _LONGEST_NARROW = 16
@@ -21,7 +21,7 @@ _LONGEST_NARROW = 16
 _BYTES_A_CELL = 64
 _POINTS = "points"
 
-Points = TypeVar("Points")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -48,29 +48,28 @@ def each(
 
     Batches are padded to hold the `usual` number of calls, since each size is compiled apart.
     """
-    local, is_wide = tuple(devices.local_devices()) if len(calls) > 1 else (), devices.is_wide()
-    if not local or (len(local) == 1 and not is_wide):
+    if len(calls) == 1 or not devices.is_wide():
+        # Side by side, every run waits for the slowest one's loops, which a CPU cannot afford.
         yield from _on_cores(compiler.compiled(function, *static), calls)
         return
+    local = tuple(devices.local_devices())
     share = -(-max(len(calls), usual) // len(local))
-    size = min(batch_size(cells), len(local) * next_size(share, 1, 2 if is_wide else 4))
-    # Calls are dealt out in turn, so that each device has an even share of the padding.
-    order, run = np.arange(size).reshape(-1, len(local)).T.ravel(), compiler.compiled(_sharded, local, function, static)
+    size = min(batch_size(cells), len(local) * next_size(share, 1))
+    run = compiler.compiled(_sharded, local, function, static)
 
     def started(first: int) -> Any:
-        some = calls[first : first + size]
-        return run(order < len(some), jax.tree.map(lambda *x: np.stack(x)[order.clip(max=len(some) - 1)], *some))
+        return run(jax.tree.map(lambda *x: padded(np.stack(x), size, x[-1]), *calls[first : first + size]))
 
     coming = started(0)
     for first in range(0, len(calls), size):
         # The devices work on the next batch while the caller takes in this one.
         found, coming = jax.device_get(coming), started(first + size) if first + size < len(calls) else None
-        for position in np.argsort(order)[: len(calls) - first]:
+        for position in range(min(size, len(calls) - first)):
             yield jax.tree.map(operator.itemgetter(position), found)
 
 
 def _on_cores(run: Callable, calls: Sequence[tuple]) -> Iterator[Any]:
-    """The cores of one CPU device take a call each. The first goes alone, so that only it traces and compiles."""
+    """A CPU's cores take a call each. The first goes alone, so that only it traces and compiles."""
     yield jax.device_get(run(*calls[0]))
     if len(calls) > 1:
         cores = devices.core_count()
@@ -78,7 +77,7 @@ def _on_cores(run: Callable, calls: Sequence[tuple]) -> Iterator[Any]:
 
 
 def overlapped(
-    function: Callable[[Points], Result], items: Iterable[Points], threads: int = 1, most: int = 1
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int = 1, most: int = 1
 ) -> Iterator[Result]:
     """`map`, in other threads, while this one makes the next items. At `most` a few wait, which bounds the memory."""
     function, waiting = devices.on_this_device(function), deque[Future[Result]]()
@@ -90,19 +89,8 @@ def overlapped(
         yield from (future.result() for future in waiting)
 
 
-def _sharded(compiler: Any, local: tuple, function: Callable, static: tuple, is_real: Array, calls: Any) -> Any:
-    # Traced once, though it is needed both for its shapes and to run.
-    run = jax.jit(lambda arrays: function(compiler, *static, *arrays))
-
-    def unless_padding(call: tuple[Array, Any]) -> Any:
-        blank = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), run.eval_shape(call[1]))
-        return lax.cond(call[0], run, lambda _: blank, call[1])
-
-    def on_device(is_real: Array, calls: Any) -> Any:
-        # Side by side, every run waits for the slowest one's loops, which a CPU cannot afford.
-        return jax.vmap(run)(calls) if devices.is_wide() else lax.map(unless_padding, (is_real, calls))
-
-    return across(local, on_device)(is_real, calls)
+def _sharded(compiler: Compiler, local: tuple, function: Callable, static: tuple, calls: Any) -> Any:
+    return across(local, jax.vmap(lambda arrays: function(compiler, *static, *arrays)))(calls)
 
 
 def across(local: Sequence[Any], function: Callable) -> Callable:
@@ -111,7 +99,7 @@ def across(local: Sequence[Any], function: Callable) -> Callable:
     return jax.shard_map(function, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
 
 
-def over_points(function: Callable[[Points], Result], points: Points, rows: int | None) -> Result:
+def over_points(function: Callable[[Item], Result], points: Item, rows: int | None) -> Result:
     """Map over particles, in batches that keep arrays of this many rows small. With None, they go all at once."""
     cells, count = 2**22 if devices.is_wide() else 2**17, len(jax.tree.leaves(points)[0])
     if rows is None:

@@ -5,6 +5,8 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from jax import lax
 
@@ -23,11 +25,16 @@ def study(engine):
     return lambda runs: jobs.study(hp.Markov(2, start=[0]), runs, 20, engine=engine)
 
 
+def level(y):
+    numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal(0, 2)), 1), obs=y)
+
+
 SMC = hp.SMC(particles=32, moves=2)
 JOBS = {
     "SMC": study(SMC),
     "NUTS": study(hp.NUTS(chains=4, draws=8, warmup=10)),
     "StreamingVB": study(hp.StreamingVB()),
+    "Independent": lambda series: jobs.prediction(hp.Independent(level), engine=SMC, **jobs.panel(series, 20)),
 }
 
 

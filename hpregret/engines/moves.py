@@ -10,9 +10,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Bool, Float
 
 from hpregret.engines.reweighting import Particles, Parts, Tempered, spread, stretched
 from hpregret.mapping import chosen, when
+from hpregret.sequences.arrays import Count, Flag, Number, Point, Points
 
 # Moves stop once no parameter is more correlated than this with where it began, and few particles have stayed put.
 MIXED, _STAYED = 0.3, 0.1
@@ -32,12 +34,12 @@ _WIDE = 0.1
 class Gaussian(NamedTuple):
     """A square root of the covariance, and its inverse. They are vectors where only the variances are estimated."""
 
-    mean: Array
-    root: Array
-    inverse: Array
+    mean: Point
+    root: Float[Array, "dimension ..."]
+    inverse: Float[Array, "dimension ..."]
 
     @classmethod
-    def fitted(cls, points: Array) -> "Gaussian":
+    def fitted(cls, points: Points) -> "Gaussian":
         root = spread(points)
         if root.ndim == 1:
             return cls(points.mean(axis=0), root, 1 / root)
@@ -52,14 +54,14 @@ class Gaussian(NamedTuple):
 
 
 class Walk(NamedTuple):
-    points: Array
+    points: Points
     parts: Parts
-    has_moved: Array
-    step_size: Array
-    moves: Array
-    acceptances: Array
-    correlation: Array
-    is_mixed: Array
+    has_moved: Bool[Array, " points"]
+    step_size: Number
+    moves: Count
+    acceptances: Number
+    correlation: Number
+    is_mixed: Flag
 
     @classmethod
     def starting(cls, state: Particles, earlier: Array | None = None) -> "Walk":
@@ -69,7 +71,9 @@ class Walk(NamedTuple):
         moves = jnp.array(-1 if earlier is None else 0, int)
         return cls(state.particles, parts, stayed, state.step_size, moves, zero, zero + 1, jnp.array(False))
 
-    def after(self, origin: Array, centre: Array, proposals: Array, parts: Parts, accepted: Array) -> "Walk":
+    def after(
+        self, origin: Points, centre: Point, proposals: Points, parts: Parts, accepted: Bool[Array, " points"]
+    ) -> "Walk":
         points, has_moved = chosen(accepted, proposals, self.points), self.has_moved | accepted
         before, after = origin - centre, points - centre
         scale = jnp.sqrt((before * before).sum(axis=0) * (after * after).sum(axis=0))
@@ -166,11 +170,11 @@ def _proposal_density(standard: Array) -> tuple[Array, Array]:
 class _Phase(NamedTuple):
     """Points along their trajectories. Positions and momenta are standardised."""
 
-    positions: Array
-    momenta: Array
-    points: Array
+    positions: Points
+    momenta: Points
+    points: Points
     # The gradient of the log density, less that of the Gaussian.
-    forces: Array
+    forces: Points
     parts: Parts
 
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from hpregret.adapter.program import Parameters, Prior, Program
 from hpregret.batching import over_points
@@ -21,7 +22,7 @@ from hpregret.engines.following import IN_TURN, buffers_for, summarised, written
 from hpregret.filters.resampling import systematic
 from hpregret.mapping import chosen, largest, repeat, running_totals, when
 from hpregret.processes.base import Carry, Process, Reading, Stretch
-from hpregret.sequences.arrays import Arrays, Tensor
+from hpregret.sequences.arrays import Arrays, ByPoint, Count, Number, Point, Points, Tensor
 from hpregret.sequences.keys import quick_key
 
 # What the weights have yet to take in: nothing and no refresh is due, the latest cross-section, all the data, or none.
@@ -32,27 +33,27 @@ class Particles(NamedTuple):
     """Weighted particles. Each is an unconstrained point and its carry."""
 
     # What the forecasts depend on.
-    particles: Tensor
+    particles: Points
     carries: Carry
-    log_weights: Tensor
+    log_weights: ByPoint
     # Each particle's log-likelihood of whatever is `due`, or of a cross-section so far, times the learning rate.
-    pending: Tensor
-    due: Tensor
-    round: Tensor
-    learning_rate: Tensor
+    pending: ByPoint
+    due: Count
+    round: Count
+    learning_rate: Number
 
     # What the next refresh depends on too.
-    seed: Tensor
-    refreshes: Tensor
-    step_size: Tensor
+    seed: Count
+    refreshes: Count
+    step_size: Number
     # How many nats better the first half of the particles has explained the data than the second.
-    lead: Tensor
+    lead: Number
     # How many rounds the moves have filtered again, where the likelihood is only estimated.
-    reread: Tensor
+    reread: Count
 
     # What is only reported. First the sum of the log scores, and the same sum by the refresh's own estimate where it
     # has one. The former is NaN once rounds are simultaneous, since their scores add up to no evidence.
-    log_evidence: Tensor
+    log_evidence: Float[Tensor, "2"]
     # A sampler's own statistics of its last refresh, for ArviZ.
     statistics: Arrays
 
@@ -83,7 +84,7 @@ class Tempered:
         weights *= jnp.stack([~is_pending, is_pending])
         self.process, self.past = process, process.past(stretch, state.round, weights)
 
-    def parts(self, point: Array, key: Array | None = None) -> Parts:
+    def parts(self, point: Point, key: Array | None = None) -> Parts:
         """NaN counts as impossible."""
         prior = self.process.program.prior(point)
         return self._with_prior(prior, *self.process.reread(prior.parameters, self.past, key))
@@ -93,7 +94,7 @@ class Tempered:
         pending = log_likelihoods[1] + jnp.where(self.is_all_pending, prior.log_side, 0)
         return Parts(_finite_or_impossible(earlier), _finite_or_impossible(pending), carry)
 
-    def gradient(self, point: Array, power: Array | float, points: int) -> tuple[Parts, Array]:
+    def gradient(self, point: Point, power: Array | float, points: int) -> tuple[Parts, Point]:
         """`parts` with no carry, and the gradient of the log density, to be taken at about this many points at once."""
 
         def with_prior(point: Array) -> tuple[tuple[Array, Parameters], Prior]:
@@ -105,7 +106,7 @@ class Tempered:
         log_likelihoods, gradient = self.process.gradient(prior.parameters, self.past, jnp.array([1, power]), points)
         return self._with_prior(prior, log_likelihoods, {}), backward((jnp.ones(()), gradient))[0]
 
-    def parts_at(self, points: Array, key: Array) -> Parts:
+    def parts_at(self, points: Points, key: Array) -> Parts:
         """`parts` for each of many points. The key serves estimates of the likelihood."""
         keys = jax.random.split(key, len(points)) if self.process.is_estimate else None
         return over_points(lambda one: self.parts(*one), (points, keys), self.process.rows_at_once(self.past))
@@ -184,7 +185,7 @@ def advance(
     sizes: tuple[int, int, bool],
     state: Particles,
     stretch: Stretch,
-    stop: Array,
+    stop: Count,
 ) -> tuple[Particles, Arrays, Array]:
     """Forecast the rounds up to `stop`. Returns the particles, the rounds' summaries and a row for each refresh.
 
@@ -237,7 +238,7 @@ def advance(
 
 
 def _read_until_due(
-    engine: Reweighting, process: Process, width: int, state: Particles, stretch: Stretch, stop: Array
+    engine: Reweighting, process: Process, width: int, state: Particles, stretch: Stretch, stop: Count
 ) -> tuple[Particles, Arrays]:
     """One reading gives the weights before each of `width` rounds. They hold as far as the next refresh."""
     program, rows, count = process.program, stretch.rows(state.round, width), jnp.minimum(stop - state.round, width)
@@ -318,17 +319,17 @@ def _finite_or_impossible(value: Array) -> Array:
     return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
 
-def effective_size(log_weights: Array) -> Array:
+def effective_size(log_weights: ByPoint) -> Number:
     weights = jnp.exp(log_weights - log_weights.max())
     return weights.sum() ** 2 / (weights * weights).sum()
 
 
-def resample(key: Array, log_weights: Array, count: int) -> Array:
+def resample(key: Array, log_weights: ByPoint, count: int) -> Int[Array, " count"]:
     """Which particles live on, by systematic resampling."""
     return systematic(jnp.exp(log_weights - log_weights.max()), jax.random.uniform(key), count)
 
 
-def spread(points: Array) -> Array:
+def spread(points: Points) -> Float[Array, "dimension ..."]:
     """A square root of the points' covariance; a vector of scales where there are too few to estimate it."""
     count, dimension = points.shape
     mean = points.mean(axis=0)

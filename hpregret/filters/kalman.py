@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpyro
 from jax import Array, lax
 from jax.typing import ArrayLike
+from jaxtyping import Float
 from numpyro.distributions import Distribution
 
 from hpregret.checks import ModelError
@@ -93,7 +94,12 @@ def _matrices(name: str, values: ArrayLike, rounds: int, height: int, width: int
     )
 
 
-def _filtered(rows: Array, matrices: tuple[Array, ...], mean: Array, covariance: Array) -> _Three:
+def _filtered(
+    rows: Float[Array, "time k"],
+    matrices: tuple[Array, ...],
+    mean: Float[Array, "n 1"],
+    covariance: Float[Array, "n n"],
+) -> _Three:
     """Each outcome's mean and covariance given the earlier ones, and the state's mean given that outcome too."""
 
     def step(last: _Three, inputs: tuple[Array, list[Array | None]]) -> tuple[_Three, _Three]:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jaxtyping import Float, Int
 
 from hpregret.batching import mean_over_points
 from hpregret.mapping import largest, running_totals
@@ -13,8 +14,10 @@ from hpregret.sequences.arrays import Arrays
 _LEAST_ESS = 0.6
 
 
-def systematic(weights: Array, uniform: Array, count: int) -> Array:
-    """`count` indexes into the last axis of the weights, in order. Any other axes are those of `uniform`.
+def systematic(
+    weights: Float[Array, "*filters weights"], uniform: Float[Array, " *filters"], count: int
+) -> Int[Array, "*filters count"]:
+    """`count` indexes into the weights, in order.
 
     It counts copies where BlackJAX searches, which with one flat index makes a round of filtering twice as fast.
     """

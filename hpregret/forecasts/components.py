@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.scipy.stats import norm
 
-from hpregret.devices import FOR_KERNELS, float64_jit_method
+from hpregret.devices import FOR_KERNELS, float64_jit_method, is_wide
 from hpregret.forecasts import scalars
 from hpregret.forecasts.gaussians import NormalWithGaps
 from hpregret.forecasts.scalars import Scalar
@@ -65,16 +65,16 @@ class Kind:
 
         def chunk(start: int) -> Array:
             arguments = jax.tree.map(lambda a: padded(a[start : start + size], size, a[-1]), (leaves, weights, points))
-            return _evaluate(self, quantity, arguments, min(rounds - start, size))
+            return _evaluate(
+                self, quantity, size if is_wide() else min(size, _FEW_ROWS), arguments, min(rounds - start, size)
+            )
 
         return np.concatenate([chunk(start) for start in range(0, rounds, size)])[:rounds]
 
 
-@functools.partial(float64_jit_method, static_argnums=0, compiler_options=FOR_KERNELS)
-def _evaluate(kind: Kind, quantity: Callable, rows: tuple[Arrays, Array, Array], count: Array) -> Array:
-    """Only the first `count` rows are worked out, since some CDFs are very slow."""
-
-    size = min(len(rows[1]), _FEW_ROWS)
+@functools.partial(float64_jit_method, static_argnums=(0, 1), compiler_options=FOR_KERNELS)
+def _evaluate(kind: Kind, quantity: Callable, size: int, rows: tuple[Arrays, Array, Array], count: Array) -> Array:
+    """Only the first `count` rows are worked out, `size` at a time, since some CDFs are very slow."""
 
     def some(number: Array | int, found: Array) -> Array:
         leaves, weights, points = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, number * size, size), rows)

@@ -13,11 +13,12 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Bool, Float
 
 from hpregret import devices
 from hpregret.adapter.program import Parameters, Program, weighted_sum
 from hpregret.mapping import largest
-from hpregret.sequences.arrays import Arrays, Tensor
+from hpregret.sequences.arrays import Arrays, Count, Tensor
 
 Carry = Arrays
 Result = TypeVar("Result")
@@ -32,9 +33,9 @@ class Stretch(NamedTuple):
     """Consecutive rounds, padded to a length that has been compiled. Round t is row t − `offset`."""
 
     data: Arrays
-    made: Tensor
-    learned: Tensor
-    offset: Tensor
+    made: Bool[Tensor, " rows"]
+    learned: Bool[Tensor, " rows"]
+    offset: Count
     # Where rows repeat: the distinct ones in order of first appearance, and which of them each round is.
     distinct: Arrays | None = None
     kinds: Tensor | None = None
@@ -51,11 +52,11 @@ class Stretch(NamedTuple):
 
 
 class Past(NamedTuple):
-    """The rows to reread, of which the first `in_use` matter, and several sets of weights (axis 0) for them."""
+    """The rows to reread, of which the first `in_use` matter, and several sets of weights for them."""
 
     data: Arrays
-    weights: Array
-    in_use: Array
+    weights: Float[Array, "sets past"]
+    in_use: Count
     # Where series are read side by side: each one's first row, and the row that follows each row in its series.
     links: tuple[Array, Array] | None = None
 
@@ -64,7 +65,7 @@ class Reading(NamedTuple):
     """Some rounds' log-likelihoods, and the arrays that make their forecasts, with a row a round or one for all."""
 
     carry: Carry
-    log_likelihoods: Array
+    log_likelihoods: Float[Array, " *rounds"]
     readout: Arrays
 
 

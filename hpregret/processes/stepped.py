@@ -192,7 +192,8 @@ class Stepped(Process):
         return past._replace(links=links_of(data["series"], data["previous"], stop, self.slots))
 
     def reread(self, parameters: Parameters, past: Past, key: Array | None = None) -> tuple[Array, Carry]:
-        stretch, size = Stretch(past.data, None, None, jnp.array(0)), past.weights.shape[1]
+        size, is_learned = past.weights.shape[1], past.weights.any(axis=0)
+        stretch = Stretch(past.data, is_learned, is_learned, jnp.array(0))
 
         first = jnp.zeros((), int) if past.links is None else past.links[0]
         # A turn takes a static number of steps, as a GPU needs. On a CPU, their sums are quicker in one go.

@@ -17,6 +17,7 @@ Flag = Bool[Tensor, ""]
 # Unconstrained parameters, laid end to end.
 Point = Float[Tensor, " dimension"]
 Points = Float[Tensor, "points dimension"]
+ByPoint = Float[Tensor, " points"]
 
 
 def padded(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:
