@@ -1,16 +1,19 @@
 """`hp.kalman` against published figures and statsmodels."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro import sample
 from numpyro.infer.util import log_density
+from scipy import linalg
 from statsmodels.datasets import nile
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import hpregret as hp
+from hpregret.forecasts.gaussians import inverse_of_triangle
 from models import pooled_panel, structural
 
 NILE = nile.load_pandas().data["volume"].to_numpy()
@@ -82,3 +85,14 @@ def test_a_panel_with_gaps_is_learned_and_certified():
 def test_a_matrix_of_the_wrong_shape_is_named():
     with pytest.raises(ValueError, match=r"state_cov as a matrix of shape \(2, 2\).*jnp.diag"):
         hp.kalman("y", NILE, transition=np.eye(2), state_cov=np.ones(2), observation=[1, 0], noise_cov=1, initial_cov=1)
+
+
+@pytest.mark.parametrize("size", [2, 3, 8, 53])
+def test_a_triangle_is_inverted_as_scipy_inverts_it(size):
+    rng = np.random.default_rng(size)
+    # Strongly correlated, and on scales far apart.
+    draws = (rng.normal(size=(200, 1)) + 1e-4 * rng.normal(size=(200, size))) * np.logspace(-6, 6, size)
+    root = np.linalg.cholesky(np.cov(draws.T))
+    with jax.enable_x64(True):
+        inverse = np.asarray(inverse_of_triangle(jnp.asarray(root)))
+    np.testing.assert_allclose(draws @ inverse.T, linalg.solve_triangular(root, draws.T, lower=True).T, atol=1e-8)

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from hpregret.engines.reweighting import Particles, Parts, Tempered, spread, stretched
+from hpregret.forecasts.gaussians import inverse_of_triangle
 from hpregret.mapping import chosen, when
 from hpregret.sequences.arrays import Count, Flag, Number, Point, Points
 
@@ -41,10 +42,7 @@ class Gaussian(NamedTuple):
     @classmethod
     def fitted(cls, points: Points) -> "Gaussian":
         root = spread(points)
-        if root.ndim == 1:
-            return cls(points.mean(axis=0), root, 1 / root)
-        inverse = lax.linalg.triangular_solve(root, jnp.eye(len(root)), left_side=True, lower=True)
-        return cls(points.mean(axis=0), root, inverse)
+        return cls(points.mean(axis=0), root, 1 / root if root.ndim == 1 else inverse_of_triangle(root))
 
     def standardised(self, points: Array) -> Array:
         return stretched(self.inverse, points - self.mean)

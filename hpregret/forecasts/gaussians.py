@@ -6,8 +6,9 @@ Small matrices are unrolled: under `vmap` on a CPU, LAPACK would be called once 
 import math
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 
@@ -45,6 +46,18 @@ def whitened(root: Float[Array, "... n n"], columns: Float[Array, "... n k"]) ->
         known = sum(root[..., n, m, None] * row for m, row in enumerate(rows))
         rows.append((columns[..., n, :] - known) / root[..., n, n, None])
     return jnp.stack(jnp.broadcast_arrays(*rows), axis=-2)
+
+
+def inverse_of_triangle(root: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """By doubling the blocks on the diagonal. LAPACK's solver leaves its threads spinning, which doubles CPU time."""
+    index = np.arange(len(root))
+    # Two indexes first share a block at the highest bit in which they differ.
+    differences = index[:, None] ^ index
+
+    def doubled(level: Array, inverse: Array) -> Array:
+        return inverse - inverse @ jnp.where(differences >> level == 1, root, 0) @ inverse
+
+    return lax.fori_loop(0, (len(root) - 1).bit_length(), doubled, jnp.where(differences == 0, 1 / root, 0))
 
 
 def root_of_seen(covariance: Float[Array, "... n n"], seen: Bool[Array, "... n"]) -> Float[Array, "... n n"]:
