@@ -72,11 +72,12 @@ class Part(NamedTuple):
         return self.picked(picks, self.weights.sum(axis=1, keepdims=True) / size)
 
     def average(self, quantity: Callable, points: np.ndarray) -> np.ndarray:
-        part = (quantity is components.cdf and self.in_numpy()) or self
+        is_normal = self.kind.family is not dist.StudentT and quantity in (components.mean, components.log_density)
+        part = ((is_normal or quantity is components.cdf) and self.in_numpy()) or self
         return part.kind.average(quantity, part.leaves, part.weights, points)
 
     def in_numpy(self) -> "Part | None":
-        """The same components, if they are Normal or Student's t. SciPy's CDFs of those are the quicker."""
+        """The same components, if they are Normal or Student's t. NumPy and SciPy are quicker with those."""
         if self.kind in (NORMAL, STUDENT):
             return self
         if type(self.kind) is not components.Kind or self.kind.family not in (
