@@ -17,6 +17,7 @@ from numpyro.contrib.control_flow import scan
 from scipy import special
 
 import hpregret as hp
+from tests.test_contract import Rate
 
 Y = np.random.default_rng(0).normal(size=20)
 
@@ -99,7 +100,17 @@ def test_counts_are_drawn_whatever_the_default_kind_of_key():
         assert hp.replay(law, 0, 100).oracle.outcomes.mean() == pytest.approx(8, abs=1.5)
 
 
-def test_compiled_code_is_freed_with_its_model(monkeypatch):
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model: hp.predict(hp.Family(model).at(mean=1), Y).to_frame(),
+        pytest.param(lambda model: hp.predict(model, Y, engine=hp.SMC(64)).ahead(2), marks=pytest.mark.thorough),
+        pytest.param(lambda model: hp.predict(model, Y, engine=hp.StreamingVB("sva")), marks=pytest.mark.thorough),
+        pytest.param(lambda _: hp.predict(Rate(), [1, 2, 0]).ahead(2), marks=pytest.mark.thorough),
+    ],
+    ids=["law", "smc", "variational", "predictor"],
+)
+def test_compiled_code_is_freed_with_its_model(monkeypatch, use):
     """Or a process that tries a thousand models would crash, at Linux's limit on memory maps."""
     monkeypatch.setattr("hpregret.adapter.program._programs", programs := collections.OrderedDict())
     monkeypatch.setattr("hpregret.adapter.inspection._latest", latest := {})
@@ -112,8 +123,8 @@ def test_compiled_code_is_freed_with_its_model(monkeypatch):
         return len(jax.extend.backend.get_backend().live_executables())
 
     counts = []
-    for seed in range(2):
-        hp.predict(hp.Family(model).at(mean=seed), Y).to_frame()
+    for _ in range(2):
+        use(model)
         programs.clear()
         latest.clear()
         counts.append(executables())

@@ -24,11 +24,13 @@ _ROUNDS_A_CHUNK = 64
 
 def advancing(compiler: Compiler, predictor: BlockPredictor, state: State, block: Any, cells: int) -> Call:
     """The request for `predictor.advance(state, block)`."""
-    return Call(compiler, advance, (), (predictor, state, block), cells)
+    # In an argument, its static fields would stay in JAX's caches, and keep the model's compiled code alive for good.
+    arrays, structure = jax.tree.flatten(predictor)
+    return Call(compiler, advance, (structure,), (arrays, state, block), cells)
 
 
-def advance(compiler: Compiler, predictor: BlockPredictor, state: State, block: Any) -> tuple[State, Any]:
-    return predictor.advance(state, block)
+def advance(compiler: Compiler, structure: Any, arrays: list[Array], state: State, block: Any) -> tuple[State, Any]:
+    return jax.tree.unflatten(structure, arrays).advance(state, block)
 
 
 def scan(

@@ -18,7 +18,7 @@ from hpregret.engines.rolling import Origins
 from hpregret.forecasts.outcomes import MOST_COMPONENTS
 from hpregret.processes.base import Carry, Process, Stretch
 from hpregret.processes.target import Target
-from hpregret.sequences.arrays import Arrays, Count, Tensor, under
+from hpregret.sequences.arrays import Arrays, Count, Tensor, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.keys import quick_key
 from hpregret.sequences.spaces import Space
@@ -114,10 +114,11 @@ class FixedModel(_Fixed, Following):
         return super().posterior(rng).completed(self.target)
 
     def saved(self) -> Arrays:
-        return self.target.saved()
+        return self.target.saved() | prefixed("carry", self._carry) | {"carried": np.array(self._carried)}
 
     def restore(self, state: Arrays) -> None:
         self.target.restore(state)
+        self._carry, self._carried = under("carry", state), int(state.get("carried", 0))
 
 
 def _carry_at(
