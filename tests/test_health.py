@@ -99,10 +99,10 @@ def test_a_live_learner_warns_once_and_early_and_remembers_it_when_saved(tmp_pat
 def test_a_shortfall_is_that_of_the_forecasts_made():
     """A forecast keeps some of the paths, and scores worse than they all would."""
     case = Regression(3, "scan", 100, drift=1, noise=0.005)
-    shortfall, health, _ = played(case, seed=3)
+    shortfall, health, _ = played(case)
     assert shortfall > 6
     assert health.causes == ("few paths",)
-    assert f"sum to {case.log_scores(*case.data(3)).sum() - shortfall:.1f}," in health.notes[0]
+    assert f"sum to {case.log_scores(*case.data(0)).sum() - shortfall:.1f}," in health.notes[0]
 
 
 @pytest.mark.parametrize(

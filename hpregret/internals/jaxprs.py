@@ -37,12 +37,12 @@ def _open(traced: ClosedJaxpr | Jaxpr) -> Jaxpr:
     return traced if isinstance(traced, Jaxpr) else traced.jaxpr
 
 
-def edited(traced: ClosedJaxpr | Jaxpr, change: Callable[[Jaxpr], Jaxpr]) -> Any:
-    """A changed jaxpr, with the constants that it had."""
-    changed = change(_open(traced))
+def edited(traced: ClosedJaxpr | Jaxpr, change: Callable[[Jaxpr], Jaxpr], constant: Callable = lambda x: x) -> Any:
+    """A changed jaxpr, with what `constant` makes of each constant that it had."""
+    changed, consts = change(_open(traced)), [constant(x) for x in getattr(traced, "consts", ())]
     if isinstance(traced, Jaxpr):
-        return changed.with_consts(traced.consts) if hasattr(traced, "consts") else changed  # type: ignore[attr-defined]
-    return ClosedJaxpr(changed, traced.consts)
+        return changed.with_consts(consts) if hasattr(traced, "consts") else changed  # type: ignore[attr-defined]
+    return ClosedJaxpr(changed, consts)
 
 
 def without_waste(traced: ClosedJaxpr) -> ClosedJaxpr:

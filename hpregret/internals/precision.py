@@ -117,7 +117,8 @@ def compile_function(function: Callable, isolated: bool, optimise: bool) -> Call
 
     def call(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        key = devices.platform(), structure, *((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
+        types = ((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
+        key = devices.platform(), devices.is_wide(), structure, *types
         if key not in executables:
             with tracing(isolated):
                 executables[key] = jax.jit(function).lower(*arguments).compile(options)
