@@ -35,7 +35,7 @@ if TYPE_CHECKING:
         kalman,
         universal,
     )
-    from hpregret.online import Learner, Run, predict, score
+    from hpregret.online import Learner, Run, forecast, predict, score
     from hpregret.studies import load_sweep, plan, replay, simulate, summarise, sweep
 
 __all__ = [
@@ -67,6 +67,7 @@ __all__ = [
     "counterexample",
     "device",
     "estimate_regret",
+    "forecast",
     "gibbs",
     "kalman",
     "load_sweep",

@@ -31,9 +31,13 @@ class Compiler(Protocol):
 
 
 def batch_size(cells: int) -> int:
-    """How many runs the local devices take in one call, if a run's largest array has this many numbers."""
+    """How many runs the local devices, or a CPU's cores, take at a time, if a run's largest array has this many numbers."""
     fitting = next_size(devices.memory() // (_BYTES_A_CELL * cells) + 1, 2) // 2
-    return len(devices.local_devices()) * (fitting if devices.is_wide() else min(fitting, _LONGEST_NARROW))
+    return (
+        len(devices.local_devices()) * fitting
+        if devices.is_wide()
+        else devices.core_count() * min(fitting, _LONGEST_NARROW)
+    )
 
 
 def each(

@@ -33,6 +33,13 @@ def _links(count: int, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return links
 
 
+def latest_rounds(groups: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The position of the last round of each of some groups, or NONE."""
+    latest = np.full(max(wanted.max(), groups.max(initial=0)) + 1, NONE)
+    np.maximum.at(latest, groups, np.arange(len(groups)))
+    return latest[wanted]
+
+
 def linked(links: np.ndarray, positions: np.ndarray, count: int) -> np.ndarray:
     """A row for each position, and in it the first `count` rounds of the chain that begins there."""
     chains, links = np.full((len(positions), count), NONE), links if len(links) else np.array([NONE])

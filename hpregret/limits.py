@@ -3,6 +3,8 @@
 MAX_STATES = 1024
 MAX_ORDER = 64
 MAX_PERIOD = 366
+# Columns of numbers that the default for numbers regresses on.
+MAX_COVARIATES = 64
 MAX_STEPS = 10_000
 # Steps × draws in one look ahead.
 MAX_PATH_CELLS = 2**25

@@ -14,6 +14,7 @@ from hpregret.backtests.scoring import cutoffs_of, scored_since
 from hpregret.backtests.tables import Tabling
 from hpregret.batching import overlapped
 from hpregret.engines import Engine, EngineWarning
+from hpregret.families.adaptive_numbers import covariates_named
 from hpregret.families.user import Model
 from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Loss
@@ -85,7 +86,7 @@ def backtest(
     steps, every = checks.whole_number("steps", steps, 1, MAX_STEPS), checks.whole_number("every", every, 1)
     level = checks.fraction("level", level)
     period = None if period is None else checks.whole_number("period", period, 1)
-    data = data_of(y, groups, covariates, column, time, consecutive)
+    data = data_of(y, groups, covariates_named(family, covariates, column), column, time, consecutive)
     stream, rounds, line = prepared(family, data, loss, engine, seed)
     space, reading = stream.encoder.space, data.reading
     index = data.index if line is None else _times_as_given(line, data.index)
@@ -118,7 +119,6 @@ def _times_as_given(line: Timeline, labels: pd.Index) -> pd.Index:
 def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
     """The columns that each forecast decides by itself, in order of cutoff and step."""
     draws = min(max(DRAWS, math.ceil(2 * _DRAWS_IN_TAIL / (1 - level) - 1e-6)), _MOST_DRAWS)
-    is_marginal = isinstance(stream.encoder.space, Alphabet)
 
     def scored(piece: Piece) -> Arrays:
         targets = schedule.targets[piece.cutoffs, piece.steps]
@@ -128,7 +128,7 @@ def _forecasts(stream: Stream, schedule: Schedule, level: float) -> Arrays:
         return own | {"cutoff": piece.cutoffs, "step": piece.steps}
 
     # A second thread scores the last few pieces while the next are forecast.
-    made = stream.with_warnings(schedule.pieces(stream.forecaster, draws, stream.seed, is_marginal))
+    made = stream.with_warnings(schedule.pieces(stream.forecaster, draws, stream.seed))
     pieces = [*overlapped(scored, made, most=_PIECES_WAITING)]
     if not pieces:
         raise ValueError(

@@ -8,12 +8,14 @@ import pandas as pd
 from scipy.special import expit, logit, softmax
 
 from hpregret.conjugate.formulas import dirichlet_chance, weighted_at_node
-from hpregret.core.forecaster import blocks_of, log_scores_of
+from hpregret.core.forecaster import log_scores_of
+from hpregret.families.adaptive_numbers import with_periods
 from hpregret.families.chains import context_numbers
 from hpregret.families.defaults import UNIVERSAL_CONCENTRATIONS, UNIVERSAL_STOP, adaptive
 from hpregret.sequences.contexts import Chain, pair_numbers
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.running_sum import earlier_sums, earlier_visits
+from hpregret.times import Periods
 
 DISCOUNTS = np.array([0.9, 0.97, 0.99, 0.997])
 _DRIFT_CONCENTRATION = 0.5
@@ -59,24 +61,16 @@ def cross_section_scores(states: int, rounds: Rounds) -> np.ndarray:
     return _spread(np.log(dirichlet_chance(in_cell, earlier_visits(times), states, _DRIFT_CONCENTRATION)), seen)
 
 
-def adaptive_scores(rounds: Rounds, whole: bool) -> np.ndarray:
-    """It reads only the first rounds and groups, so that a certificate of a very long run stays quick."""
-    is_read = (np.arange(len(rounds)) < _MOST_ROUNDS) & (rounds.groups < _MOST_GROUPS)
-    return _spread(_adaptive_scores(rounds.in_turn()[is_read], whole), is_read)
+def adaptive_scores(rounds: Rounds, periods: Periods) -> np.ndarray:
+    """The log scores that `adaptive()` gets, which are of probabilities while a series has held only whole numbers.
 
-
-def _adaptive_scores(rounds: Rounds, whole: bool) -> np.ndarray:
-    """The log scores that `adaptive()` gets. Against whole numbers, its forecast is rounded to the nearest of them."""
-    forecaster = adaptive().forecaster(None, 0, len(rounds))
-    if not whole:
-        return log_scores_of(forecaster, rounds)
-    scores = []
-    for block, forecast in blocks_of(forecaster, rounds):
-        ends = block.outcomes[:, None] + [-0.5, 0.5]
-        # Far out in a tail the difference is lost to rounding, where the density at the ends is a lower bound.
-        chances, least = np.diff(forecast.cdf(ends))[:, 0], forecast.log_densities(ends).min(axis=1)
-        scores.append(np.where((chances > 1e-10) & ~np.isnan(least), np.log(chances.clip(min=1e-10)), least))
-    return np.concatenate(scores)
+    It reads only the first rounds and groups, so that a certificate of a very long run stays quick.
+    """
+    rows = np.flatnonzero((np.arange(len(rounds)) < _MOST_ROUNDS) & (rounds.groups < _MOST_GROUPS))
+    rows, scores = rows[np.argsort(rounds.groups[rows], kind="stable")], np.full(len(rounds), np.nan)
+    forecaster = with_periods(adaptive(), periods).forecaster(None, 0, len(rows))
+    scores[rows] = log_scores_of(forecaster, Rounds(rounds.outcomes[rows], rounds.groups[rows]))
+    return scores
 
 
 def _spread(scores: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpregret.certificates import challengers
-from hpregret.families import adaptive
+from hpregret.families import Adaptive
 from hpregret.families.base import BaseFamily, Fit
 from hpregret.online.run import Run
 from hpregret.sequences.contexts import Chain
@@ -62,9 +62,9 @@ def _rivals(run: Run, challenger: Run | None, family: BaseFamily) -> list[tuple[
             rivals.append((TOGETHER, challengers.cross_section_scores(run.space.size, run.rounds)))
     elif isinstance(run.space, Numbers) and not run.space.has_atoms:
         if MEMORY_OF_NUMBERS not in run.cache:
-            is_own = run.family == adaptive()
+            is_own = isinstance(run.family, Adaptive)
             run.cache[MEMORY_OF_NUMBERS] = (
-                run.log_scores if is_own else challengers.adaptive_scores(run.rounds, run.space.whole)
+                run.log_scores if is_own else challengers.adaptive_scores(run.rounds, run.stream and run.stream.periods)
             )
         scores = run.cache[MEMORY_OF_NUMBERS]
         rivals += [(MEMORY_OF_NUMBERS, np.where(np.isnan(scores), run.log_scores, scores)), (_OWN, run.log_scores)]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret.files.sequence_file import SequenceFile, group_codes
+from hpregret.sequences.rounds import waiting_rounds
 from hpregret.times import show_time
 
 
@@ -19,9 +20,7 @@ def is_waiting(sequence: SequenceFile) -> np.ndarray:
     frame, groups = sequence.frame, group_codes(sequence.frame)
     if sequence.reading.format not in ("table", "lines"):
         return np.zeros(len(frame), bool)
-    is_after_all = (frame["outcome"].notna()[::-1].groupby(groups[::-1]).cumsum() == 0).to_numpy()[::-1]
-    # The gaps before the first such row are missing rounds, so a row can name a later date.
-    return pd.Series(is_after_all & ~frame["made"].to_numpy()).groupby(groups).cummax().to_numpy()
+    return waiting_rounds(groups, frame["outcome"].notna().to_numpy(), ~frame["made"].to_numpy())
 
 
 def is_asked_for(sequence: SequenceFile, steps: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hpregret.display import printable
-from hpregret.families import Autoregression, ContextTree, Family, HiddenMarkov, Markov, adaptive, universal
+from hpregret.families import Adaptive, Autoregression, ContextTree, Family, HiddenMarkov, Markov, adaptive, universal
 from hpregret.losses import Brier, Costs, Log, Loss, Squared, ZeroOne
 
 _WIDTH = 100
@@ -92,7 +92,6 @@ def model_name(family: Any) -> str:
     if isinstance(family, ContextTree):
         return f"every context tree up to depth {family.depth}{more}"
     if isinstance(family, Autoregression):
-        more += ", which sets shocks aside" * family.robust
         season = "" if family.period is None else f" with a {family.season} season of {family.period}"
         return f"an autoregression of order {family.order}{season}{more}"
     if isinstance(family, HiddenMarkov):
@@ -103,4 +102,14 @@ def model_name(family: Any) -> str:
         return f"universal, a mixture of context trees up to depth {chain.order}"
     if chain is not None and family == adaptive(family.space.labels, chain.order, chain.given):
         return f"adaptive, which switches among context trees up to depth {chain.order}{more}"
-    return "adaptive, which switches among autoregressions" if family == adaptive() else repr(family)
+    if isinstance(family, Adaptive):
+        seasons = " or ".join(f"{own:.0f}" for own in family.periods or ())
+        parts = [
+            "levels",
+            "trends",
+            *{None: ["seasons"], (): []}.get(family.periods, [f"seasons of {seasons}"]),
+            "counts",
+        ]
+        parts += [f"the effects of {', '.join(map(short, family.inputs))}"] if family.inputs else []
+        return f"adaptive, which weighs {', '.join(parts[:-1])} and {parts[-1]} by how well each has forecast"
+    return repr(family)

@@ -46,7 +46,7 @@ class IndependentForecaster(Forecaster):
         self._series, self._failures, self._latest = dict[int, _Series](), dict[int, str](), list[int]()
         self._lengths, self._like = np.zeros(0, int), list[Forecast]()
         self._example = self._member(0)
-        self.is_exact = self._example.is_exact
+        self.is_exact, self.has_marginals = self._example.is_exact, self._example.has_marginals
 
     def _member(self, group: int) -> Forecaster:
         horizon, length = self._horizon, self._lengths[group : group + 1].sum()
@@ -61,13 +61,13 @@ class IndependentForecaster(Forecaster):
         return self._series.get(group) or _Series(self._member(group))
 
     def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:
-        self._lengths, self._use = np.bincount(rounds.groups), use
+        self._lengths, self._use = np.bincount(rounds.groups), "scores" if use == "nothing" else use
         self._horizon = self._horizon and int(self._lengths.max())
         self._example = self._member(int(self._lengths.argmax()))
 
     @property
     def _batch(self) -> int:
-        return batching.batch_size(2**21) if devices.is_wide() else 16 * devices.core_count()
+        return batching.batch_size(2**21 if devices.is_wide() else 1)
 
     @property
     def block(self) -> int:  # type: ignore[override]

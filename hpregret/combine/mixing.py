@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class MixtureForecaster(Forecaster):
 
     def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:
         for member in self.members:
-            member.expect(rounds, "forecasts" if use == "scores" else use)
+            member.expect(rounds, "paths" if use == "paths" else "forecasts")
         self.block = min(member.block for member in self.members)
 
     def width(self, rounds: Rounds) -> int:
@@ -34,6 +35,9 @@ class MixtureForecaster(Forecaster):
 
     def job(self, rounds: Rounds, futures: Futures | None = None) -> Job[Advanced]:
         found = []
+        if futures is not None and any(member.has_marginals for member in self.members):
+            # The other members' later steps are known by their paths.
+            futures = replace(futures, is_marginal=False)
         for member in self.members:
             found.append((yield from member.job(rounds, futures)))
         (forecasts, prospects), forecast, weights = zip(*found, strict=True), None, np.zeros((0, len(found)))

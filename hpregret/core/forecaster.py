@@ -21,8 +21,8 @@ from hpregret.sequences.rounds import Rounds
 
 # Chains and draws where the posterior can be drawn from directly.
 DRAWS = (4, 250)
-# What a caller wants: only the log scores and what a run keeps; whole forecasts; or paths from cutoffs too.
-Use = Literal["scores", "forecasts", "paths"]
+# What a caller wants of the rounds: nothing; only the log scores and what a run keeps; whole forecasts; or paths too.
+Use = Literal["nothing", "scores", "forecasts", "paths"]
 
 
 class Posterior(NamedTuple):
@@ -49,6 +49,8 @@ class Forecaster(ABC):
     block: int
     # Whether this is the family's own mixture, with no approximation. Only then does its redundancy hold.
     is_exact = False
+    # Whether each step's own distribution has a closed form, so that it takes no paths. The first is then as `peek`'s.
+    has_marginals = False
 
     @abstractmethod
     def job(self, rounds: Rounds, futures: Futures | None = None) -> Job[Advanced]:

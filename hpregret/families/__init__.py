@@ -1,5 +1,6 @@
 """What might generate the data: NumPyro models, with closed forms where they exist."""
 
+from hpregret.families.adaptive_numbers import Adaptive
 from hpregret.families.autoregression import Autoregression
 from hpregret.families.back_off import BackOffTree
 from hpregret.families.base import BaseFamily, Law
@@ -14,6 +15,7 @@ from hpregret.families.user import Family, as_family
 from hpregret.filters.kalman import kalman
 
 __all__ = [
+    "Adaptive",
     "Autoregression",
     "BackOffTree",
     "BaseFamily",

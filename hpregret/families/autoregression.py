@@ -10,15 +10,15 @@ from hpregret import checks
 from hpregret.combine.weights import Weights
 from hpregret.engines import Forecaster
 from hpregret.families.base import BaseFamily, Fit
-from hpregret.families.linear.autoregressing import Autoregressing
-from hpregret.families.linear.cohort import Member
-from hpregret.families.linear.numeric_series import Series
-from hpregret.families.linear.regressions import Regression, Statistics
-from hpregret.families.linear.regressors import SEASONS, Regressors
 from hpregret.forecasts import Forecast
 from hpregret.forecasts.mixtures import REAL_NUMBERS, students
 from hpregret.grouping import positions_by_group
 from hpregret.limits import MAX_ORDER, MAX_PERIOD
+from hpregret.regression.autoregressing import Autoregressing
+from hpregret.regression.member import Member
+from hpregret.regression.regressions import Regression, Statistics
+from hpregret.regression.regressors import SEASONS, Regressors
+from hpregret.regression.series import Series
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Numbers
 
@@ -46,10 +46,6 @@ class Autoregression(BaseFamily):
         period: The length of a season to expect, in rounds.
         season: With a period: "fixed" for a trend and an effect of each place in the season; "growing" to read the
             outcome one period ago as well; or "repeated" to expect the change of one period ago again.
-        robust: Whether to set shocks aside, which are changes over three times the size of the usual large ones. Such
-            an outcome counts as missing, and if the next one stays near it, the level is taken to have shifted.
-        paced: Whether to count time in the shortest distance between the first four outcomes, for a series that has
-            one only every few rounds. The order and the period then count such distances too.
 
     >>> import hpregret as hp
     >>> run = hp.predict(hp.Autoregression(1), [10, 20] * 100)
@@ -61,12 +57,9 @@ class Autoregression(BaseFamily):
     discount: float = 1.0
     period: int | None = None
     season: str | None = None
-    robust: bool = False
-    paced: bool = False
 
     def __post_init__(self) -> None:
         self._set(order=checks.whole_number("order", self.order, 0, MAX_ORDER), discount=checks.discount(self.discount))
-        self._set(robust=bool(self.robust), paced=bool(self.paced))
         if self.period is not None:
             self._set(period=checks.whole_number("period", self.period, 2, MAX_PERIOD), season=self.season or "fixed")
         if self.season not in ((None,) if self.period is None else (*SEASONS,)):
@@ -78,8 +71,7 @@ class Autoregression(BaseFamily):
 
     @property
     def _member(self) -> Member:
-        regressors = Regressors(self.order, self.period, self.season or "fixed")
-        return Member(regressors, self.discount, self.robust, self.paced)
+        return Member(Regressors(self.order, self.period, self.season or "fixed"), self.discount)
 
     def exact(self, horizon: int | None) -> Forecaster:
         return Autoregressing([self._member], Weights(np.ones(1), switching=False))
@@ -90,7 +82,7 @@ class Autoregression(BaseFamily):
 
     @property
     def unchanging(self) -> "Autoregression":
-        return replace(self, discount=1.0, robust=False, paced=False)
+        return replace(self, discount=1.0)
 
     def _rows(self, rounds: Rounds) -> Iterator[tuple[_Rows, int]]:
         """With the position of the group's first scored round. No window here has a gap in it."""

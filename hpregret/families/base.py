@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, cast
 
@@ -62,9 +62,9 @@ class Predicts(Settings, ABC):
         return frozenset()
 
     @property
-    def labelled(self) -> frozenset[str]:
-        """Those of its covariates that hold labels, and not quantities."""
-        return frozenset()
+    def labelled(self) -> Mapping[str, float]:
+        """Those of its covariates that hold labels, and not quantities, each with the code of a missing label."""
+        return {}
 
     @property
     def steps_through_gaps(self) -> bool:

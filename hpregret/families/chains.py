@@ -48,7 +48,9 @@ class ChainFamily(BaseFamily):
     def covariates(self) -> frozenset[str]:
         return frozenset(() if self.given is None else [self.given])
 
-    labelled = covariates
+    @property
+    def labelled(self) -> dict[str, float]:
+        return dict.fromkeys(self.covariates, np.nan)
 
     def bind(self, covariates: Arrays, length: int | None, shape: Shape | None = ()) -> "ChainFamily":
         if self.given is not None and self.given not in covariates:

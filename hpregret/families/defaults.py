@@ -1,11 +1,12 @@
 """The mixtures to use when nothing else is known."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 from hpregret import checks
-from hpregret.families.autoregression import Autoregression
+from hpregret.families.adaptive_numbers import Adaptive
 from hpregret.families.back_off import BackOffTree
+from hpregret.families.base import BaseFamily
 from hpregret.families.context_tree import ContextTree
 from hpregret.families.mixture import Mixture
 from hpregret.limits import MAX_ORDER
@@ -18,8 +19,6 @@ _DEPTH = 8
 _FORGETTING = 0.977
 # By depth, as they suit English text.
 _DEDUCTIONS = (0.66, 0.54, 0.71, 0.76, 0.83, 0.88, 0.91)
-# Quarters, working days, days of the week, months and hours; and then half hours and weeks.
-_PERIODS, _LONG_PERIODS = (4, 5, 7, 12, 24), (48, 52)
 # With this weight on the trees that ignore it, a useless label costs at most 0.29 + (log T)/4 nats.
 _WITHOUT_LABEL = 0.75
 
@@ -38,28 +37,43 @@ def universal(states: States, depth: int = _DEPTH) -> Mixture:
     return Mixture([ContextTree(states, depth, alpha, UNIVERSAL_STOP) for alpha in UNIVERSAL_CONCENTRATIONS])
 
 
-def adaptive(states: States | None = None, depth: int = _DEPTH, given: str | None = None) -> Mixture:
-    """A mixture that follows change, by switching among members that remember and members that forget.
+def adaptive(
+    states: States | None = None,
+    depth: int = _DEPTH,
+    given: str | None = None,
+    *,
+    period: float | Sequence[float] | None = None,
+    covariates: str | Sequence[str] | None = None,
+    low: float | None = None,
+) -> BaseFamily:
+    """The model to use when nothing else is known: a mixture that follows change.
 
-    For symbols they are context trees. For numbers they are autoregressions, some of which expect a season, and most
-    of which set outliers and sudden shifts aside.
+    For symbols it switches among context trees that remember and that forget. For numbers it weighs smoothing filters,
+    autoregressions and count models, and each group has weights of its own.
 
     Args:
         states: A count, for the symbols 0..S-1, or a list of labels. Leave it out for numbers.
         depth: For symbols, the longest context.
         given: For symbols, the name of a covariate of labels known before each outcome, such as the month. Trees with
             it are mixed with trees without it, so a useless one costs almost nothing.
+        period: For numbers, the length of a season in rounds, or two lengths; 1 is no season. By default they come from
+            the times, and with no times the usual ones are tried.
+        covariates: For numbers, the names of columns that are known in advance: numbers, or labels such as a holiday's
+            name. By default they are all that the call is given.
+        low: For numbers, a floor that no outcome is below. By default 0 is a floor until an outcome is negative.
 
     >>> import hpregret as hp
     >>> hp.predict(hp.adaptive("ab"), "a" * 300 + "b" * 5).next.action
     'b'
-    >>> round(hp.predict(hp.adaptive(), [10, 20, 40, 20] * 12).next.mean)
-    10
+    >>> hp.predict(hp.adaptive(), [10, 20, 40, 20] * 12).next.quantiles(0.5).item()
+    10.0
     """
     if states is None:
         if depth != _DEPTH or given is not None:
             raise ValueError("depth and given are for symbols. Give the states too, or leave them out for numbers.")
-        return Mixture(_autoregressions(), switching=True)
+        return Adaptive(period, covariates, low)
+    if any(option is not None for option in (period, covariates, low)):
+        raise ValueError("period, covariates and low are for numbers. Leave the states out, or use given for symbols.")
     plain = Mixture(_trees(states, checks.whole_number("depth", depth, 0, MAX_ORDER), None), switching=True)
     if given is None:
         return plain
@@ -78,14 +92,3 @@ def _trees(states: States, depth: int, given: str | None) -> list[Any]:
         BackOffTree(**shared),
         BackOffTree(strength=16, discount=_FORGETTING, **shared),
     ]
-
-
-def _autoregressions() -> list[Autoregression]:
-    members = [Autoregression(order, discount) for discount in (1, 0.99) for order in (0, 1, 3, 7, 13, 25)]
-    members += [Autoregression(order, 0.95) for order in (0, 1, 3)]
-    members += [Autoregression(2, 1, period, "fixed") for period in (*_PERIODS, *_LONG_PERIODS)]
-    members += [Autoregression(1, 0.98, period, "repeated") for period in (*_PERIODS, 52)]
-    members += [Autoregression(0, 0.97, period, "growing") for period in _PERIODS]
-    # Where shocks are part of the law, those that learn from them do better. They also take on sparse series.
-    trusting = [member for member in members if member.discount == 0.99 or member.season == "fixed"]
-    return [replace(member, robust=True) for member in members] + [replace(member, paced=True) for member in trusting]

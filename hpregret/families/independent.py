@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,7 +56,7 @@ class Independent(BaseFamily):
         return self.family.covariates
 
     @property
-    def labelled(self) -> frozenset[str]:
+    def labelled(self) -> Mapping[str, float]:
         return self.family.labelled
 
     @property

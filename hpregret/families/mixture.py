@@ -77,9 +77,11 @@ class Mixture(BaseFamily):
         return frozenset().union(*(member.covariates for member in self.members))
 
     @property
-    def labelled(self) -> frozenset[str]:
-        quantities = (member.covariates - member.labelled for member in self.members)
-        return frozenset().union(*(member.labelled for member in self.members)).difference(*quantities)
+    def labelled(self) -> dict[str, float]:
+        quantities = {name for member in self.members for name in member.covariates - member.labelled.keys()}
+        return {
+            name: code for member in self.members for name, code in member.labelled.items() if name not in quantities
+        }
 
     @property
     def leaves(self) -> list[BaseFamily]:

@@ -11,6 +11,8 @@ from .numerals import number_or_nan, with_decimal_points
 from .spelling import clean_label, is_missing
 
 _FIRST_HASH = 2**52
+# The code of a blank, where that is a label like any other.
+NO_LABEL = float(_FIRST_HASH)
 
 
 def _hash_texts(texts: Iterable[str]) -> np.ndarray:

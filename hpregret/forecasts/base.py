@@ -3,11 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hpregret.sequences.arrays import Arrays
+
+
+class Support(NamedTuple):
+    """Whether the outcome is a whole number, and its bounds. Each is for all of some rounds, or has an entry a round."""
+
+    whole: Any
+    low: Any
+    high: Any
 
 
 class Forecast(ABC):
@@ -49,6 +57,12 @@ class Forecast(ABC):
     def condensed(self, outcomes: np.ndarray) -> Self:
         """With only what a run keeps, and the log scores of these outcomes."""
         return self
+
+    @property
+    def support(self) -> Support:
+        """For numbers, or for each component of a vector."""
+        space = getattr(self.space, "each", self.space)
+        return Support(space.whole, space.low, space.high)
 
     @abstractmethod
     def mean(self) -> np.ndarray: ...

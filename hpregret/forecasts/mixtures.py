@@ -12,8 +12,9 @@ from scipy.optimize import elementwise
 from scipy.special import ndtr
 
 from hpregret.forecasts import components
-from hpregret.forecasts.base import Forecast
+from hpregret.forecasts.base import Forecast, Support
 from hpregret.forecasts.gaussians import NormalWithGaps
+from hpregret.forecasts.quantities import Quantities
 from hpregret.forecasts.students import NORMAL, STUDENT
 from hpregret.forecasts.tabulation import Tabulated, tabulate
 from hpregret.sequences.arrays import Arrays, Tensor, joined, prefixed
@@ -129,6 +130,12 @@ class MixtureDensity(Forecast):
     def made(self) -> np.ndarray:
         return np.all([~np.isnan(part.weights[:, 0]) for part in self.parts], axis=0)
 
+    @property
+    def support(self) -> Support:
+        kind, leaves, _ = self.parts[0]
+        is_own = len(self.parts) == 1 and isinstance(kind, Quantities)
+        return Support(*kind.supports(leaves), np.inf) if is_own else super().support  # type: ignore[attr-defined]
+
     def rows(self, index: np.ndarray) -> Self:
         return type(self)(self.space, tuple(part.rows(index) for part in self.parts))
 
@@ -239,6 +246,8 @@ class MixtureDensity(Forecast):
         def excess(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
             return self._cdf(points.reshape(-1, 1), rows.astype(int).ravel()).reshape(points.shape) - level
 
+        if len(self.parts) == 1 and isinstance(kind := self.parts[0].kind, Quantities):
+            return kind.quantile(self.parts[0].leaves, self.parts[0].weights, level)
         if len(self.parts) == 1 and (own := self.parts[0].in_numpy()) and not np.any(own.leaves.get("df", 2) < 2):
             return NORMAL.quantile(own.leaves, own.weights, level)
         found = np.full(len(self), np.nan)
@@ -270,8 +279,16 @@ class MixtureDensity(Forecast):
             inner = np.tile(np.arange(np.floor(low), high), (len(self), 1))
         else:
             kept = self.with_arrays(self.arrays())
-            bulk = np.clip(np.nan_to_num(kept.quantiles(np.array([1e-6, 1 - 1e-6])), nan=low), low, high)
-            inner = np.linspace(bulk[:, 0], bulk[:, 1], _QUADRATURE_CELLS + 1, axis=1)
+            first, *middle, last = np.nan_to_num(kept.quantiles(np.array([1e-6, 0.1, 0.9, 1 - 1e-6])), nan=low).T.clip(
+                low, high
+            )
+            # The cells are narrow in the middle, and widen into the tails.
+            centre, width = (
+                (middle[0] + middle[1]) / 2,
+                np.maximum(middle[1] - middle[0], (last - first) * 1e-4 + 1e-300),
+            )
+            spread = np.linspace(*np.arcsinh((np.array([first, last]) - centre) / width), _QUADRATURE_CELLS + 1, axis=1)
+            inner = centre[:, None] + width[:, None] * np.sinh(spread)
             inner = np.floor(inner) if self.space.whole else inner
         nodes = np.concatenate([ends[:, :1], np.clip(inner, low, high), ends[:, 1:]], axis=1)
         above, widths = 1 - self.cdf(nodes), np.diff(nodes, axis=1)
@@ -283,7 +300,10 @@ class MixtureDensity(Forecast):
         return low + ((most + least) * widths).sum(axis=1) / 2, error if exact else np.maximum(error, 1e-12)
 
     def chances_around(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points = np.nan_to_num(outcomes)[:, None] - [float(self.space.whole), 0]
+        (whole, low, _), y = self.support, np.nan_to_num(outcomes)
+        # A floor that the data have set holds a lump.
+        before = np.where(whole, np.ceil(y) - 1, np.where((y == low) & (np.ndim(low) > 0), np.nextafter(y, -np.inf), y))
+        points = np.column_stack([before, y])
         below, up_to = np.where(np.isnan(outcomes), np.nan, self.cdf(points).T)
         return below - self._atoms_at(outcomes[:, None], np.equal)[:, 0], up_to
 

@@ -34,27 +34,40 @@ class _Students(components.Kind):
         return found
 
     def quantile(self, leaves: Arrays, weights: np.ndarray, level: float) -> np.ndarray:
-        """By Newton's method, within a bracket from the heaviest tails that a component can have."""
+        """The bracket is from the heaviest tails that a component can have."""
         loc, scale = leaves["loc"], leaves["scale"]
         reach = abs(2 * level - 1) / np.sqrt(2 * level * (1 - level)) * scale
         low, high = np.fmin.reduce(loc - reach, axis=1), np.fmax.reduce(loc + reach, axis=1)
         heaviest = np.nan_to_num(weights).argmax(axis=1)
         found = np.where(np.isnan(weights[:, 0]), np.nan, (loc + ndtri(level) * scale)[np.arange(len(loc)), heaviest])
-        rows = np.flatnonzero((low < high) & ~np.isnan(found))
-        for _ in range(_MOST_ITERATIONS):
-            if not len(rows):
-                break
-            now, own = found[rows], ({name: leaf[rows] for name, leaf in leaves.items()}, weights[rows])
-            excess = self.average(components.cdf, *own, now[:, None])[:, 0] - level
-            low[rows], high[rows] = np.where(excess < 0, now, low[rows]), np.where(excess > 0, now, high[rows])
-            with np.errstate(all="ignore"):
-                step = now - excess / np.exp(self.average(components.log_density, *own, now[:, None])[:, 0])
-            is_newton = (low[rows] <= step) & (step <= high[rows])
-            found[rows] = np.where(is_newton, step, (low[rows] + high[rows]) / 2)
-            # A step squares the error, so one from this near ends at rounding error.
-            is_near = is_newton & (abs(excess) < 1e-7 * min(level, 1 - level))
-            rows = rows[~is_near & (abs(found[rows] - now) > 2 * abs(np.spacing(now)))]
-        return found
+
+        def at(rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            given = {name: leaf[rows] for name, leaf in leaves.items()}, weights[rows], points[:, None]
+            return self.average(components.cdf, *given)[:, 0], np.exp(
+                self.average(components.log_density, *given)[:, 0]
+            )
+
+        return solved(at, np.full(len(found), level), found, low, high)
+
+
+def solved(at: Callable, levels: np.ndarray, found: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Quantiles by Newton's method, from guesses within brackets. `at` gives some rows' CDFs and densities."""
+    rows = np.flatnonzero((low < high) & ~np.isnan(found))
+    for _ in range(_MOST_ITERATIONS):
+        if not len(rows):
+            break
+        now, level = found[rows], levels[rows]
+        with np.errstate(all="ignore"):
+            chance, density = at(rows, now)
+            excess = chance - level
+            step = now - excess / density
+        low[rows], high[rows] = np.where(excess < 0, now, low[rows]), np.where(excess > 0, now, high[rows])
+        is_newton = ((low[rows] < step) & (step < high[rows])) | (step == now)
+        found[rows] = np.where(is_newton, step, (low[rows] + high[rows]) / 2)
+        # A step squares the error, so one from this near ends at rounding error.
+        is_near = is_newton & (abs(excess) < 1e-7 * np.minimum(level, 1 - level))
+        rows = rows[~is_near & (abs(found[rows] - now) > 2 * abs(np.spacing(now)))]
+    return found
 
 
 def _average(quantity: Callable, weights: Any, points: Any, loc: Any, scale: Any, df: Any = None) -> np.ndarray:
@@ -62,18 +75,18 @@ def _average(quantity: Callable, weights: Any, points: Any, loc: Any, scale: Any
         return (weights * loc).sum(axis=2)
     z = (points - loc) / scale
     if quantity in (components.log_density, components.log_spread):
-        logs = _log_density(z, df) + np.log(weights / scale)
+        logs = standard_log_density(z, df) + np.log(weights / scale)
         peak = logs.max(axis=2, keepdims=True).clip(min=-1e300)
         return peak[..., 0] + np.log(np.exp(logs - peak, out=logs).sum(axis=2))
     below = ndtr(z) if df is None else stdtr(df, z)
     if quantity is components.cdf:
         return (weights * np.where(scale > 0, below, points >= loc)).sum(axis=2)
     assert quantity is components.capped_mean
-    spread = np.exp(_log_density(z, df)) * (1 if df is None else (df + z * z) / (df - 1))
+    spread = np.exp(standard_log_density(z, df)) * (1 if df is None else (df + z * z) / (df - 1))
     return (weights * np.where(scale > 0, points - scale * (z * below + spread), np.minimum(loc, points))).sum(axis=2)
 
 
-def _log_density(z: np.ndarray, df: np.ndarray | None) -> np.ndarray:
+def standard_log_density(z: np.ndarray, df: np.ndarray | None) -> np.ndarray:
     if df is None:
         return -(z * z + np.log(2 * np.pi)) / 2
     return -betaln(df / 2, 0.5) - (np.log(df) + (df + 1) * np.log1p(z * z / df)) / 2

@@ -10,11 +10,14 @@ from hpregret.grouping import NONE, linked, previous_rounds
 from hpregret.online.conformal import Thresholds, nonconformity_of, thresholds_of
 from hpregret.online.cutoffs import DRAWS, Schedule, rounds_seen
 from hpregret.sequences.arrays import Arrays, padded
+from hpregret.sequences.keys import GOLDEN, scramble
 from hpregret.sequences.leaks import refuse_lags_within
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Space
 
 _ROUNDS_AT_ONCE = 2**14
+# Looking ahead from every round of a large table would take many times as long as forecasting it.
+_MOST_CUTOFFS = 5000
 
 
 class Calibration:
@@ -32,9 +35,9 @@ class Calibration:
         afresh: Callable[[], Forecaster],
         level: float,
         steps: int,
-        cutoff: int,
+        cutoffs: np.ndarray,
     ) -> np.ndarray:
-        """A row for each step from the cutoff. `recorded` gives rounds' own forecasts and their log scores."""
+        """For each cutoff, a row for each step. `recorded` gives rounds' own forecasts and their log scores."""
         shape, key = rounds.outcomes.shape[1:], (level, len(rounds), steps)
         if key not in self._worked_out:
             refuse_lags_within(steps, rounds, space)
@@ -42,13 +45,18 @@ class Calibration:
             if known is None or known.shape[1] < steps:
                 known = np.zeros((0, steps, *shape))
             earlier = linked(previous := previous_rounds(rounds.groups), previous, known.shape[1])
+            earlier[:, 1:][~_is_sampled(len(rounds))[earlier[:, 1:]]] = NONE
             if len(known) < len(rounds):
                 known = self.nonconformity[repr(level)] = _extended(known, rounds, earlier, recorded, afresh, level)
             self._worked_out = {own: x for own, x in self._worked_out.items() if own[1] == len(rounds)}
             self._worked_out[key] = list(_each(known, earlier[:, :steps], rounds, level))
-        if rounds.with_next is not None:
-            cutoff += int(rounds.with_next[cutoff:].argmin())
-        return np.reshape([own.at(cutoff) for own in self._worked_out[key]], (steps, *shape))
+        cutoffs = cutoffs if rounds.with_next is None else rounds.sections()[1][cutoffs] - 1
+        return np.stack([own.at(cutoffs) for own in self._worked_out[key]], axis=1).reshape(-1, steps, *shape)
+
+
+def _is_sampled(count: int) -> np.ndarray:
+    """The cutoffs that later steps are calibrated on. Those of a longer sequence are among those of its beginning."""
+    return scramble((np.arange(count, dtype=np.uint64) + 1) * GOLDEN) / 2.0**64 <= _MOST_CUTOFFS / count
 
 
 def _each(scores: np.ndarray, earlier: np.ndarray, rounds: Rounds, level: float) -> Iterator[Thresholds]:
@@ -80,7 +88,7 @@ def _extended(
         targets = start + np.arange(len(log_scores))
         scores[targets, 0] = scores_at(targets, forecast, None, log_scores)
     schedule = Schedule(rounds, np.setdiff1d(earlier[len(known) :, 1:], [NONE]), steps)
-    pieces = schedule.pieces(afresh(), DRAWS, 0, rounds.outcomes.dtype.kind == "i")
+    pieces = schedule.pieces(afresh(), DRAWS, 0)
     for cutoffs, later, forecast, draws in (piece for piece in pieces if piece.steps[0]):
         targets = schedule.targets[cutoffs, later]
         scores[targets, later] = scores_at(targets, forecast, draws, forecast.log_density(rounds.outcomes[targets]))

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpregret.forecasts import Forecast, Table
-from hpregret.sequences.spaces import Alphabet, Numbers
+from hpregret.forecasts.base import Support
+from hpregret.sequences.spaces import Alphabet
 
 RATE = 0.03
 # Forecasts that are outstanding together all move the threshold unchecked. Much more than this, and it would swing.
@@ -40,33 +41,33 @@ def model_interval(forecast: Forecast, draws: np.ndarray | None, level: float) -
     return quantiles_of_sorted(np.sort(np.moveaxis(draws, 1, -1)), ends_of(level))
 
 
-def _widths(ends: np.ndarray, whole: bool) -> np.ndarray:
+def _widths(ends: np.ndarray, whole: Any) -> np.ndarray:
     widths = ends[..., 1] - ends[..., 0]
-    return np.maximum(widths, 1) if whole else np.where(widths > 0, widths, 1)
+    return np.where(whole, np.maximum(widths, 1), np.where(widths > 0, widths, 1))
 
 
-def interval_nonconformity(ends: np.ndarray, outcomes: np.ndarray, whole: bool) -> np.ndarray:
+def interval_nonconformity(ends: np.ndarray, outcomes: np.ndarray, whole: Any) -> np.ndarray:
     """At least −½, which is also the score of anything in an endless interval."""
     with np.errstate(invalid="ignore"):
         scores = np.maximum(ends[..., 0] - outcomes, outcomes - ends[..., 1]) / (widths := _widths(ends, whole))
     return np.where(np.isinf(widths) & ~np.isnan(outcomes), -0.5, scores)
 
 
-def calibrated_interval(ends: np.ndarray, current: Current, space: Numbers) -> np.ndarray:
+def calibrated_interval(ends: np.ndarray, current: Current, support: Support) -> np.ndarray:
     """An empty one has its ends the wrong way round."""
     thresholds = current.values.clip(min=-0.5) if current.are_shared else current.values
     with np.errstate(invalid="ignore"):
-        widths = _widths(ends, space.whole)
+        widths = _widths(ends, support.whole)
         wider = ends + (thresholds * widths)[..., None] * [-1, 1]
     wider = np.where(
         np.isinf(widths)[..., None], np.where(thresholds >= -0.5, np.inf, -np.inf)[..., None] * [-1, 1], wider
     )
-    wider = wider.clip([space.low, -np.inf], [np.inf, space.high])
-    wider = whole_numbers_in(wider) if space.whole else wider
-    if current.are_shared and (is_empty := wider[..., 0] > wider[..., 1]).any():
-        middles = ends[is_empty].mean(axis=-1, keepdims=True)
-        wider[is_empty] = np.floor(middles) if space.whole else middles
-    return wider
+    wider = np.stack([np.maximum(wider[..., 0], support.low), np.minimum(wider[..., 1], support.high)], axis=-1)
+    whole, middles = np.asarray(support.whole)[..., None], ends.mean(axis=-1, keepdims=True)
+    wider = np.where(whole, whole_numbers_in(wider), wider)
+    # A shared threshold would empty every group's interval at once, and the slightest shrinking that of a sure count.
+    is_kept = (wider[..., :1] > wider[..., 1:]) & (current.are_shared | (whole & (np.ndim(support.whole) > 0)))
+    return np.where(is_kept, np.where(whole, np.floor(middles), middles), wider)
 
 
 def labels_in(scores: np.ndarray, current: Current) -> np.ndarray:
@@ -97,7 +98,7 @@ def nonconformity_of(forecast: Forecast, draws: np.ndarray | None, outcomes: np.
     """NaN where the outcome is missing."""
     if isinstance(forecast, Table):
         return Table(forecast.space, label_nonconformity(forecast.probabilities)).chance_of(outcomes)
-    return interval_nonconformity(model_interval(forecast, draws, level), outcomes, forecast.space.whole)
+    return interval_nonconformity(model_interval(forecast, draws, level), outcomes, forecast.support.whole)
 
 
 class Thresholds(NamedTuple):

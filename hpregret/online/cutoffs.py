@@ -29,6 +29,11 @@ class Piece(NamedTuple):
     draws: np.ndarray | None = None
 
 
+def cells_a_step(forecaster: Forecaster, draws: int) -> int:
+    """About how many numbers a step's own distribution takes."""
+    return 128 if forecaster.has_marginals else draws
+
+
 def rounds_seen(rounds: Rounds) -> np.ndarray:
     """How many rounds a forecast has learned from, with each round as its cutoff.
 
@@ -54,22 +59,22 @@ class Schedule:
         following = following_rounds(self.rounds.groups)
         return linked(following, following[self.cutoffs], self.steps)
 
-    def pieces(self, forecaster: Forecaster, draws: int, seed: int, is_marginal: bool) -> Iterator[Piece]:
+    def pieces(self, forecaster: Forecaster, draws: int, seed: int) -> Iterator[Piece]:
         """Every forecast that a new forecaster can make. Cutoffs and steps are numbered from 0."""
         if not len(self.cutoffs):
             return
         forecaster.expect(self.rounds)
         if (order := forecaster.order(self.rounds)) is None:
-            yield from self._pieces(forecaster, draws, seed, is_marginal)
+            yield from self._pieces(forecaster, draws, seed)
             return
         moved = order.argsort()[self.cutoffs]
         numbers = moved.argsort()
         reordered = Schedule(self.rounds.in_turn()[order], moved[numbers], self.steps)
-        for piece in reordered._pieces(forecaster, draws, seed, is_marginal):
+        for piece in reordered._pieces(forecaster, draws, seed):
             yield piece._replace(cutoffs=numbers[piece.cutoffs])
         self.lost = reordered.lost
 
-    def _pieces(self, forecaster: Forecaster, draws: int, seed: int, is_marginal: bool) -> Iterator[Piece]:
+    def _pieces(self, forecaster: Forecaster, draws: int, seed: int) -> Iterator[Piece]:
         rounds, previous, (openings, ends) = self.rounds, previous_rounds(self.rounds.groups), self.rounds.sections()
         seen = rounds_seen(rounds)[self.cutoffs]
         # A round that comes at once has its ordinary forecast. Within a cross-section there is no other.
@@ -93,11 +98,12 @@ class Schedule:
             # Past a group's end its last covariates stand in, and the forecasts are dropped.
             targets, cutoffs = np.maximum.accumulate(self.targets[own], axis=1), self.cutoffs[own]
             coming, where = rounds[targets], (rounds, previous, seen[own], cutoffs, rounds.groups[cutoffs])
-            settings = self.steps, draws, seed, is_marginal
+            settings = self.steps, draws, seed, True
             return Futures(*where, coming.covariates, *settings, start=int(seen[own[0]]), is_gap=coming.is_gap)
 
         forecaster.expect(rounds, "paths" if len(looked_from) else "forecasts")
-        most, done = max(_CELLS_AT_ONCE // (self.steps * draws * rounds.outcomes[0].size), 1), 0
+        cells = cells_a_step(forecaster, draws) * rounds.outcomes[0].size
+        most, done = max(_CELLS_AT_ONCE // (self.steps * cells), 1), 0
         last = ends[self.targets[:, 0].max()]
         with progress("Looking ahead", last) as advance:
             while len(looked_from):

@@ -12,6 +12,7 @@ from hpregret.checks import ModelError
 from hpregret.display import Displayed
 from hpregret.engines import Engine
 from hpregret.families import as_family
+from hpregret.families.adaptive_numbers import covariates_named, holds_default, with_covariates
 from hpregret.families.user import Model
 from hpregret.files.locking import locked
 from hpregret.losses import Loss
@@ -26,7 +27,7 @@ from hpregret.sequences.data import data_of
 from hpregret.sequences.inputs import Column, Covariates, Label, Times
 from hpregret.sequences.rounds import Rounds, encode_covariates, one_row
 from hpregret.sequences.spaces import Shape, as_outcomes, is_missing, plain, shape_of
-from hpregret.storage import format_1, learner_file
+from hpregret.storage import format_1, format_2, learner_file
 
 
 class Learner(Displayed):
@@ -75,6 +76,12 @@ class Learner(Displayed):
     def __bool__(self) -> bool:
         return True
 
+    def _first(self, covariates: Any, one_round: bool = False) -> Arrays:
+        """The first covariates that come, which tell the default for numbers what it reads."""
+        self.family = with_covariates(self.family, covariates, one_round)
+        labelled = self.family.labelled
+        return one_row(covariates, labelled) if one_round else encode_covariates(covariates, None, labelled)
+
     def _bound(self, covariates: Arrays, shape: Shape | None = None) -> Dated:
         """A user's model is bound to the covariates, and the shape of the outcome, that its first round brings."""
         if self._dated is None or covariates or shape not in (None, shape_of(self._dated.encoder.space)):
@@ -89,7 +96,7 @@ class Learner(Displayed):
 
     def forecast(self, group: Label = None, covariates: Covariates | None = None) -> Upcoming:
         """The forecast for the next round of a group. `covariates` are that round's values."""
-        dated = self._dated or self._bound(one_row(covariates, self.family.labelled))
+        dated = self._dated or self._bound(self._first(covariates, one_round=True))
         return dated.stream_for(group).upcoming(group, covariates)
 
     def ahead(
@@ -100,7 +107,7 @@ class Learner(Displayed):
         own = (
             covariates.get(first, covariates) if isinstance(covariates, Mapping) and first is not group else covariates
         )
-        dated = self._dated or self._bound(encode_covariates(own, None, self.family.labelled))
+        dated = self._dated or self._bound(self._first(own))
         return dated.stream_for(group).ahead(steps, group, covariates, draws, seed)
 
     def update(
@@ -111,7 +118,7 @@ class Learner(Displayed):
         Groups' outcomes that have a `time` are learned together, once a later time or forecast is asked for.
         """
         dated = self._dated or self._bound(
-            one_row(covariates, self.family.labelled), None if is_missing(plain(outcome)) else as_outcomes([outcome])[1]
+            self._first(covariates, one_round=True), None if is_missing(plain(outcome)) else as_outcomes([outcome])[1]
         )
         with dated.encoder.unless_refused():
             rounds = dated.encoder.encode_one(outcome, group, covariates, len(dated))
@@ -130,11 +137,11 @@ class Learner(Displayed):
         time: Times | None = None,
     ) -> None:
         """`update` for many rounds at once, at the speed of `predict`, whose arguments these are."""
+        covariates = covariates_named(self.family, covariates, column)
         if not len(data := data_of(y, groups, covariates, column, time, self.consecutive)):
             return
-        labelled = self.family.labelled
-        dated = self._dated or self._bound(encode_covariates(data.covariates, len(data), labelled), data.shape)
-        inputs = encode_covariates(dated.encoder.by_column(data.covariates), len(data), labelled)
+        dated = self._dated or self._bound(self._first(data.covariates), data.shape)
+        inputs = encode_covariates(dated.encoder.by_column(data.covariates), len(data), self.family.labelled)
         with dated.encoder.unless_refused():
             rounds = data.encoded(dated.encoder, inputs, len(dated))
             if data.clock is None:
@@ -162,6 +169,7 @@ class Learner(Displayed):
         if self._dated:
             stream, (timing, clock) = self._dated.settled(), self._dated.state()
             settings |= {"groups": tuple(stream.encoder.groups), "columns": stream.encoder.columns} | timing
+            settings["periods"] = stream.periods
             arrays |= prefixed("rounds", stream.rounds.rows()) | prefixed("record", stream.record.rows())
             arrays |= prefixed("forecaster", stream.forecaster.saved()) | {"signature": stream.family.signature()}
             arrays |= prefixed("nonconformity", stream.calibration.nonconformity) | prefixed("clock", clock)
@@ -192,6 +200,7 @@ class Learner(Displayed):
         if "groups" in settings:
             dated = learner._bound(under("rounds/covariates", arrays), arrays["rounds/outcomes"].shape[1:])
             stream = dated.learned.stream
+            stream.keep_time(settings.get("periods"))
             now, saved = stream.family.signature(), arrays["signature"]
             if now.shape != saved.shape or not np.allclose(now, saved, rtol=1e-6, equal_nan=True):
                 raise ValueError(f"family is not the model that {path} was saved with: their densities differ.")
@@ -203,6 +212,9 @@ class Learner(Displayed):
             dated.restore(settings, under("clock", arrays))
             if version == 1 and "record/forecast/mean" in arrays:
                 stream.record = _record_of_format_1(stream)
+            elif version == 2 and holds_default(stream.family):
+                forecasts = format_2.forecasts(stream.like, under("record/forecast", arrays))
+                stream.record = Tape(stream.record.rows() | prefixed("forecast", forecasts))
         return learner
 
     def _facts(self) -> Mapping[str, Any]:

@@ -9,6 +9,7 @@ from hpregret import devices
 from hpregret.adapter.program import in_one_call
 from hpregret.engines import Engine
 from hpregret.families import as_family
+from hpregret.families.adaptive_numbers import covariates_named, with_covariates
 from hpregret.families.user import Model
 from hpregret.forecasts import Table
 from hpregret.losses import Loss
@@ -63,7 +64,7 @@ def predict(
     >>> hp.predict(hp.Markov(2, order=0), [1, 1, 0]).probabilities[:, 1].round(3)
     array([0.5  , 0.75 , 0.833])
     """
-    data = data_of(y, groups, covariates, column, time, consecutive)
+    data = data_of(y, groups, covariates_named(family, covariates, column), column, time, consecutive)
     stream, rounds, line = prepared(family, data, loss, engine, seed)
     stream.feed(rounds)
     stream.alarm.sound(stream.health())
@@ -75,13 +76,14 @@ def prepared(
 ) -> tuple[Stream, Rounds, Timeline | None]:
     """A stream that is ready for a whole sequence, that sequence's rounds, and their timeline."""
     check_choices(loss, engine, seed)
-    family = as_family(family)
+    family = with_covariates(as_family(family), data.covariates)
     inputs = encode_covariates(_not_empty(data).covariates, len(data), family.labelled)
     bound = bound_family(family, inputs, len(data), data.shape)
     line = data.laid_out(are_numbers=not isinstance(bound.space, Alphabet))
     if (horizon := len(data) if line is None else len(line.rows)) > len(data):
         bound = bound_family(family, inputs, horizon, data.shape)
     stream = Stream(bound, loss, engine, seed, inputs, horizon)
+    stream.keep_time(line and line.step and line.step.periods)
     stream.encoder.columns = column_labels(data.covariates)
     rounds = _with_outcomes(data.encoded(stream.encoder, inputs))
     return stream, rounds if line is None else rounds.along(line), line

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,9 +19,12 @@ from hpregret.core.health import Alarm
 from hpregret.core.jobs import run
 from hpregret.engines import Engine, Forecaster, Health
 from hpregret.families import BaseFamily
+from hpregret.families.adaptive_numbers import with_periods
 from hpregret.forecasts import Forecast
+from hpregret.grouping import NONE, latest_rounds
 from hpregret.limits import MAX_PATH_CELLS, MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Log, Loss, ZeroOne
+from hpregret.online import comovement
 from hpregret.online.ahead import Ahead, JointAhead
 from hpregret.online.calibration import Calibration
 from hpregret.online.conformal import Current
@@ -33,6 +37,7 @@ from hpregret.sequences.inputs import Covariates, Label
 from hpregret.sequences.leaks import refuse_copies_of_the_outcome
 from hpregret.sequences.rounds import Encoder, Rounds
 from hpregret.sequences.spaces import Alphabet, Shape, Space, plain, shape_of
+from hpregret.times import Periods
 
 Block = TypeVar("Block")
 LOST_PATHS = "too many of their paths overflow, or give the model's distribution values outside its constraints"
@@ -95,6 +100,7 @@ class Stream:
         self._has_gaps, self._minds_gaps = False, family.steps_through_gaps
         # The widest work so far, which decides the device.
         self._width = 0
+        self.periods: Periods = None
 
     def __len__(self) -> int:
         return self.record.length
@@ -117,6 +123,17 @@ class Stream:
             self._forecaster = None
             self.check(self.played()[:0], are_known=False)
 
+    def keep_time(self, periods: Periods) -> None:
+        """The times have these seasons. Forecasts that were made for others are made again, and the rest are kept."""
+        before, self.periods = self.periods, periods
+        if periods == before or (family := with_periods(self.family, periods)) is self.family:
+            return
+        self.family, self._forecaster = family, None
+        if before is not None and len(self):
+            again = self.begun_again(0)
+            again.feed(self.played())
+            vars(self).update(vars(again))
+
     def afresh(self) -> Forecaster:
         return self.family.forecaster(self.engine, self.seed, self.horizon)
 
@@ -133,6 +150,19 @@ class Stream:
             return self._feed(rounds)
         with gaps_explained(rounds):
             self._feed(rounds)
+
+    def learn(self, rounds: Rounds) -> None:
+        """All of a new stream's rounds, of which no forecast is kept. It can then only look ahead."""
+        with gaps_explained(rounds):
+            self.check(rounds, are_known=True)
+            (forecaster := self.forecaster).expect(rounds, "nothing")
+            order = forecaster.order(rounds)
+            with self.on_device(forecaster.width(rounds)), progress("Learning", len(rounds)) as advance:
+                for block, _ in self.with_warnings(
+                    blocks_of(forecaster, rounds if order is None else rounds.in_turn()[order])
+                ):
+                    advance(len(block))
+        self.rounds, self.record.length = Tape(rounds.arrays()), len(rounds)
 
     def _feed(self, rounds: Rounds) -> None:
         before = len(self)
@@ -217,10 +247,10 @@ class Stream:
         rounds = self.encoder.upcoming(group, covariates, len(self))
         if self.horizon is None:
             self.check(rounds, are_known=False)
-        thresholds = functools.partial(self._thresholds, len(self), rounds.groups, 1)
-        return Upcoming(self._peek(rounds), self.loss, thresholds)
+        thresholds = functools.partial(self._own_thresholds, len(self), rounds.groups, 1)
+        return Upcoming(self.peek(rounds), self.loss, thresholds)
 
-    def _peek(self, rounds: Rounds) -> Forecast:
+    def peek(self, rounds: Rounds) -> Forecast:
         if (why := self.forecaster.failures.get(number := int(rounds.groups[0]))) is not None:
             raise ValueError(f"In group {[*self.encoder.groups][number]!r}: {why}")
         with self.on_device():
@@ -236,8 +266,10 @@ class Stream:
         size = draws * sum(own.outcomes.size for own in coming)
         check_size(size, MAX_PATH_CELLS, "The paths", "Use fewer steps or draws.")
         self.check(coming[0], are_known=False)
-        past, firsts = self.played() if len(self) else coming[0][:0], [self._peek(own[:1]) for own in coming]
+        past, firsts = self.played() if len(self) else coming[0][:0], [self.peek(own[:1]) for own in coming]
         futures = Futures.after(past, coming, draws, seed)
+        if self.forecaster.has_marginals:
+            futures = replace(futures, errors=comovement.errors_of(past, futures.groups, self._recorded))
         with self.on_device():
             prospect = run(self.forecaster.job(past[:0], futures)).prospect
         if prospect.is_lost.any():
@@ -248,40 +280,50 @@ class Stream:
         each = []
         for number, (own, first) in enumerate(zip(coming, firsts, strict=True)):
             later = [prospect.forecast.rows(number * steps + np.arange(1, steps))] if steps > 1 else []
-            thresholds = functools.partial(self._thresholds, len(self), own.groups, steps)
+            thresholds = functools.partial(self._own_thresholds, len(self), own.groups[:1], steps)
             each.append(Ahead([first, *later], prospect.paths[number], thresholds))
         return JointAhead(dict(zip(map(plain, labels), each, strict=True))) if is_joint else each[0]
 
-    def _thresholds(self, length: int, groups: np.ndarray, steps: int, level: float) -> Current:
-        """As they stood after the group's last round among the first `length`."""
-        space = self.encoder.space
-        if not length:
-            return Current(np.full((steps, *shape_of(space)), level if isinstance(space, Alphabet) else 0.0), False)
-        rounds = self.played()
+    def _own_thresholds(self, length: int, groups: np.ndarray, steps: int, level: float) -> Current:
+        found = self.thresholds(length, groups, steps, level)
+        return found._replace(values=found.values[0])
+
+    def thresholds(self, length: int, groups: np.ndarray, steps: int, level: float) -> Current:
+        """By group and step, as they stood after each group's last round among the first `length`."""
+        space, rounds = self.encoder.space, self.played() if length else None
+        if rounds is None:
+            return Current(np.full((len(groups), steps, *shape_of(space)), level * isinstance(space, Alphabet)), False)
 
         def recorded(span: slice) -> tuple[Forecast, np.ndarray]:
-            record = self.record.rows(span.start, span.stop)
-            return self._forecasts(record), record["log_scores"]
+            return self._recorded(span), self.record.rows()["log_scores"][span]
 
-        cutoff = int(np.append(length - 1, np.flatnonzero(rounds.groups[:length] == groups[0]))[-1])
-        found = self.calibration.thresholds(rounds, space, recorded, self.afresh, level, steps, cutoff)
+        latest = latest_rounds(rounds.groups[:length], groups)
+        cutoffs = np.where(latest == NONE, length - 1, latest)
+        found = self.calibration.thresholds(rounds, space, recorded, self.afresh, level, steps, cutoffs)
         return Current(found, len(self.encoder.groups) > 1)
 
     def played(self) -> Rounds:
         return Rounds.from_arrays(self.rounds.rows())
 
-    def _forecasts(self, record: Arrays) -> Forecast:
+    @property
+    def like(self) -> Forecast:
+        """A forecast of the kind that it makes."""
         if self.latest is None:
             # The check also finds how to run the model. One that it refuses can still show its past.
             with contextlib.suppress(ValueError):
                 self.check(self.played()[:0], are_known=False)
             with self.on_device():
                 self.latest = self.forecaster.peek(self.encoder.blank(self.played()[-1:]))
-        return self.latest.with_arrays(under("forecast", record))
+        return self.latest
+
+    def _recorded(self, rows: slice | np.ndarray) -> Forecast:
+        return self.like.with_arrays({name: x[rows] for name, x in under("forecast", self.record.rows()).items()})
 
     def run(self, index: pd.Index, **labels: Any) -> Run:
         """The run shares this stream's arrays, so the stream must not be fed again."""
         with self.on_device():
             record, groups, device = self.record.rows(), tuple(self.encoder.groups), devices.device_name()
         model = self.family, self.forecaster, self, self.encoder.components
-        return Run(self.played(), self._forecasts(record), record, self.loss, groups, index, device, *model, **labels)
+        return Run(
+            self.played(), self._recorded(slice(None)), record, self.loss, groups, index, device, *model, **labels
+        )

@@ -29,11 +29,16 @@ def means_of(forecast: Forecast) -> np.ndarray:
     return means
 
 
-def quantiles_of(forecast: Forecast, levels: ArrayLike) -> np.ndarray:
+def levels_of(levels: ArrayLike, name: str = "levels") -> np.ndarray:
     takes = "probabilities strictly between 0 and 1"
-    array = checks.finite_array("levels", levels, takes)
-    if ((array <= 0) | (array >= 1)).any():
-        raise ValueError(f"levels takes {takes}, not {levels!r}.")
+    array = checks.finite_array(name, levels, takes)
+    if ((array <= 0) | (array >= 1)).any() or not array.size:
+        raise ValueError(f"{name} takes {takes}, not {levels!r}.")
+    return array
+
+
+def quantiles_of(forecast: Forecast, levels: ArrayLike) -> np.ndarray:
+    array = levels_of(levels)
     found = forecast.quantiles(array.ravel())
     return found.reshape(*found.shape[:-1], *array.shape)
 
@@ -42,13 +47,14 @@ def calibrated_intervals(
     forecasts: Sequence[Forecast], draws: np.ndarray | None, thresholds: Callable, level: float
 ) -> np.ndarray:
     """For a first step's forecast, and perhaps the later steps' with their draws."""
-    level, space = checks.fraction("level", level), forecasts[0].space
+    level = checks.fraction("level", level)
     if isinstance(forecasts[0], Table):
         raise ValueError("These outcomes are symbols, so they have calibrated sets of labels, and no intervals.")
+    draws = None if isinstance(draws, np.ndarray) and np.ndim(forecasts[0].support.whole) else draws
     ends = np.concatenate(
         [conformal.model_interval(*own, level) for own in zip(forecasts, (None, draws), strict=False)]
     )
-    return conformal.calibrated_interval(ends, thresholds(level), getattr(space, "each", space))
+    return conformal.calibrated_interval(ends, thresholds(level), forecasts[0].support)
 
 
 def calibrated_labels(forecasts: Sequence[Forecast], thresholds: Callable, level: float) -> list[tuple[Any, ...]]:

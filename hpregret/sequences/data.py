@@ -42,6 +42,18 @@ class Data:
     timeline: Timeline | None = None
     # How dates that came as text were written.
     reading: Reading = field(default_factory=Reading)
+    # The columns that the groups were made from, and the frequency of times that came as periods.
+    ids: list[Any] = field(default_factory=list)
+    time_frequency: Any = None
+
+    @property
+    def group_names(self) -> list[Any]:
+        names = [getattr(own, "name", None) for own in self.ids]
+        return [f"group{number or ''}" if name is None else name for number, name in enumerate(names)]
+
+    @property
+    def time_name(self) -> Any:
+        return "time" if self.clock is None or self.clock.name is None else self.clock.name
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -77,7 +89,7 @@ def data_of(y: Any, groups: Any, covariates: Any, column: Any, time: Any, consec
     # Each goes by the name that a message would call it.
     keys = {f"covariate {name!r}": name for name in inputs}
     times = {"time" if len(parts) == 1 else f"time[{number}]": part for number, part in enumerate(parts)}
-    every = {"y": y, "groups": _as_one(named.parts(groups, "groups"))} | others | times
+    every = {"y": y, "groups": _as_one(ids := named.parts(groups, "groups"))} | others | times
     every |= {key: inputs[name] for key, name in keys.items()}
     every = aligned({key: as_pandas(values) for key, values in every.items()}, "y")
 
@@ -85,6 +97,7 @@ def data_of(y: Any, groups: Any, covariates: Any, column: Any, time: Any, consec
     index = y.index if isinstance(y, pd.Series | pd.DataFrame) else pd.RangeIndex(len(outcomes))
     covariates = {name: every[key] for key, name in keys.items()} if inputs else covariates
     data = Data(outcomes, shape, index, every["groups"], covariates, {name: every[name] for name in others}, **laid_out)
+    data.ids = ids if len(ids) != 1 else [every["groups"]]
     if time is False or not len(data):
         return data
     if is_default(index):
@@ -105,7 +118,9 @@ def _with_clock(data: Data, given: list[pd.Index], index: pd.Index, named: Named
         groups = pd.Categorical.from_codes(codes, pd.Index(labels, object, tupleize_cols=False))
     columns = given or levels or named.unnamed_time(bool(codes.any())) or shared_numbers(index, codes)
     clock = clock_of(columns, codes, bool(given), consecutive) if columns else None
-    return replace(data, groups=groups, clock=clock, reading=data.reading if clock is None else clock.reading)
+    data = replace(data, groups=groups, ids=data.ids or (ids if groups is not None else []))
+    frequency = columns[0].freq if len(columns) == 1 and isinstance(columns[0], pd.PeriodIndex) else None
+    return data if clock is None else replace(data, clock=clock, reading=clock.reading, time_frequency=frequency)
 
 
 def _as_one(ids: list[Any]) -> Any:

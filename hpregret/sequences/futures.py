@@ -1,12 +1,14 @@
 """The rounds to be forecast from some cutoffs. A *cutoff* is the last round of a group that a forecast has seen."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from hpregret.grouping import NONE, linked, previous_rounds
+from hpregret.grouping import NONE, latest_rounds, linked, previous_rounds
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import GOLDEN, scramble
 from hpregret.sequences.rounds import Rounds
@@ -36,15 +38,15 @@ class Futures:
     is_joint: bool = False
     # Which steps are gaps in the times.
     is_gap: np.ndarray | None = None
+    # For groups that share nothing but may move together: a row for each, of its latest errors, of length at most 1.
+    errors: np.ndarray | None = None
 
     @classmethod
     def after(cls, past: Rounds, coming: Sequence[Rounds], draws: int, seed: int) -> Self:
         """The coming rounds of each of some groups, drawn jointly, when all of the past has been seen."""
         groups, seen = np.array([own.groups[0] for own in coming]), np.full(len(coming), len(past))
-        latest = np.full(max(groups.max(), past.groups.max(initial=0)) + 1, NONE)
-        np.maximum.at(latest, past.groups, np.arange(len(past)))
         covariates = {name: np.stack([own.covariates[name] for own in coming]) for name in coming[0].covariates}
-        where = past, previous_rounds(past.groups), seen, latest[groups], groups
+        where = past, previous_rounds(past.groups), seen, latest_rounds(past.groups, groups), groups
         return cls(*where, covariates, len(coming[0]), draws, seed, start=len(past), is_joint=len(coming) > 1)
 
     def __len__(self) -> int:
@@ -52,7 +54,7 @@ class Futures:
 
     def __getitem__(self, index: slice | np.ndarray) -> Self:
         own = {name: getattr(self, name)[index] for name in ("seen", "cutoffs", "groups")}
-        own["is_gap"] = None if self.is_gap is None else self.is_gap[index]
+        own |= {name: x[index] for name in ("is_gap", "errors") if (x := getattr(self, name)) is not None}
         return replace(self, covariates={name: x[index] for name, x in self.covariates.items()}, **own)
 
     @property
@@ -85,6 +87,18 @@ class Futures:
         """For the draws that are a group's own, such as its noise."""
         return self.seeds ^ (scramble(self.groups.astype(np.uint64) * GOLDEN) >> 1)
 
+    def randomness(self, number: int) -> tuple[np.random.Generator, Callable[[int], np.ndarray]]:
+        """A cutoff's own generator, and one of rows of standard Normal draws, correlated as the groups' `errors` are."""
+        one = self[number : number + 1]
+        own, errors = np.random.default_rng(one.own_seeds[0]), np.zeros(0) if one.errors is None else one.errors[0]
+        calls = itertools.count()
+
+        def normals(rows: int) -> np.ndarray:
+            shared = _shared_normals(int(one.seeds[0]), next(calls), (rows, self.draws, len(errors)))
+            return shared @ errors + np.sqrt(1 - errors @ errors) * own.standard_normal((rows, self.draws))
+
+        return own, normals
+
     def recent(self, count: int) -> np.ndarray:
         """The positions of each group's latest rounds, newest first, and NONE before its start."""
         return linked(self.previous, self.cutoffs, count)
@@ -108,3 +122,9 @@ class Futures:
             {name: line(self.past.covariates[name], coming) for name, coming in self.covariates.items()},
             is_gap=None if self.is_gap is None else np.pad(self.is_gap, ((0, 0), (count, 0))).ravel(),
         )
+
+
+@functools.lru_cache(2)
+def _shared_normals(seed: int, call: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Every group asks for the same ones in turn."""
+    return np.random.default_rng([seed, call]).standard_normal(shape)

@@ -47,3 +47,21 @@ def _from_xarray(array: Any) -> Any:
     if array.ndim == 2:
         return pd.DataFrame(array.values, index, array.indexes.get(array.dims[1]))
     return pd.Series(list(array.values), index, dtype=object)
+
+
+def like_table(frame: pd.DataFrame, given: Any) -> Any:
+    """The frame as a table of the library that `given` is of, with the types of the columns that they share."""
+    found = nw.from_native(given, allow_series=True, pass_through=True)
+    if not isinstance(found, nw.DataFrame | nw.LazyFrame | nw.Series) or isinstance(given, pd.DataFrame | pd.Series):
+        return frame
+    found = found.to_frame() if isinstance(found, nw.Series) else found.head(0).lazy().collect()
+    zoned = {name: str(x.dt.tz) for name, x in frame.items() if isinstance(x.dtype, pd.DatetimeTZDtype)}
+    frame = frame.assign(**{str(name): frame[name].dt.tz_convert(None) for name in zoned})
+    columns = {str(name): x.to_numpy() if x.dtype.kind in "biufM" else x.tolist() for name, x in frame.items()}
+    table = nw.from_dict(columns, backend=found.implementation)
+    for name, kind in found.schema.items():
+        if name in zoned:
+            table = table.with_columns(nw.col(name).dt.replace_time_zone("UTC").dt.convert_time_zone(zoned[name]))
+        elif name in table.columns[: table.columns.index("step")] and (kind == nw.Date or not table[name].dtype.is_temporal()):
+            table = table.with_columns(nw.col(name).cast(kind))
+    return table.to_native()

@@ -2,14 +2,14 @@
 
 import contextlib
 import itertools
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hpregret.files.fingerprints import label_code
+from hpregret.files.fingerprints import NO_LABEL, label_code
 from hpregret.sequences.alignment import by_label, is_default
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.inputs import Column, Covariates, Label
@@ -19,6 +19,7 @@ from hpregret.times import Timeline
 
 # Among the labels of the covariates' columns, those of the outcomes go by a name that no argument can have.
 _OUTCOMES = "the outcomes"
+_NONE: Mapping[str, float] = {}
 
 
 @dataclass(slots=True)
@@ -104,6 +105,11 @@ class Rounds:
                 values[line.is_gap] = _blank(values[0])
         return rounds
 
+    def without(self, is_left_out: np.ndarray) -> "Rounds":
+        """The rest, each in its own cross-section."""
+        rest, openings = self[np.flatnonzero(~is_left_out)], self.sections()[0][~is_left_out]
+        return rest if self.with_next is None else replace(rest, with_next=np.diff(openings, append=-1) == 0)
+
     def in_turn(self) -> "Rounds":
         """As if each came after the one before, which makes their log scores add up to their joint one."""
         return replace(self, with_next=None)
@@ -139,6 +145,12 @@ def whole_rows(flags: np.ndarray) -> np.ndarray:
     return np.all(flags, axis=tuple(range(1, flags.ndim)))
 
 
+def waiting_rounds(groups: np.ndarray, has_outcome: np.ndarray, has_row: np.ndarray) -> np.ndarray:
+    """A group's last rows are still to come if they have no outcome. The gaps before the first such row are not."""
+    is_after_all = pd.Series(has_outcome[::-1]).groupby(groups[::-1]).cumsum().to_numpy()[::-1] == 0
+    return pd.Series(is_after_all & has_row).groupby(groups).cummax().to_numpy()
+
+
 def numbered_groups(groups: Column, length: int) -> tuple[np.ndarray, list[Any]]:
     positions, found = factorize("groups", as_column("groups", groups))
     if len(positions) != length:
@@ -156,11 +168,11 @@ def column_labels(covariates: Covariates | None, one_round: bool = False) -> dic
 
 
 def encode_covariates(
-    covariates: Covariates | None, length: int | None = None, labelled: Collection[str] = ()
+    covariates: Covariates | None, length: int | None = None, labelled: Mapping[str, float] = _NONE
 ) -> Arrays:
     """Copies of the user's covariates: integers stay integers, so that they can index; the rest is float64.
 
-    Those that are `labelled` may hold any labels, and become their codes.
+    Those that are `labelled` may hold any labels, and become their codes. A missing label has the code given there.
     """
     if covariates is None:
         return {}
@@ -171,7 +183,10 @@ def encode_covariates(
         values = as_pandas(values)
         if name in labelled:
             positions, labels = factorize(f"Covariate {name!r}", as_column(f"Covariate {name!r}", values))
-            values = np.array([*map(label_code, labels), np.nan])[positions]
+            values = np.array([*map(label_code, labels), labelled[name]])[positions]
+            values[np.isin(positions, [n for n, x in enumerate(labels) if x == "" and labelled[name] == NO_LABEL])] = (
+                NO_LABEL
+            )
         try:
             array = _as_array(values)
             array = array.astype({"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, np.float64))
@@ -194,7 +209,7 @@ def _as_array(values: Any) -> np.ndarray:
     return np.asarray(values.tolist() if isinstance(values, pd.Series) and values.dtype == object else values)
 
 
-def one_row(covariates: Covariates | None, labelled: Collection[str] = ()) -> Arrays:
+def one_row(covariates: Covariates | None, labelled: Mapping[str, float] = _NONE) -> Arrays:
     """One round's covariates, with a leading axis of length 1."""
     if isinstance(covariates, Mapping | pd.Series):
         covariates = {
@@ -208,7 +223,7 @@ class Encoder:
     """Turns the user's data into `Rounds`, numbering groups in order of first appearance."""
 
     def __init__(
-        self, space: Space, covariates: Arrays, needs_covariates: bool = False, labelled: Collection[str] = ()
+        self, space: Space, covariates: Arrays, needs_covariates: bool = False, labelled: Mapping[str, float] = _NONE
     ) -> None:
         """With `needs_covariates`, a missing round may leave out only those that can be NaN."""
         self.space, self.labelled = space, labelled

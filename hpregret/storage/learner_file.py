@@ -15,6 +15,7 @@ from hpregret.families import as_family
 from hpregret.files.writing import whole_file
 from hpregret.limits import MAX_LEARNER_BYTES, MAX_MANIFEST_BYTES
 from hpregret.sequences.arrays import Arrays
+from hpregret.storage import format_2
 from hpregret.storage.descriptions import describe, rebuild, user_families
 
 FORMAT = "hpregret learner"
@@ -67,7 +68,8 @@ def read(path: str | os.PathLike[str], family: Any) -> Contents:
     given = None if family is None else as_family(family)
     functions = user_families(given)
     try:
-        settings = {name: rebuild(value, functions) for name, value in manifest["settings"].items()}
+        described = format_2.description(manifest["settings"]) if manifest["version"] == 2 else manifest["settings"]
+        settings = {name: rebuild(value, functions) for name, value in described.items()}
     except (KeyError, TypeError) as error:
         raise ValueError(
             f"{path} has a setting that this hpregret does not know ({error}). Upgrade hpregret."

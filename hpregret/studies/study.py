@@ -56,7 +56,8 @@ class Study:
         check_size(size, MAX_RESULT_CELLS, "This study's result", "Use fewer runs, or list fewer times.")
 
         own_truth, family = self.truth is None, as_family(self.family)
-        labelled = family.labelled - (frozenset() if own_truth else as_family(self.truth, "truth").covariates)
+        others = frozenset() if own_truth else as_family(self.truth, "truth").covariates
+        labelled = {name: code for name, code in family.labelled.items() if name not in others}
         if isinstance(self.covariates, Mapping | pd.DataFrame):
             self.covariates = aligned(dict(self.covariates.items()))
             refuse_disorder(self.covariates)

@@ -26,6 +26,9 @@ _NOUNS = {
     (3, "month"): "quarter",
     (12, "month"): "year",
 }
+# The lengths of the seasons, in rounds; or None if they are not known.
+Periods = tuple[float, ...] | None
+_YEAR = 365.2425
 _PERIODS = {(1, "month"): 12, (3, "month"): 4, (7, "day"): 52}
 
 
@@ -56,6 +59,21 @@ class Step:
         if self.unit == "second":
             return len(self.hours) or (int(86400 // self.size) if 86400 % self.size == 0 else None)
         return sum(self.week) if (self.size, self.unit) == (1, "day") else _PERIODS.get((self.size, self.unit))  # type: ignore[arg-type]
+
+    @property
+    def periods(self) -> Periods:
+        """The lengths of a day and a week of shorter steps, a week and a year of days, or a year of longer steps."""
+        days = sum(self.week)
+        if self.unit == "number":
+            return None
+        if self.unit == "second":
+            day = len(self.hours) or 86400 / self.size
+            lengths = [day, day * days]
+        elif self.unit == "day":
+            lengths = [days] * (self.size == 1) + [_YEAR * days / 7 / self.size]
+        else:
+            lengths = [12 / self.size]
+        return tuple(float(length) for length in lengths if length >= 2)
 
     def count(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
         """Whole numbers where the times are a whole number of steps apart."""

@@ -6,14 +6,13 @@ import numpy as np
 
 from hpregret.combine.weights import Weights
 from hpregret.core.forecaster import DRAWS, HostForecaster, Posterior, Use
-from hpregret.families.linear.cohort import Cohort, Member
-from hpregret.families.linear.paced_cohort import PacedCohort
-from hpregret.families.linear.standing import Laws, Standing
 from hpregret.forecasts import MixtureDensity, Prospect
 from hpregret.forecasts.mixtures import students
 from hpregret.forecasts.prospects import evenly_chosen
 from hpregret.grouping import positions_by_group
 from hpregret.limits import MAX_RESULT_CELLS, check_size
+from hpregret.regression.member import Member
+from hpregret.regression.standing import Laws, Standing
 from hpregret.sequences.arrays import Arrays, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
@@ -28,19 +27,12 @@ class Autoregressing(HostForecaster):
     is_exact = True
 
     def __init__(self, members: Sequence[Member], weights: Weights) -> None:
-        self.weights, self.size, self.last_group = weights, len(members), 0
-        # Each cohort comes with its members' numbers.
-        self.cohorts: list[tuple[Cohort, np.ndarray]] = []
-        kinds = [(member.is_robust, member.is_paced) for member in members]
-        for kind in sorted(set(kinds)):
-            numbers = [n for n, own in enumerate(kinds) if own == kind]
-            cohort = PacedCohort if members[numbers[0]].is_paced else Cohort
-            self.cohorts.append((cohort([members[n] for n in numbers]), np.array(numbers)))
+        self.members, self.weights, self.size, self.last_group = members, weights, len(members), 0
 
     def expect(self, rounds: Rounds, use: Use = "forecasts") -> None:
         self.block = _WATCHED_ROUNDS if use == "paths" else self.block
         groups = int(rounds.groups.max()) + 1
-        cells = groups * sum(cohort.cells_a_group for cohort, _ in self.cohorts)
+        cells = groups * sum((member.regressors.size + 1) ** 2 for member in self.members)
         check_size(cells, MAX_RESULT_CELLS, "A regression for each group", "Use fewer groups at a time.")
         if self.block != _WATCHED_ROUNDS:
             # In order of time the groups take turns, and each has a cost for every block that it is in.
@@ -50,13 +42,13 @@ class Autoregressing(HostForecaster):
         return self._learned(rounds, is_watched=False)[0]
 
     def _learned(self, rounds: Rounds, is_watched: bool) -> tuple[MixtureDensity, np.ndarray, list[list[Standing]]]:
-        """With the weights before each round and, if it is watched, each cohort's standing after it."""
+        """With the weights before each round and, if it is watched, each member's standing after it."""
         self.expect(rounds)
         leaves, after = np.empty((3, len(rounds), self.size)), [list[Standing]() for _ in range(len(rounds))]
         for rows in positions_by_group(rounds.groups):
-            for cohort, members in self.cohorts:
+            for number, member in enumerate(self.members):
                 group, standings = int(rounds.groups[rows[0]]), list[Standing]() if is_watched else None
-                leaves[:, rows[:, None], members] = cohort.advance(group, rounds.outcomes[rows], standings)
+                leaves[:, rows, number] = member.advance(group, rounds.outcomes[rows], standings)
                 for row, standing in zip(rows, standings or (), strict=False):
                     after[row].append(standing)
         scores = _mixture(leaves.reshape(3, -1, 1), np.ones(1)).log_density(np.repeat(rounds.outcomes, self.size))
@@ -66,10 +58,9 @@ class Autoregressing(HostForecaster):
         return forecast, weights.T, after
 
     def peek(self, rounds: Rounds) -> MixtureDensity:
-        leaves = np.empty((3, 1, self.size))
-        for cohort, members in self.cohorts:
-            leaves[..., members] = cohort.peek(int(rounds.groups[0]))
-        return _mixture(leaves, self.weights.now)
+        return _mixture(
+            np.stack([member.peek(int(rounds.groups[0])) for member in self.members], axis=2), self.weights.now
+        )
 
     def ahead(self, futures: Futures) -> Prospect:
         now, each = self.weights.now, enumerate(futures.groups.tolist())
@@ -84,22 +75,23 @@ class Autoregressing(HostForecaster):
         return forecast, Prospect.joined(each)
 
     def _standings(self, group: int) -> list[Standing]:
-        return [cohort.standing(group) for cohort, _ in self.cohorts]
+        return [member.standing(group) for member in self.members]
 
     def _from(self, standings: list[Standing], weights: np.ndarray, futures: Futures) -> Prospect:
         """For one cutoff."""
         rng = np.random.default_rng([futures.own_seeds[0], 1])
         chosen = evenly_chosen(weights[None], futures.draws, futures.seeds)[0]
         counts = np.bincount(chosen, minlength=self.size)
+        every = zip(self.members, standings, counts.tolist(), strict=True)
         each = [
-            cohort.run_on(standing, counts[members], futures.steps, rng)
-            for (cohort, members), standing in zip(self.cohorts, standings, strict=True)
-            if counts[members].any()
+            standing.run_on(member.regressors, count, futures.steps, rng) for member, standing, count in every if count
         ]
-        laws = Laws(*(np.concatenate(arrays, axis=-1) for arrays in zip(*each, strict=True)))
+        laws, picks = (
+            Laws(*(np.concatenate(arrays, axis=-1) for arrays in zip(*each, strict=True))),
+            np.empty_like(chosen),
+        )
         # Each path is of the member chosen for it, which at one moment is the same for every group.
-        ranks, picks = np.argsort(np.concatenate([members for _, members in self.cohorts])), np.empty_like(chosen)
-        picks[np.lexsort((rng.random(len(chosen)), ranks[chosen]))] = np.arange(len(chosen))
+        picks[np.lexsort((rng.random(len(chosen)), chosen))] = np.arange(len(chosen))
         # A few explosive laws would decide the mean, so others take their places.
         if (is_explosive := laws.is_explosive[picks]).mean() < 0.5:
             picks[is_explosive] = rng.choice(picks[~is_explosive], is_explosive.sum())
@@ -113,24 +105,23 @@ class Autoregressing(HostForecaster):
         """Of the last round's group, in its own units."""
         is_mixture = self.size > 1
         draws: Arrays = {"member": rng.choice(self.size, DRAWS, p=self.weights.now)} if is_mixture else {}
-        for cohort, members in self.cohorts:
-            for place, member in enumerate(members):
-                prefix, order = f"member_{member}_" * is_mixture, rng.permutation(DRAWS[0] * DRAWS[1]).reshape(DRAWS)
-                coefficients, sigma = cohort.posterior(self.last_group, place).draw(order.size, rng)
-                draws |= {f"{prefix}coefficients": coefficients[order], f"{prefix}noise": sigma[order]}
+        for number, member in enumerate(self.members):
+            prefix, order = f"member_{number}_" * is_mixture, rng.permutation(DRAWS[0] * DRAWS[1]).reshape(DRAWS)
+            coefficients, sigma = member.posterior(self.last_group).draw(order.size, rng)
+            draws |= {f"{prefix}coefficients": coefficients[order], f"{prefix}noise": sigma[order]}
         return Posterior(draws, {})
 
     def saved(self) -> Arrays:
         state = {"last_group": np.array(self.last_group)} | self.weights.saved()
-        for number, (cohort, _) in enumerate(self.cohorts):
-            state |= prefixed(str(number), cohort.saved())
+        for number, member in enumerate(self.members):
+            state |= prefixed(str(number), member.saved())
         return state
 
     def restore(self, state: Arrays) -> None:
         self.weights.restore(state)
         self.last_group = int(state["last_group"])
-        for number, (cohort, _) in enumerate(self.cohorts):
-            cohort.restore(under(str(number), state))
+        for number, member in enumerate(self.members):
+            member.restore(under(str(number), state))
 
 
 def _mixture(leaves: np.ndarray, weights: np.ndarray) -> MixtureDensity:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from hpregret.families.linear.regressors import Regressors
+from hpregret.regression.regressors import Regressors
 
 # Added to the diagonal, as a share of it, so that the prior is never lost to rounding beside huge values.
 _RIDGE = 1e-13
@@ -48,20 +48,11 @@ def _factor(regressors: Regressors, products: np.ndarray, border: np.ndarray | N
     return np.linalg.cholesky(matrix)
 
 
-def _squares_left(factor: np.ndarray, size: int) -> np.ndarray:
-    """Twice the b of the noise's posterior, for the first 1, 2, ... regressors."""
-    return np.cumsum(factor[..., size, size:0:-1] ** 2, axis=-1)[..., ::-1]
-
-
-def predictive(
-    regressors: Regressors, statistics: Statistics, x: np.ndarray, sizes: list[int]
-) -> tuple[np.ndarray, ...]:
-    """Each round's degrees of freedom, location and scale, with a column for each number of regressors."""
-    size, columns = regressors.size, np.array(sizes) - 1
-    factor, df = _factor(regressors, statistics.products, x), 2 + statistics.rounds[:, None]
+def predictive(regressors: Regressors, statistics: Statistics, x: np.ndarray) -> np.ndarray:
+    """Each round's degrees of freedom, location and scale."""
+    size, factor, df = regressors.size, _factor(regressors, statistics.products, x), 2 + statistics.rounds
     target, own = factor[:, size, :size], factor[:, size + 1, :size]
-    variance = _squares_left(factor, size) / df * (1 + np.cumsum(own**2, axis=1))
-    return np.repeat(df, len(sizes), axis=1), np.cumsum(target * own, axis=1)[:, columns], np.sqrt(variance[:, columns])
+    return np.stack([df, (target * own).sum(axis=1), factor[:, size, size] * np.sqrt((1 + (own**2).sum(axis=1)) / df)])
 
 
 class Regression(NamedTuple):
@@ -74,10 +65,7 @@ class Regression(NamedTuple):
 
     @classmethod
     def of(cls, regressors: Regressors, statistics: Statistics) -> "Regression":
-        """The statistics may be those of a higher order."""
-        size = regressors.size
-        kept = np.append(np.arange(size), -1)
-        factor = _factor(regressors, statistics.products[kept][:, kept])
+        size, factor = regressors.size, _factor(regressors, statistics.products)
         spread = lapack.dtrtri(factor[:size, :size], lower=True)[0]
         return cls(factor[size, :size] @ spread, spread, factor[size, size] ** 2, 2 + float(statistics.rounds))
 

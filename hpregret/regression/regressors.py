@@ -14,8 +14,7 @@ _TREND_ROUNDS = 10
 class Regressors:
     """A round's outcome is `base` plus a linear function of these, plus noise.
 
-    A *window* holds a series' last `reach` values, newest first. The regressors of a lower order are the first few of
-    those of a higher one, so one factorisation serves them all.
+    A *window* holds a series' last `reach` values, newest first.
     """
 
     order: int

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hpregret.families.linear.numeric_series import LARGEST
-from hpregret.families.linear.regressions import Regression
-from hpregret.families.linear.regressors import Regressors
+from hpregret.regression.regressions import Regression
+from hpregret.regression.regressors import Regressors
+from hpregret.regression.series import LARGEST
 
 # A law is explosive if a shock grows faster than this many times the rounds since it. A trend's is 1 times.
 _FASTEST_GROWTH = 10

@@ -1,1 +1,0 @@
-"""The exact forecaster of autoregressions: Bayesian linear regression on a series of numbers."""

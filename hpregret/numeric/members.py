@@ -1,0 +1,141 @@
+"""Which smoothing filters the default mixes.
+
+The two long tables were picked one row at a time from about a thousand candidates, each time for the lowest error on the M3
+competition and on simulated series. The lags were chosen on M4's hourly series.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from hpregret.numeric.smoothing import Filters, Smoother
+
+# Quarters, days of the week and months; and to be followed place by place, working days, hours, weeks and the like.
+_LIKELY_PERIODS, _LIKELY_LAGS = (4, 7, 12), (4, 5, 7, 12, 24, 48, 52, 168)
+# A week of minutes. A longer season has harmonics only.
+_LONGEST_LAG = 10_080
+# The prior variance of a covariate's effect, over the noise's.
+_EFFECT = 30.0
+
+# α, β, φ, the slope's prior variance, ρ₁, and the prior weight.
+_TRENDS = [
+    (0.0, 0.0, 1.0, 1.0, 0.5, 1),
+    (0.0, 0.005, 0.98, 0.1, 0.0, 1),
+    (0.0, 0.02, 0.9, 0.3, 0.0, 1),
+    (0.03, 0.0, 1.0, 0.0, 0.5, 1),
+    (0.03, 0.005, 0.98, 0.1, 0.0, 1),
+    (0.1, 0.0, 1.0, 0.0, 0.0, 1),
+    (0.1, 0.0, 1.0, 0.0, 0.5, 1),
+    (0.2, 0.0, 1.0, 0.0, 0.5, 2),
+    (0.35, 0.017, 0.98, 0.1, 0.5, 1),
+    (0.7, 0.0, 1.0, 0.1, 0.0, 2),
+    (0.85, 0.0, 1.0, 0.002, 0.5, 1),
+    (0.85, 0.0, 1.0, 0.1, 0.0, 5),
+    (1.0, 0.0, 1.0, 0.002, 0.5, 3),
+    (1.0, 0.0, 1.0, 0.1, 0.0, 1),
+    (1.0, 0.05, 0.98, 0.1, 0.0, 1),
+    (1.0, 0.2, 0.9, 0.3, 0.0, 2),
+    (1.3, 0.0, 1.0, 0.02, 0.0, 1),
+    (1.3, 0.0, 1.0, 0.1, 0.0, 2),
+    (1.3, 0.065, 0.98, 0.1, 0.0, 3),
+    (1.3, 0.26, 0.9, 0.3, 0.0, 1),
+]
+# α, β, φ, the slope's prior variance, ρ, γ, the season's prior variance and its smoothness. The most useful come first.
+_SEASONS = [
+    (0.35, 0.0, 1.0, 0.1, (0.0, 0.0), 0.0, 10, 0),
+    (0.0, 0.05, 0.8, 0.5, (0.3, 0.0), 0.0, 2, 1),
+    (0.85, 0.0, 1.0, 0.1, (0.0, 0.0), 0.04, 3, 1),
+    (0.2, 0.03, 0.99, 0.3, (0.6, 0.0), 0.08, 1000, 2),
+    (0.1, 0.0, 1.0, 0.0, (0.0, 0.0), 0.0, 300, 2),
+    (0.1, 0.0, 1.0, 0.002, (0.6, 0.0), 0.14, 3, 1),
+    (0.7, 0.007, 0.99, 0.02, (0.0, 0.0), 0.12, 30, 1),
+    (0.0, 0.0, 1.0, 0.0, (1.15, -0.25), 0.0, 300, 2),
+    (0.2, 0.0, 1.0, 0.02, (0.3, 0.0), 0.32, 30, 1),
+    (0.85, 0.0, 1.0, 0.0, (0.0, 0.0), 0.0, 2, 1),
+    (0.35, 0.052, 0.99, 0.3, (0.0, 0.0), 0.26, 30, 1),
+    (0.0, 0.005, 0.98, 0.1, (0.85, 0.0), 0.15, 3, 1),
+    (0.1, 0.0, 1.0, 0.0, (0.6, 0.0), 0.0, 300, 2),
+    (0.1, 0.02, 0.9, 0.3, (0.0, 0.0), 0.0, 2, 1),
+    (0.5, 0.0, 1.0, 1.0, (0.0, 0.0), 0.07, 3, 1),
+    (0.7, 0.0, 1.0, 0.1, (0.0, 0.0), 0.0, 300, 2),
+    (1.0, 0.15, 0.99, 0.3, (0.3, 0.0), 0.0, 300, 2),
+    (0.03, 0.0, 1.0, 0.0, (0.0, 0.0), 0.0, 10, 0),
+    (0.03, 0.0, 1.0, 0.002, (0.6, 0.0), 0.0, 0.3, 0),
+    (0.0, 0.05, 0.8, 0.5, (1.15, -0.25), 0.15, 3, 1),
+    (0.0, 0.0, 1.0, 1.0, (1.15, -0.25), 0.4, 30, 1),
+    (0.0, 0.005, 0.98, 0.1, (0.0, 0.0), 0.0, 2, 1),
+    (0.0, 0.0, 1.0, 0.0, (0.6, 0.0), 0.15, 3, 1),
+    (0.7, 0.007, 0.99, 0.02, (0.0, 0.0), 0.0, 2, 1),
+]
+_FEW = 10
+# With a long second season: α, ρ₁, γ and the seasons' prior variance. A level that is quick would hide that season.
+_TWO_SEASONS = [
+    (0.003, 0.7, 0.0, 100),
+    (0.01, 0.0, 0.0, 30),
+    (0.01, 0.4, 0.03, 300),
+    (0.03, 0.6, 0.0, 30),
+    (0.03, 0.85, 0.05, 1000),
+    (0.1, 0.0, 0.05, 300),
+    (0.1, 0.4, 0.0, 30),
+    (0.4, 0.0, 0.1, 1000),
+]
+# How the filter follows what a season's running averages leave: α and ρ.
+_REMAINDERS = [(0.0, (0.0, 0.0)), (0.01, (0.6, 0.0)), (0.0, (0.93, 0.0)), (0.0, (1.3, -0.38))]
+_LAG_GAINS = (0.15, 0.5, 1.0)
+
+
+def banks_for(periods: Sequence[float] | None, columns: int) -> list[Filters]:
+    """For seasons of these lengths, or of the likely ones; and for so many columns of covariates."""
+    plain, effect = _plain(), _EFFECT * bool(columns)
+    plain += [member._replace(effect=effect) for member in plain if effect]
+    seasonal = [Smoother(*row, effect=effect, weight=3 / (1 + bool(effect))) for row in _SEASONS]
+    # Of several that might be the season, each has fewer members.
+    each = seasonal if periods is not None else seasonal[:_FEW]
+    banks = [Filters(_on_both_scales(plain), (), columns)]
+    banks += [
+        Filters(_on_both_scales(each), [own], columns) for own in (_LIKELY_PERIODS if periods is None else periods[:1])
+    ]
+    if periods and len(periods) > 1:
+        both = [seasonal[0]._replace(alpha=a, slope=1e-4, rho=(r, 0.0), gamma=g, season=v, smoothness=2) for a, r, g, v in _TWO_SEASONS]
+        banks.append(Filters(_on_both_scales(both), periods, columns))
+    lagged = _lagged(_LIKELY_LAGS, in_pairs=False) if periods is None else _lagged(_whole(periods), in_pairs=True)
+    return banks + ([Filters(_on_both_scales(lagged), (), 0)] if lagged else [])
+
+
+def _plain() -> list[Smoother]:
+    members = [Smoother(*row[:4], (row[4], 0.0), weight=row[5]) for row in _TRENDS]
+    members += [Smoother(alpha, weight=0.3) for alpha in (0.0, 0.03, 0.25, 0.5, 1.0)]
+    members += [Smoother(0.0, slope=1e4, weight=0.1), Smoother(1.0, 0.7, 0.9, 10, weight=0.05)]
+    # Partial autocorrelations within (−1, 1) are exactly the autoregressions that cannot explode.
+    partial = itertools.product((-0.8, -0.4, 0.3, 0.7, 0.85, 0.95), (-0.7, -0.3, 0.0, 0.4))
+    members += [Smoother(0.0, rho=(first * (1 - second), second), weight=0.05) for first, second in partial]
+    # Where wild outcomes are the rule, or their size changes, it is better to learn from them all and forget soon.
+    return members + [Smoother(alpha, discount=0.9, is_robust=False, weight=0.3) for alpha in (0.03, 0.3, 1.0)]
+
+
+def _lagged(periods: Sequence[int], in_pairs: bool) -> list[Smoother]:
+    gains, remainders = (_LAG_GAINS, _REMAINDERS) if in_pairs else (_LAG_GAINS[1:2], _REMAINDERS[::2])
+    lags: list[tuple] = [((period, gain),) for period in periods for gain in gains]
+    for short, long in itertools.combinations(periods, 2) if in_pairs else ():
+        lags += [((short, first), (long, second)) for first in gains for second in (0.3,)]
+    return [Smoother(alpha, rho=rho, lags=own, weight=0.01) for own in lags for alpha, rho in remainders]
+
+
+def _whole(periods: Sequence[float]) -> list[int]:
+    """A longer season is rounded to a multiple of the first, as a year of days is to 52 weeks."""
+    lags = [round(period / periods[0]) * round(periods[0]) for period in periods]
+    return [lag for lag in dict.fromkeys(lags) if lag <= _LONGEST_LAG]
+
+
+def _on_both_scales(members: Iterable[Smoother]) -> list[Smoother]:
+    return [member._replace(is_log=is_log) for member in members for is_log in (False, True)]
+
+
+def name_of(member: Smoother, periods: Sequence[float]) -> str:
+    """What sort of member it is, in words for a reader who is no specialist."""
+    if lengths := [period for period, _ in member.lags] or periods:
+        name = f"season{'s' * (len(lengths) > 1)} of {' and '.join(f'{length:.0f}' for length in lengths)}"
+    elif member.slope > 0.01:
+        name = "trend"
+    else:
+        name = "drifting level" if member.alpha else "swings about a level" if any(member.rho) else "steady level"
+    return name + ", in percent" * member.is_log + ", with covariates" * bool(member.effect)

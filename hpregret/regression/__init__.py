@@ -1,0 +1,1 @@
+"""The exact forecasters of `Autoregression`, in NumPy."""
