@@ -59,4 +59,6 @@ def _of_numbers(
         "high": quantiles[:, 2],
         "crps": score,
         "pit": pit,
+        "whole": np.broadcast_to(forecast.support.whole, len(y)),
+        "floor": np.broadcast_to(forecast.support.low, len(y)),
     }

@@ -45,3 +45,15 @@ def guesses(rounds: Rounds, values: np.ndarray, cutoffs: np.ndarray, steps: np.n
     back = -steps % period
     found = np.where(back <= places[rank[cutoffs]], seasonal[(rank[cutoffs] - back).clip(min=0)], np.nan)
     return np.where(np.isnan(found), latest[rank[cutoffs]], found)
+
+
+def seasonal_errors(rounds: Rounds, values: np.ndarray, cutoffs: np.ndarray, period: int) -> np.ndarray:
+    """Each group's mean absolute error of the seasonal naive rule, up to its first cutoff.
+
+    A group with less than a season by then has that of the naive rule, and one whose error is 0 has NaN.
+    """
+    ends = np.full(rounds.groups.max() + 1, len(rounds))
+    np.minimum.at(ends, rounds.groups[cutoffs], cutoffs)
+    past = pd.Series(np.where(np.arange(len(rounds)) <= ends[rounds.groups], values, np.nan)).groupby(rounds.groups)
+    seasonal, naive = (past.diff(lag).abs().groupby(rounds.groups).mean().reindex(range(len(ends))) for lag in (period, 1))
+    return seasonal.fillna(naive).replace(0, np.nan).to_numpy()

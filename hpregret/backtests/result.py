@@ -18,7 +18,7 @@ from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Space
 from hpregret.times import Timeline, show_time
 
-_ERRORS = ("mae", "naive_mae", "seasonal_naive_mae", "crps", "loss", "naive_loss", "seasonal_naive_loss")
+_ERRORS = ("mae", "naive_mae", "seasonal_naive_mae", "crps", "mase", "scaled_crps", "loss", "naive_loss", "seasonal_naive_loss")
 
 
 @dataclass(repr=False, eq=False)
@@ -58,6 +58,9 @@ class Backtest(Displayed):
 
     def summary(self, by: str | None = None) -> pd.DataFrame:
         """Means over the forecasts whose outcome is known, with a row a step.
+
+        `mase` and `scaled_crps` are `mae` and `crps` over each group's own seasonal naive error before `since`, so that
+        groups of any size count alike. They leave out a group that had no such error.
 
         With `by="group"` there is a row for each group and step. Groups share their thresholds, so for one of several
         the `coverage_bound` is only the one that is always true.

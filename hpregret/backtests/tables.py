@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hpregret.backtests.naive import guesses
+from hpregret.backtests.naive import guesses, seasonal_errors
 from hpregret.forecasts import Table
+from hpregret.forecasts.base import Support
 from hpregret.losses import Loss
 from hpregret.online import conformal, counts
 from hpregret.online.baselines import loss_when_sure
@@ -65,14 +66,16 @@ class Tabling:
 
     def of_numbers(self, columns: Arrays, as_counts: bool) -> tuple[pd.DataFrame, Bounds]:
         """With a row for each forecast and component."""
-        tables, bounds, whole = [], Bounds(), self.space.whole
+        tables, bounds, space = [], Bounds(), getattr(self.space, "each", self.space)
         for component, values in enumerate(self.rounds.outcomes.reshape(len(self.rounds), -1).T):
             own = {name: x[:, component] if x.ndim > 1 else x for name, x in columns.items()}
             y, ends = values[self.targets], np.column_stack([own["low"], own["high"]])
+            # Where the model's outcomes are real numbers, each forecast says whether this one is a count.
+            support = Support(space.whole or own["whole"], own["floor"], space.high)  # type: ignore[union-attr]
             # A value that was thought sure has no log score, and says nothing of how wide an interval should be.
-            scores = np.where(np.isnan(own["log_score"]), np.nan, conformal.interval_nonconformity(ends, y, whole))
+            scores = np.where(np.isnan(own["log_score"]), np.nan, conformal.interval_nonconformity(ends, y, support.whole))
             thresholds = self._thresholds(scores, bounds, component)
-            wide = conformal.calibrated_interval(ends, thresholds, getattr(self.space, "each", self.space))  # type: ignore[arg-type]
+            wide = conformal.calibrated_interval(ends, thresholds, support)
             if as_counts:
                 are_counts = counts.counts_so_far(values)[self.cutoffs]
                 wide = np.where(are_counts[:, None], counts.counts_in(wide), wide)
@@ -91,6 +94,8 @@ class Tabling:
                 "_component": np.full(len(y), component),
             }
             table |= {f"_{rule}_mae": abs(guess - y) for rule, guess in self._guesses(values).items()}
+            scales = seasonal_errors(self.rounds, values, self.cutoffs, self.period)[self.rounds.groups[self.cutoffs]]
+            table |= {"_mase": table["_mae"] / scales, "_scaled_crps": own["crps"] / scales}
             tables.append(pd.DataFrame(table))
         return pd.concat(tables).sort_index(kind="stable"), bounds
 

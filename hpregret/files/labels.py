@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -143,12 +143,17 @@ def _rounds_with(found: set[str], labels: list[str], cells: Cells) -> int:
     return int(np.array([label in found for label in labels], dtype=bool)[cells.codes].sum())
 
 
-def _are_measurements(labels: list[str], cells: Cells) -> bool:
+def are_mostly_numbers(texts: Iterable[str]) -> bool:
     """Cells that are not plain numbers are then taken for mistakes, and named."""
-    found = {label for label in labels if not is_missing(label)}
+    found = {label for text in texts if not is_missing(label := clean_label(text))}
     numbers = sum(bool(NUMBER.fullmatch(_ORNAMENTS.sub("", _POINTED_THOUSANDS.sub("", label)))) for label in found)
+    return numbers >= max(0.8 * len(found), 1)
+
+
+def _are_measurements(labels: list[str], cells: Cells) -> bool:
+    found = {label for label in labels if not is_missing(label)}
     observed = _rounds_with(found, labels, cells)
-    if numbers < 0.8 * len(found):
+    if not are_mostly_numbers(found):
         return False
     if len(found) > MAX_STATES or len(found) >= max(0.75 * observed, 8) or _kind_of_measurement(found, observed):
         return True

@@ -33,6 +33,8 @@ class Reading:
     covariates: Sequence[str] = ()
     # Those of the covariates that hold labels.
     labelled: Sequence[str] = ()
+    # Whether a covariate may hold labels if it is not of numbers. A blank is then a label too.
+    may_be_labelled: bool = False
     # Conventions that a short file cannot show by itself, such as "day first" or "protein".
     habits: Sequence[str] = ()
     known_labels: Sequence[str] = ()

@@ -14,7 +14,7 @@ from . import weeks
 from .cells import Cells
 from .dates import looks_like_dates
 from .fingerprints import combine, hash_cells
-from .labels import read_given, read_outcomes, refuse_error_values
+from .labels import are_mostly_numbers, read_given, read_outcomes, refuse_error_values
 from .numerals import read_numbers
 from .paths import split_cells, trimmed, wide_cells
 from .sequence_file import Reading, SequenceFile, frame_of, group_codes
@@ -85,20 +85,13 @@ def table_rows(table: Sheet, reading: Reading) -> SequenceFile:
         # The order of the columns and the spelling of the dates make no difference.
         by_name = sorted(set(range(len(table.header))) - {*time}, key=lambda index: name_key(table.header[index]))
         fingerprints = combine(hash_cells(table.columns[index]) for index in by_name)
-    covariates = {
-        f"covariate/{name}": (read_given if name in reading.labelled else read_numbers)(
-            table.columns[table.find(name, "--given" if name in reading.labelled else "a covariate")].without(
-                reading.missing
-            )
-        )[rows]
-        for name in reading.covariates
-    }
+    reading, covariates = _covariates(table, reading)
     frame = frame_of(
         outcome=read_outcomes(cells.without(reading.missing), reading),
         group=None if ids is None else pd.Categorical(ids)[rows],
         fingerprint=fingerprints,
         row=np.arange(len(rows)),
-        **covariates,
+        **{f"covariate/{name}": values[rows] for name, values in covariates.items()},
     )
 
     name, dates, form = ",".join(table.header[index] for index in time) or "time", headers, reading.time_format
@@ -132,6 +125,17 @@ def table_rows(table: Sheet, reading: Reading) -> SequenceFile:
         name,
         groups_are_lines=row_is_sequence and group is None,
     )
+
+
+def _covariates(table: Sheet, reading: Reading) -> tuple[Reading, dict[str, np.ndarray]]:
+    """With the reading told which of them hold labels."""
+    found, labelled = {}, [*reading.labelled]
+    for name in reading.covariates:
+        option = "--given" if name in reading.labelled and not reading.numeric else "a covariate"
+        cells = table.columns[table.find(name, option)].without(reading.missing)
+        labelled += [name] * (reading.may_be_labelled and name not in labelled and not are_mostly_numbers(cells.texts))
+        found[name] = (read_given if name in labelled else read_numbers)(cells)
+    return replace(reading, labelled=labelled), found
 
 
 def _time_order(

@@ -135,14 +135,16 @@ class Quantities(components.Kind):
         size = max(_CELLS_AT_ONCE // (weights.shape[1] * (points.shape[1] + 31 * (quantity is components.mean))), 1)
         for span in (slice(start, start + size) for start in range(0, len(points), size)):
             shape = (*points[span].shape, weights.shape[1])
-            rows, columns, parts = np.nonzero(np.broadcast_to(weights[span, None] > _NEGLIGIBLE * (not is_log), shape))
+            is_used = (weights[span, None] > _NEGLIGIBLE * (not is_log)) & ~np.isnan(points[span, :, None])
+            rows, columns, parts = np.nonzero(is_used)
             values = np.full(shape, -np.inf if is_log else 0.0)
             with np.errstate(all="ignore"):
                 cells = _Cells(*(leaves[name][span][rows, parts] for name in _Cells._fields))
                 own, shares = each(cells, points[span][rows, columns] - self.floor), weights[span][rows, parts]
                 values[rows, columns, parts] = own + np.log(shares) if is_log else own * shares
                 found[span] = np.logaddexp.reduce(values, axis=2) if is_log else values.sum(axis=2)
-        return found + self.floor * weights.sum(axis=1, keepdims=True) * (quantity is components.mean)
+        found += self.floor * weights.sum(axis=1, keepdims=True) * (quantity is components.mean)
+        return np.where(np.isnan(points), np.nan, found)
 
     def supports(self, leaves: Arrays) -> tuple[np.ndarray, np.ndarray]:
         form = leaves["form"][:, 0]

@@ -26,6 +26,9 @@ _LARGEST_JUMP = 1e12
 _ABSURD = 30.0
 # The weights fade towards the prior and stay within so many nats of it, so that the best member may change.
 _FADING, _FURTHEST = 0.998, 40.0
+# Errors of one step tell only so much about later steps. So a long series counts as this many rounds, at the most,
+# but for a score that is so many nats behind the best; and members are scored as if their tails were heavy.
+_MOST_ROUNDS, _FAR_BEHIND, _SCORED_DF, _NARROWING = 60, 15.0, 7.0, 0.85
 _LEAST_DF, _LEAST_SCALE = 3.0, 1e-6
 _COUNTS_WEIGHT = 0.2
 
@@ -164,30 +167,30 @@ class Ensemble:
         of_counts = counts.log_chance(jnp.round(outcome).clip(min=0), rate, ratio)
         scores = jnp.concatenate([jnp.where(self.is_robust, jnp.logaddexp(own, shock), own), of_counts])
         is_awake = jnp.concatenate([is_ready & (visits > 0), are_counts]) & (past.outcomes >= FIRST_OUTCOMES)
-        log_weights = jnp.where(seen, self._reweighed(state.log_weights, scores, is_awake, has_vote), state.log_weights)
+        log_weights = jnp.where(seen, self._reweighed(state.log_weights, _tempered(scores, has_vote, past), is_awake, has_vote), state.log_weights)
 
         # What each learns.
-        usual = past.usual_changes
-        is_absurd = is_judged & (variance > (_ABSURD * self._by_scale(usual.max(axis=0))) ** 2)
+        usual = self._by_scale(past.usual_changes.max(axis=0))
+        is_absurd = is_judged & (variance > (_ABSURD * usual) ** 2)
         is_fresh = usable & ((noise.errors < 0) | is_absurd)
         trust, jump = usable * (1 - doubt), doubt * jnp.minimum(error**2 / variance, _LARGEST_JUMP)
-        trust, error, jump = (jnp.where(is_fresh, new, old) for new, old in ((1, trust), (0, error), (0, jump)))
+        trust, news, jump = (jnp.where(is_fresh, new, old) for new, old in ((1, trust), (0, error), (0, jump)))
         after = []
         for bank, span, belief, cross, loading, row in zip(
             self.banks, self.spans, beliefs, crosses, loadings, regressors, strict=True
         ):
             belief, cross = bank.begun_again(belief, cross, loading, (value - base)[span], is_fresh[span])
-            after.append(bank.update(belief, row, cross, error[span], trust[span], jump[span]))
+            after.append(bank.update(belief, row, cross, news[span], trust[span], jump[span]))
         ring, last = None, self.spans[-1]
         if self.lags:
             has_value = ~jnp.isnan(value)
             left = jnp.where(has_value, value - base, mean)
             ring = self.lags.update(
-                state.ring, state.age, places, left[last], spread[last], has_value[last], doubt[last] > 0.5
+                state.ring, state.age, places, left[last], spread[last], has_value[last], (is_judged & (abs(error) > _ABSURD * usual))[last]
             )
         learned = self._noise_after(noise, error**2 / (spread + stand_ins), variance, doubt)
         seed = jnp.where(is_absurd, 2.0, 0)
-        fresh = Noise(jnp.where(is_absurd, seed * self._by_scale(usual[1]) ** 2, 0), seed, 0.0)
+        fresh = Noise(jnp.where(is_absurd, seed * self._by_scale(past.usual_changes[1]) ** 2, 0), seed, 0.0)
         noise = jax.tree.map(lambda x, y, z: jnp.where(is_fresh, x, jnp.where(usable, y, z)), fresh, learned, noise)
         rates = jax.tree.map(
             lambda x, y: jnp.where(seen, x, y),
@@ -221,7 +224,7 @@ class Ensemble:
         stretch = jnp.where(self.is_log, own, 1) * unit
         width += is_whole / (12 * jnp.where(stretch > 0, stretch, 1) ** 2)
         error = jnp.where(self.is_log, values[1], own) - loc
-        density = _log_student(error, width, df) - jnp.log(stretch)
+        density = _log_student(error, width * _NARROWING, jnp.minimum(df, _SCORED_DF)) - jnp.log(stretch)
         density = jnp.where(is_whole, jnp.minimum(density, 0), density)
         # Student's t is nearly Normal on this scale, and the Normal CDF nearly logistic on the next.
         distance = is_whole / (2 * unit) - loc
@@ -235,7 +238,7 @@ class Ensemble:
 
     def _reweighed(self, log_weights: Array, scores: Array, is_awake: Array, has_vote: Array) -> Array:
         """Bayes' rule, which leaves those that vote with a weight of 1 in all."""
-        after = log_weights + scores.clip(min=-1e6)
+        after = log_weights + scores
         after -= jax.nn.logsumexp(jnp.where(has_vote, after, -1e300))
         gained = jnp.where(is_awake, after, log_weights) - self.log_prior
         return self.log_prior + (_FADING * gained).clip(-_FURTHEST, _FURTHEST / 2)
@@ -266,6 +269,12 @@ class Ensemble:
             unit * past.largest,
             *(1.0 * flag for flag in (past.negatives == 0, past.fractions == 0, past.is_scored)),
         )
+
+
+def _tempered(scores: Array, has_vote: Array, past: History) -> Array:
+    behind = (scores - jnp.where(has_vote, scores, -1e6).max()).clip(min=-1e6)
+    rate = jnp.minimum(1, _MOST_ROUNDS / jnp.minimum(past.outcomes, 1 / (1 - _FADING)))
+    return rate * behind + (1 - rate) * jnp.minimum(behind + _FAR_BEHIND, 0)
 
 
 def _log_student(error: Tensor, width: Tensor, df: Tensor) -> Array:

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 
 from hpregret.numeric.smoothing import Filters, Smoother
 
-# Quarters, days of the week and months; and to be followed place by place, working days, hours, weeks and the like.
-_LIKELY_PERIODS, _LIKELY_LAGS = (4, 7, 12), (4, 5, 7, 12, 24, 48, 52, 168)
+# Quarters, days of the week and months; and to be followed place by place, working days, hours and weeks too.
+_LIKELY_PERIODS, _LIKELY_LAGS = (4, 7, 12), (4, 5, 7, 12, 24, 48, 52)
 # A week of minutes. A longer season has harmonics only.
 _LONGEST_LAG = 10_080
 # The prior variance of a covariate's effect, over the noise's.
@@ -78,9 +78,22 @@ _TWO_SEASONS = [
     (0.1, 0.4, 0.0, 30),
     (0.4, 0.0, 0.1, 1000),
 ]
-# How the filter follows what a season's running averages leave: α and ρ.
-_REMAINDERS = [(0.0, (0.0, 0.0)), (0.01, (0.6, 0.0)), (0.0, (0.93, 0.0)), (0.0, (1.3, -0.38))]
-_LAG_GAINS = (0.15, 0.5, 1.0)
+# Running averages: the gains of the shorter season and of the longer, the α and ρ that follow what they leave, and
+# whether the member is robust.
+_LAGS = [
+    (1.0, None, 0.05, (0.85, 0.0), False),
+    (None, 0.2, 0.01, (0.6, 0.0), False),
+    (None, 0.2, 0.0, (1.3, -0.38), True),
+    (1.0, None, 0.0, (1.3, -0.38), False),
+    (0.03, 0.15, 1.0, (0.0, 0.0), True),
+    (0.6, 0.15, 1.0, (0.0, 0.0), True),
+    (0.75, None, 0.1, (0.3, 0.0), True),
+    (None, 0.5, 0.01, (0.6, 0.0), False),
+    (1.0, None, 0.01, (0.6, 0.0), False),
+    (None, 0.2, 1.0, (0.0, 0.0), False),
+    (0.03, 0.3, 0.01, (0.6, 0.0), False),
+    (0.15, None, 0.0, (0.0, 0.0), False),
+]
 
 
 def banks_for(periods: Sequence[float] | None, columns: int) -> list[Filters]:
@@ -97,7 +110,10 @@ def banks_for(periods: Sequence[float] | None, columns: int) -> list[Filters]:
     if periods and len(periods) > 1:
         both = [seasonal[0]._replace(alpha=a, slope=1e-4, rho=(r, 0.0), gamma=g, season=v, smoothness=2) for a, r, g, v in _TWO_SEASONS]
         banks.append(Filters(_on_both_scales(both), periods, columns))
-    lagged = _lagged(_LIKELY_LAGS, in_pairs=False) if periods is None else _lagged(_whole(periods), in_pairs=True)
+    if periods is None:
+        lagged = _lagged(24, 168, _LAGS[:6]) + [x for own in _LIKELY_LAGS for x in _lagged(own, own, _LAGS[:3])]
+    else:
+        lagged = _lagged(lags[0], lags[-1], _LAGS) if (lags := _whole(periods)) else []
     return banks + ([Filters(_on_both_scales(lagged), (), 0)] if lagged else [])
 
 
@@ -112,12 +128,14 @@ def _plain() -> list[Smoother]:
     return members + [Smoother(alpha, discount=0.9, is_robust=False, weight=0.3) for alpha in (0.03, 0.3, 1.0)]
 
 
-def _lagged(periods: Sequence[int], in_pairs: bool) -> list[Smoother]:
-    gains, remainders = (_LAG_GAINS, _REMAINDERS) if in_pairs else (_LAG_GAINS[1:2], _REMAINDERS[::2])
-    lags: list[tuple] = [((period, gain),) for period in periods for gain in gains]
-    for short, long in itertools.combinations(periods, 2) if in_pairs else ():
-        lags += [((short, first), (long, second)) for first in gains for second in (0.3,)]
-    return [Smoother(alpha, rho=rho, lags=own, weight=0.01) for own in lags for alpha, rho in remainders]
+def _lagged(short: int, long: int, rows: Sequence[tuple]) -> list[Smoother]:
+    """With one season, the two periods are the same."""
+    members = []
+    for *gains, alpha, rho, is_robust in rows:
+        lags = tuple((period, gain) for period, gain in zip((short, long), gains, strict=True) if gain)
+        if len(lags) == 1 or short < long:
+            members.append(Smoother(alpha, rho=rho, lags=lags, is_robust=is_robust, weight=0.03))
+    return members
 
 
 def _whole(periods: Sequence[float]) -> list[int]:

@@ -8,7 +8,7 @@ from hpregret.forecasts.quantities import Form, quantities
 from hpregret.numeric.ensemble import Summary
 
 # Members on logs grow in a straight line beyond this many times the largest outcome so far.
-_HEADROOM = 2
+_HEADROOM = 1.5
 # Those of a summary, and then a lump at the floor.
 _FORMS = np.array([0, Form.LOG, 0, Form.COUNT, 0], np.int8)
 
