@@ -22,6 +22,8 @@ from models import garch, seasonal_smoothing, stochastic_volatility
 __all__ = ["COLUMNS", "MEASUREMENTS"]
 
 STICKY = {"initial": [0.5, 0.5], "transitions": [[0.95, 0.05], [0.1, 0.9]], "emissions": [[0.85, 0.15], [0.2, 0.8]]}
+# Our error varies by a third from seed to seed, since one set of particles serves many rounds.
+_SEEDS = 8
 Data = dict[str, np.ndarray]
 _KEEPING = """
 import jax
@@ -62,9 +64,9 @@ class Case:
     least_kept: float | None = None
     reference_chains: int = 1
 
-    def ours(self, y: np.ndarray, **covariates: np.ndarray) -> np.ndarray:
+    def ours(self, y: np.ndarray, seed: int = 0, **covariates: np.ndarray) -> np.ndarray:
         with small_engines():
-            return hp.predict(self.family, y, covariates=covariates or None).log_scores
+            return hp.predict(self.family, y, covariates=covariates or None, seed=seed).log_scores
 
     def nuts(self, **data: np.ndarray) -> loops.Loop:
         return loops.nuts(self.model, tuple(data.values()), self.warmup, self.draws, self.dense)
@@ -178,7 +180,7 @@ def accuracy() -> Iterator[Row]:
             reference = hp.predict(PAPER, **data).log_scores[chosen]
         else:
             reference = case.reference(chosen, **data)
-        ours = abs(case.ours(**data)[chosen] - reference).mean()
+        ours = np.mean([abs(case.ours(seed=seed, **data)[chosen] - reference) for seed in range(_SEEDS)])
         for label, loop in others.items():
             theirs = abs([*map(loop, chosen)] - reference).mean()
             detail = f"{theirs:.4f} against {ours:.4f} nats"

@@ -74,7 +74,7 @@ QUICK = {
     "back-off": (hp.BackOffTree(2, 2), None, False, False),
     "adaptive": (hp.adaptive(2, 2), None, False, False),
     "autoregression": (hp.Autoregression(1), None, True, True),
-    "adaptive numbers": (hp.adaptive(), None, True, False),
+    "adaptive numbers": (hp.adaptive(), None, True, True),
     "chain law": (CHAIN_LAW, None, False, True),
     "mixture": (hp.Mixture([Rate(), Rate(5.0)]), None, True, False),
     "independent chains": (hp.Independent(hp.Markov(2)), None, False, True),

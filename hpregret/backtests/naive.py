@@ -55,5 +55,7 @@ def seasonal_errors(rounds: Rounds, values: np.ndarray, cutoffs: np.ndarray, per
     ends = np.full(rounds.groups.max() + 1, len(rounds))
     np.minimum.at(ends, rounds.groups[cutoffs], cutoffs)
     past = pd.Series(np.where(np.arange(len(rounds)) <= ends[rounds.groups], values, np.nan)).groupby(rounds.groups)
-    seasonal, naive = (past.diff(lag).abs().groupby(rounds.groups).mean().reindex(range(len(ends))) for lag in (period, 1))
+    seasonal, naive = (
+        past.diff(lag).abs().groupby(rounds.groups).mean().reindex(range(len(ends))) for lag in (period, 1)
+    )
     return seasonal.fillna(naive).replace(0, np.nan).to_numpy()

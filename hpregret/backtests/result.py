@@ -18,7 +18,17 @@ from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Space
 from hpregret.times import Timeline, show_time
 
-_ERRORS = ("mae", "naive_mae", "seasonal_naive_mae", "crps", "mase", "scaled_crps", "loss", "naive_loss", "seasonal_naive_loss")
+_ERRORS = (
+    "mae",
+    "naive_mae",
+    "seasonal_naive_mae",
+    "crps",
+    "mase",
+    "scaled_crps",
+    "loss",
+    "naive_loss",
+    "seasonal_naive_loss",
+)
 
 
 @dataclass(repr=False, eq=False)

@@ -73,7 +73,9 @@ class Tabling:
             # Where the model's outcomes are real numbers, each forecast says whether this one is a count.
             support = Support(space.whole or own["whole"], own["floor"], space.high)  # type: ignore[union-attr]
             # A value that was thought sure has no log score, and says nothing of how wide an interval should be.
-            scores = np.where(np.isnan(own["log_score"]), np.nan, conformal.interval_nonconformity(ends, y, support.whole))
+            scores = np.where(
+                np.isnan(own["log_score"]), np.nan, conformal.interval_nonconformity(ends, y, support.whole)
+            )
             thresholds = self._thresholds(scores, bounds, component)
             wide = conformal.calibrated_interval(ends, thresholds, support)
             if as_counts:

@@ -28,7 +28,8 @@ def backtest_file(given: SimpleNamespace) -> None:
     outputs.check_outputs([given.file, recipe.file, recipes.cost_file(given.loss)], out=given.out, plot=given.plot)
     choices = Choices(given, recipe)
     sequence = choices.read_whole()
-    family, loss = choices.family(sequence.states), choices.loss(sequence.states)
+    outputs.check_shown(given, sequence)
+    family, loss = choices.family(sequence), choices.loss(sequence.states)
     test = backtest(
         family,
         choices.outcomes(sequence),
@@ -53,7 +54,8 @@ def backtest_file(given: SimpleNamespace) -> None:
     if given.plot:
         from hpregret import plots
 
-        outputs.write_figure(given.plot, [partial(plots.errors, test), partial(plots.coverage, test)], panel_height=3.3)
+        panels = [partial(draw, test, group=given.show) for draw in (plots.errors, plots.coverage)]
+        outputs.write_figure(given.plot, panels, panel_height=3.3)
     print(text)
 
 
@@ -94,10 +96,16 @@ def _facts(test: Backtest, sequence: SequenceFile) -> dict[str, Any]:
 def _report(test: Backtest, sequence: SequenceFile) -> str:
     summary, unit, level = test.summary(), sequence.unit, exact_percent(test.level)
     are_numbers = "mae" in summary
+    is_scaled = are_numbers and sequence.groups is not None and summary["mase"].notna().any()
     error, held = ("mae", "intervals") if are_numbers else ("loss", "sets of labels")
     errors = {"these forecasts": error, "naive": f"naive_{error}"}
     errors |= {"seasonal naive": f"seasonal_naive_{error}"} if test.period > 1 else {}
-    scores = errors | ({"CRPS": "crps"} if are_numbers else {}) | {"log score": "log_score"}
+    scores = (
+        errors
+        | ({"CRPS": "crps"} if are_numbers else {})
+        | ({"MASE": "mase"} if is_scaled else {})
+        | {"log score": "log_score"}
+    )
     rows = [["step", "forecasts", *scores]]
     rows += [
         [str(step), f"{row['count']:,.0f}", *(figure(row[x]) for x in scores.values())]
@@ -106,7 +114,9 @@ def _report(test: Backtest, sequence: SequenceFile) -> str:
     measure = "the absolute error of the median" if are_numbers else measure_of(test.loss)
     seasonal = f", and the seasonal naive rule the outcome of {counted(test.period, unit)} before" * (test.period > 1)
     meanings = f"The first columns are {measure}, per forecast. The naive rule repeats the last outcome{seasonal}."
-    meanings += " CRPS is the error of the whole distribution." * are_numbers + " A higher log score is better."
+    meanings += " CRPS is the error of the whole distribution." * are_numbers
+    meanings += " MASE is each group's error over its own seasonal naive error before scoring began." * bool(is_scaled)
+    meanings += " A higher log score is better."
     wins = int((summary[error] < summary[[*errors.values()][1:]].min(axis=1)).sum())
     rivals = "both naive rules" if test.period > 1 else "the naive rule"
     title = f"Backtest: these forecasts did better than {rivals} at {wins} of {counted(len(summary), 'step')}"

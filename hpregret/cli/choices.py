@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hpregret import files, recipes
-from hpregret.families import BaseFamily, universal
+from hpregret.families import Adaptive, BaseFamily, universal
 from hpregret.files.bins import bin_labels
 from hpregret.files.costs import cost_labels
 from hpregret.files.labels import with_labels
@@ -51,10 +51,11 @@ class Choices:
         own_model = recipe.family(None) if recipe.file else None
         self.saved = Learner.load(given.state, own_model) if given.state and given.state.exists() else None
         self.known = self.saved.family if self.saved else own_model
+        self.covariates = self._agreed_covariates()
         self.space = None if self.known is None else _space_of(self.known)
         self.spelled = tuple(map(str, getattr(self.space, "labels", ())))
         self.is_numeric = (
-            given.numbers or recipe.model == "autoregression"
+            given.numbers or recipe.model == "autoregression" or (recipe.model == "adaptive" and bool(self.covariates))
             if self.space is None
             else not isinstance(self.space, Alphabet)
         )
@@ -64,6 +65,22 @@ class Choices:
             )
         self.cost_file = recipes.cost_file(given.loss)
         self.edges = self._agreed_edges()
+
+    def _agreed_covariates(self) -> list[str]:
+        if self.given.covariates is None:
+            return []
+        names = sorted({name.strip() for name in self.given.covariates.split(",")})
+        if "" in names or (
+            self.known is None and (self.recipe.model != "adaptive" or self.given.edges or self.given.states)
+        ):
+            raise ValueError(
+                "--covariates takes the names of columns, between commas, for the default model of numbers."
+                " A model of labels takes one with --given."
+            )
+        if self.known is not None and names != sorted(self.known.covariates):
+            has = listing(sorted(self.known.covariates)) or "none"
+            raise ValueError(f"This model has covariates of its own ({has}). Leave --covariates out.")
+        return names
 
     def _agreed_edges(self) -> tuple[float, ...] | None:
         edges = None if self.given.edges is None else files.parse_edges(self.given.edges)
@@ -78,6 +95,19 @@ class Choices:
             return before or None
         return edges
 
+    def is_guess(self, ledger: Ledger) -> bool:
+        """Whether it is left to the outcomes to show if they are numbers or labels."""
+        given = self.given
+        is_said = given.numbers or any(x is not None for x in (given.end, given.states, given.edges, given.covariates))
+        if self.saved is None:
+            return not is_said and self.known is None and self.recipe.model == "adaptive"
+        return not is_said and bool(ledger.memory.get("is_guess"))
+
+    def forget_model(self) -> None:
+        """The saved rows have proved to be of the other kind, so the default model begins again."""
+        self.saved = self.known = self.space = None
+        self.spelled = ()
+
     def reading(self, ledger: Ledger) -> Reading:
         labelled = set() if self.recipe.given is None else {self.recipe.given}
         given = Reading(
@@ -85,8 +115,9 @@ class Choices:
             **table_options(self.given),
             edges=None if self.is_numeric else self.edges,
             numeric=self.is_numeric,
-            may_be_numeric=self.known is None and self.recipe.model == "adaptive" and self.given.end is None,
-            covariates=sorted(self.known.covariates if self.known else labelled),
+            may_be_numeric=self.is_guess(ledger),
+            may_be_labelled=self.known is None,
+            covariates=sorted(self.known.covariates if self.known else {*labelled, *self.covariates}),
             labelled=sorted(self.known.labelled if self.known else labelled),
         )
         reading = ledger.reading(given, self.given.file)
@@ -121,7 +152,10 @@ class Choices:
             outcomes = outcomes.cat.set_categories(self.spelled)
         return replace(sequence, frame=sequence.frame.assign(outcome=outcomes))
 
-    def family(self, states: tuple[str, ...] | None) -> BaseFamily:
+    def family(self, sequence: SequenceFile) -> BaseFamily:
+        states = sequence.states
+        if self.known is None and self.covariates:
+            return Adaptive(inputs=self.covariates, labels=tuple(sorted(sequence.reading.labelled)))
         if self.known is None:
             return self.recipe.family(states)
         return self.known if states in (None, self.spelled) else recipes.with_states(self.known, states)
@@ -179,7 +213,10 @@ class Choices:
             recipe = replace(self.recipe, model="universal") if was_universal else self.recipe
             if is_default and self.given.given is None and chain is not None and chain.given:
                 recipe = replace(recipe, given=chain.given)
-            asked["model"] = recipe.family(labels or (None if recipe.model == "adaptive" else 1)), saved.family
+            family = (
+                replace(saved.family, inputs=None, labels=None) if isinstance(saved.family, Adaptive) else saved.family
+            )
+            asked["model"] = recipe.family(labels or (None if recipe.model == "adaptive" else 1)), family
         for name, (now, before) in asked.items():
             if now is not None and describe(now) != describe(before):
                 raise ValueError(

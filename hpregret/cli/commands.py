@@ -48,6 +48,9 @@ def predict(
     numbers: options.Numbers = False,
     steps: options.Steps = 1,
     level: options.Level = 0.9,
+    quantiles: Annotated[
+        str, typer.Option(metavar="P,P", help="For numbers: the quantiles to give.")
+    ] = "0.05,0.5,0.95",
     model: options.Model = None,
     order: options.Order = None,
     concentration: options.Concentration = None,
@@ -55,6 +58,7 @@ def predict(
     memory: options.Memory = None,
     discount: options.Discount = None,
     given: options.Given = None,
+    covariates: options.Covariates = None,
     engine: options.Engine = None,
     loss: options.Loss = None,
     delta: options.Delta = 0.05,
@@ -75,6 +79,7 @@ def predict(
     ] = None,
     out: options.Out = None,
     plot: options.Plot = None,
+    show: options.Show = None,
     orders: options.Orders = False,
     json: options.Json = False,
 ) -> None:
@@ -127,12 +132,14 @@ def backtest(
     memory: options.Memory = None,
     discount: options.Discount = None,
     given: options.Given = None,
+    covariates: options.Covariates = None,
     engine: options.Engine = None,
     loss: options.Loss = None,
     seed: options.Seed = 0,
     device: options.Device = None,
     out: options.Out = None,
     plot: options.Plot = None,
+    show: options.Show = None,
     json: options.Json = False,
 ) -> None:
     """Forecast from every cutoff in a file, and score each step ahead beside naive rules.

@@ -45,7 +45,7 @@ class Findings:
 
     @property
     def mixes_autoregressions(self) -> bool:
-        return isinstance(self.assumed, Mixture) and is_autoregressive(self.assumed)
+        return isinstance(mixed := self.assumed.unchanging, Mixture) and is_autoregressive(mixed)
 
     def certificate(self, order: int | None) -> Certificate:
         if order not in self._certificates:
@@ -61,7 +61,7 @@ class Findings:
         if not self.mixes_autoregressions:
             return certify(self.run, self.delta)
         found = None
-        for member in dict.fromkeys(own.unchanging for own in self.assumed.leaves):
+        for member in dict.fromkeys(self.assumed.unchanging.leaves):
             certificate = certify(self.run, self.delta, member)
             if certificate.refuted is False:
                 return certificate

@@ -44,6 +44,10 @@ Model = Annotated[
 Order = Annotated[int | None, Option(metavar="M", help="The order of a chain or an autoregression, or a tree's depth.")]
 Discount = Annotated[float | None, Option(metavar="G", help="Below 1, the past fades by this much at each step.")]
 Given = Annotated[str | None, Option(metavar="NAME", help="A column of labels known in advance, such as the month.")]
+Covariates = Annotated[
+    str | None,
+    Option(metavar="A,B", help="For numbers: columns known in advance, such as a price or a holiday's name."),
+]
 Concentration = Annotated[float | None, Option(metavar="A", help="The Dirichlet prior's concentration.")]
 Hidden = Annotated[int | None, Option(metavar="H", help="Hidden states of hidden-markov. Default: 2.")]
 Memory = Annotated[int | None, Option(metavar="K", help="How many past rounds your own model reads.")]
@@ -55,5 +59,6 @@ Device = Annotated[str | None, Option(metavar="KIND", help="cpu or gpu. Default:
 
 Out = Annotated[Path | None, Option(metavar="FILE", help="Write the results to a .csv or .nc file.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw the results in a .png, .pdf or .svg file.")]
+Show = Annotated[str | None, Option(metavar="GROUP", help="The group that --plot draws.")]
 Orders = Annotated[bool, Option("--orders", help="Add a table of the guarantee for each length of memory.")]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the report.")]

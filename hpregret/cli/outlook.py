@@ -2,9 +2,10 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,15 @@ from hpregret.cli.calendar import coming_times, is_asked_for, last_rows
 from hpregret.families import Autoregression, BaseFamily, Mixture
 from hpregret.files.sequence_file import SequenceFile, group_codes
 from hpregret.files.spelling import clean_state
-from hpregret.forecasts import Forecast, Table
+from hpregret.forecasts import Table
+from hpregret.forecasts.base import Support
 from hpregret.limits import MAX_PATH_CELLS
-from hpregret.online import Run, counts
-from hpregret.online.upcoming import DEFAULT_LEVELS, means_of
+from hpregret.online import Run, conformal, counts
+from hpregret.online.outlook import columns_ahead
+from hpregret.sequences.arrays import in_batches, under
 from hpregret.sequences.leaks import LagError
 from hpregret.sequences.spaces import Alphabet, plain
 
-# Calibrating later steps looks ahead from every past round, which beyond this many would take minutes.
-MOST_CALIBRATED_ROUNDS = 5000
 _MOST_CALIBRATED_STATES = 16
 _ENDING_DRAWS = 20_000
 
@@ -51,15 +52,10 @@ class Outlook:
     """Forecasts are made as they are asked for, since a report shows few of many groups."""
 
     def __init__(
-        self,
-        run: Run,
-        sequence: SequenceFile,
-        steps: int,
-        level: float,
-        seed: int,
-        group_ids: Mapping[Any, Any] | None = None,
+        self, run: Run, sequence: SequenceFile, given: SimpleNamespace, group_ids: Mapping[Any, Any] | None = None
     ) -> None:
-        self.run, self.sequence, self.steps, self.level, self.seed = run, sequence, steps, level, seed
+        self.run, self.sequence, self.steps, self.level, self.seed = run, sequence, given.steps, given.level, given.seed
+        self.levels, steps = given.quantiles, self.steps
         self._ids, self._covariates = group_ids or {}, sequence.covariates
         last, waiting = last_rows(sequence.frame), np.flatnonzero(is_asked_for(sequence, steps))
         self._latest = int(last.argmax())
@@ -76,19 +72,26 @@ class Outlook:
         return len(self.groups)
 
     def __iter__(self) -> Iterator[NextRound]:
-        return map(self.of, range(len(self)))
+        return (own[0] for own in self._every(range(len(self))))
 
     def of(self, number: int) -> NextRound:
         return self.steps_of(number)[0]
 
     def steps_of(self, number: int) -> list[NextRound]:
-        if number not in self._made:
-            facts = self._opening if self.has_ended else self._following(number)
+        return self._every([number])[0]
+
+    def _every(self, numbers: Sequence[int]) -> list[list[NextRound]]:
+        new = [number for number in numbers if number not in self._made]
+        if self.run.states is None:
+            found = self._of_numbers(new) if new else []
+        else:
+            found = [self._opening if self.has_ended else self._following(number) for number in new]
+        for number, facts in zip(new, found, strict=True):
             self._made[number] = [
                 NextRound(self.groups[number], time, **own, step=step)
                 for step, (time, own) in enumerate(zip(self.times[number], facts, strict=True), start=1)
             ]
-        return self._made[number]
+        return [self._made[number] for number in numbers]
 
     def after_last_row(self) -> NextRound:
         if not self.has_ended:
@@ -118,27 +121,71 @@ class Outlook:
         return self._forecasts(0 if self._covariates else self.steps, ("a new group",), None)
 
     def _forecasts(self, steps: int, group: Any, covariates: dict[str, np.ndarray] | None) -> list[dict[str, Any]]:
+        """Of symbols."""
         run, found = self.run, []
         first = run.forecast(group, covariates and {name: x[0] for name, x in covariates.items()}) if steps else None
         if first is not None and first.forecast.made[0]:
             found = self._facts(first.forecast)
-            with contextlib.suppress(ValueError):
-                found[0]["calibrated"] = self._calibrated(
-                    (first.label_set if run.states else first.interval)(self.level)
-                )
+            found[0]["calibrated"] = {"level": self.level, "set": list(first.label_set(self.level))}
         if found and steps > 1 and self.sequence.reading.end is not None:
             draws = min(_ENDING_DRAWS, MAX_PATH_CELLS // steps)
             found += self._facts(self._staying_ended(run.ahead(steps, group, covariates, draws, self.seed).draws))[1:]
         elif found and steps > 1:
             ahead = run.ahead(steps, group, covariates, seed=self.seed)
             found += self._facts(ahead.forecasts[1])
-            if len(run) <= MOST_CALIBRATED_ROUNDS and len(run.states or ()) <= _MOST_CALIBRATED_STATES:
+            if len(run.states or ()) <= _MOST_CALIBRATED_STATES:
                 # Later steps have no honest past to be calibrated on if a covariate is a recent outcome.
                 with contextlib.suppress(LagError):
-                    each = (ahead.label_sets if run.states else ahead.intervals)(self.level)
-                    for facts, own in zip(found, each, strict=True):
-                        facts["calibrated"] = self._calibrated(own)
+                    for facts, own in zip(found, ahead.label_sets(self.level), strict=True):
+                        facts["calibrated"] = {"level": self.level, "set": list(own)}
         return found + [{}] * (self.steps - len(found))
+
+    def _of_numbers(self, numbers: Sequence[int]) -> list[list[dict[str, Any]]]:
+        """The groups that have covariates for equally many steps are forecast together."""
+        each = in_batches([*map(self.arguments_of, numbers)], lambda own: own["steps"], self._together)
+        return [found + [{}] * (self.steps - len(found)) for found in each]
+
+    def _together(self, every: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+        stream, steps = self.run.stream, every[0]["steps"]
+        if not steps or stream is None:
+            return [[]] * len(every)
+        coming = [stream.encoder.coming([own["group"]], own["covariates"], steps, len(stream))[0] for own in every]
+        columns = columns_ahead(stream, coming, np.array(self.levels), self.seed, self.level)
+        if "mean" not in columns:
+            return [[]] * len(every)
+        groups = np.array([own.groups[0] for own in coming])
+        try:
+            thresholds = stream.thresholds(len(stream), groups, steps, self.level)
+        except LagError:
+            # Later steps have no honest past to be calibrated on if a covariate is a recent outcome.
+            thresholds = stream.thresholds(len(stream), groups, 1, self.level)
+        known = thresholds.values.shape[1]
+        support = Support(columns["whole"][:, :known], columns["low"][:, :known], self.run.space.high)  # type: ignore[union-attr]
+        support = support._replace(whole=self.run.space.whole or support.whole)
+        ends = conformal.calibrated_interval(columns["ends"][:, :known], thresholds, support)
+        if self.has_counts:
+            columns, ends = columns | counts.as_counts(columns, True), counts.counts_in(ends)
+
+        def facts(group: int, step: int) -> dict[str, Any]:
+            def numbers(values: np.ndarray) -> list[float]:
+                is_whole = self.has_counts or columns["whole"][group, step]
+                return [int(x) if is_whole and abs(x) < 2**53 else x for x in values.tolist()]
+
+            if not columns["made"][group, step]:
+                return {}
+            quantiles = dict(zip(self.levels, numbers(columns["quantiles"][group, step]), strict=True))
+            losses = {name: x[group, step].item() for name, x in zip(actions, expected.values(), strict=False)}
+            found = {"next": {"mean": columns["mean"][group, step].item(), "quantiles": quantiles}}
+            found |= {"action": plain(columns["action"][group, step])} if "action" in columns else {}
+            interval = dict(zip(("low", "high"), numbers(ends[group, step]), strict=True)) if step < known else {}
+            return found | {
+                "expected_losses": losses or None,
+                "calibrated": {"level": self.level} | interval if interval else None,
+            }
+
+        expected = under("expected_loss", columns)
+        actions = list(self.run.loss.expected_losses(stream.like) or ())
+        return [[facts(group, step) for step in range(steps)] for group in range(len(every))]
 
     def _staying_ended(self, paths: np.ndarray) -> Table:
         """Each step's chances among some paths, which have a row a step."""
@@ -150,26 +197,9 @@ class Outlook:
     def _end(self) -> int:
         return [*map(str, self.run.states or ())].index(clean_state(str(self.sequence.reading.end)))
 
-    def _calibrated(self, held: Any) -> dict[str, Any]:
-        if self.run.states:
-            return {"level": self.level, "set": list(held)}
-        low, high = self._numbers(counts.counts_in(held) if self.has_counts else held)
-        return {"level": self.level, "low": low, "high": high}
-
-    def _numbers(self, values: np.ndarray) -> list[float]:
-        return [int(x) if self.has_counts and np.isfinite(x) else x for x in values.tolist()]
-
-    def _facts(self, forecast: Forecast) -> list[dict[str, Any]]:
+    def _facts(self, forecast: Any) -> list[dict[str, Any]]:
         loss = self.run.loss
-        if isinstance(forecast, Table):
-            each = [dict(zip(self.run.states or (), row, strict=True)) for row in forecast.probabilities.tolist()]
-        else:
-            means, quantiles = means_of(forecast), np.zeros((len(forecast), 0))
-            with contextlib.suppress(ValueError):
-                quantiles = forecast.quantiles(np.array(DEFAULT_LEVELS))
-            means, quantiles = counts.as_counts({"mean": means, "quantiles": quantiles}, self.has_counts).values()
-            rows = zip(means.tolist(), map(self._numbers, quantiles), strict=True)
-            each = [{"mean": mean, "quantiles": dict(zip(DEFAULT_LEVELS, row, strict=False))} for mean, row in rows]
+        each = [dict(zip(self.run.states or (), row, strict=True)) for row in forecast.probabilities.tolist()]
         actions, losses = loss.actions_of(loss.decide(forecast), forecast), loss.expected_losses(forecast) or {}
         return [
             {
@@ -186,14 +216,14 @@ class Outlook:
         def entry(own: NextRound, *left_out: str) -> dict[str, Any]:
             return {name: value for name, value in vars(own).items() if name not in left_out}
 
-        every = map(self.steps_of, range(len(self)))
+        every = self._every(range(len(self)))
         return [
             entry(own[0], "step") | ({"steps": [entry(x, "group") for x in own]} if own[1:] else {}) for own in every
         ]
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each group and step, for --next."""
-        return pd.DataFrame([self._cells(each) for number in range(len(self)) for each in self.steps_of(number)])
+        return pd.DataFrame([self._cells(each) for own in self._every(range(len(self))) for each in own])
 
     def _cells(self, each: NextRound) -> dict[str, Any]:
         cells: dict[str, Any] = {"group": each.group, "time": each.time} | (

@@ -8,6 +8,8 @@ from typing import Any
 
 from hpregret.files import check_output, whole_file, write_csv
 from hpregret.files.netcdf import write_netcdf
+from hpregret.files.sequence_file import SequenceFile
+from hpregret.files.spelling import listing
 from hpregret.sequences.spaces import plain
 
 _SUFFIXES = {"out": (".csv", ".nc"), "plot": (".png", ".pdf", ".svg"), "next": (".csv",), "state": None}
@@ -22,6 +24,15 @@ def check_outputs(inputs: Iterable[Any], **paths: Path | None) -> None:
             if (other := taken.setdefault(path.resolve(), option)) != option:
                 raise ValueError(f"--{option} needs a file of its own, not that of --{other}.")
             check_output(path, sources, _SUFFIXES[option])
+
+
+def check_shown(given: Any, sequence: SequenceFile) -> None:
+    if given.show is not None and not given.plot:
+        raise ValueError("--show names the group that --plot draws. Give --plot too.")
+    ids = [] if sequence.groups is None or given.show is None else [*dict.fromkeys(sequence.groups)]
+    if given.show is not None and given.show not in ids:
+        remedy = f"takes one of the groups ({listing(ids)})" if ids else "needs --group"
+        raise ValueError(f"--show {remedy}, not {given.show!r}.")
 
 
 def write_results(path: Path, frame: Callable[[], Any], dataset: Callable[[], Any]) -> None:

@@ -16,12 +16,13 @@ from hpregret.cli.choices import Choices, recipe_from, table_options
 from hpregret.cli.findings import Findings
 from hpregret.cli.outlook import Outlook, is_autoregressive
 from hpregret.cli.report import report
-from hpregret.families import Markov, Mixture
+from hpregret.families import Adaptive, Markov, Mixture
 from hpregret.files.locking import locked
 from hpregret.files.reading import read_rows
 from hpregret.ledger import Ledger, bring_up_to_date, take_in
 from hpregret.limits import MAX_ORDER, MAX_STEPS
 from hpregret.online import Run, counts, predict, score
+from hpregret.online.upcoming import levels_of
 from hpregret.sequences.data import LaidOut
 
 
@@ -31,6 +32,7 @@ def predict_file(given: SimpleNamespace) -> None:
     checks.whole_number("--steps", given.steps, 1, MAX_STEPS)
     if given.overlap not in (None, "new", "skip", "replace") or (given.overlap and not given.state):
         raise ValueError("--overlap takes new, skip or replace, and goes with --state.")
+    given.quantiles = tuple(np.unique(levels_of(given.quantiles.split(","), "--quantiles")).tolist())
     recipe = recipe_from(given)
     inputs = given.file, recipe.file, recipes.cost_file(given.loss)
     outputs.check_outputs(inputs, out=given.out, plot=given.plot, next=given.next, state=given.state)
@@ -41,21 +43,37 @@ def predict_file(given: SimpleNamespace) -> None:
 
 def _predict_once(given: SimpleNamespace, choices: Choices) -> str:
     sequence = choices.read_whole()
+    outputs.check_shown(given, sequence)
     rounds, _ = split_off_waiting(sequence)
-    family, loss = choices.family(sequence.states), choices.loss(sequence.states)
+    family, loss = choices.family(sequence), choices.loss(sequence.states)
     data, time = (rounds.groups, rounds.covariates, given.seed), LaidOut(rounds.timeline, rounds.reading)
     run = predict(family, choices.outcomes(rounds), loss, choices.engine, *data, time=time)
-    outlook = Outlook(run, sequence, given.steps, given.level, given.seed)
-    return _deliver(given, Findings(run, rounds, outlook, family, given.delta, [sequence.description]))
+    outlook = Outlook(run, sequence, given)
+    return _deliver(
+        given,
+        Findings(
+            run,
+            rounds,
+            outlook,
+            run.family if isinstance(family, Adaptive) else family,
+            given.delta,
+            [sequence.description],
+        ),
+    )
 
 
 def _carry_on(given: SimpleNamespace, choices: Choices) -> str:
     ledger = Ledger.of(choices.saved)
     sequence, note = take_in(ledger, read_rows(given.file, choices.reading(ledger)), given.overlap)
+    outputs.check_shown(given, sequence)
+    if choices.saved and (sequence.states is None) != choices.is_numeric:
+        note += f" With these rows the outcomes look like {'labels' if sequence.states else 'numbers'}, so all were learned again."
+        ledger = replace(ledger, group_ids={})
+        choices.forget_model()
     sequence = choices.with_every_state(sequence)
     rounds, waiting = split_off_waiting(sequence)
     states = sequence.states
-    learner = choices.learner(choices.family(states), choices.loss(states))
+    learner = choices.learner(choices.family(sequence), choices.loss(states))
     if choices.saved and learner is not choices.saved:
         note += f" The {'costs' if learner.family is choices.saved.family else 'states'} have changed."
     learner, rounds = bring_up_to_date(learner, ledger, rounds, choices.labels(states))
@@ -64,8 +82,8 @@ def _carry_on(given: SimpleNamespace, choices: Choices) -> str:
     replace(ledger, rounds=rounds.frame, waiting=waiting).write(learner, sequence.reading, given.file, given.overlap)
 
     run = learner.run()
-    run.index = rounds.outcomes.index
-    outlook = Outlook(run, sequence, given.steps, given.level, given.seed, ledger.group_ids)
+    run.index, run.name = rounds.outcomes.index, rounds.reading.column
+    outlook = Outlook(run, sequence, given, ledger.group_ids)
     text = _deliver(given, Findings(run, rounds, outlook, run.family, given.delta, [sequence.description, note]))
     # Saved last: if anything above fails, the same command can simply be given again.
     learner.save(given.state)
@@ -101,7 +119,7 @@ def _deliver(given: SimpleNamespace, findings: Findings) -> str:
     if next_file and findings.outlook:
         files.write_csv(findings.outlook.to_frame(), next_file)
     if given.plot:
-        outputs.write_figure(given.plot, _panels(findings), panel_height=3.1)
+        outputs.write_figure(given.plot, _panels(findings, getattr(given, "show", None)), panel_height=3.1)
     return text
 
 
@@ -114,14 +132,20 @@ def _as_counts(results: Any, run: Run) -> Any:
     return results
 
 
-def _panels(findings: Findings) -> list[Callable[[Any], Any]]:
+def _panels(findings: Findings, shown: str | None) -> list[Callable[[Any], Any]]:
+    """Those that are of one group are all of the same: the one that is asked for, or else the report's first."""
     from hpregret import plots
 
-    run, outlook = findings.run, findings.outlook
-    drawn: list[Callable] = [plots.forecasts]
-    if outlook and not outlook.has_ended and (coming := outlook.arguments_of(0))["steps"] > 1 and outlook.of(0).next:
-        drawn.insert(0, partial(plots.fan, **coming))
+    run, outlook, drawn = findings.run, findings.outlook, list[Callable]()
+    group = None
+    if outlook:
+        coming = outlook.arguments_of(number := 0 if shown is None else outlook.groups.index(shown))
+        group = coming["group"] if coming["group"] in run.group_labels else None
+        if not outlook.has_ended and coming["steps"] > 1 and outlook.of(number).next:
+            drawn.append(partial(plots.fan, **coming))
+    drawn.append(partial(plots.forecasts, group=group))
     if run.scored.any():
         drawn += [plots.losses] * bool(findings.baselines) + [plots.calibration]
         drawn += [plots.members] * (isinstance(run.family, Mixture) and run.family.switching)
+        drawn += [partial(plots.members, group=group)] * isinstance(run.family, Adaptive)
     return [partial(draw, run) for draw in drawn]

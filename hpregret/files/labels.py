@@ -11,8 +11,8 @@ from ..limits import MAX_STATES
 from .bins import cut
 from .cells import Cells
 from .fingerprints import label_code
-from .numerals import read_numbers, with_decimal_points
-from .quantities import are_quantities
+from .numerals import number_or_nan, read_numbers, with_decimal_points
+from .quantities import are_codes, are_quantities, are_sparse_counts
 from .sequence_file import Reading
 from .spelling import NUMBER, clean_label, clean_state, clean_text, is_missing, listing, twin_key
 
@@ -23,6 +23,10 @@ _ORNAMENTS = re.compile(r"[\s,'’−()%$€£¥]")
 _POINTED_THOUSANDS = re.compile(r"\.(?=\d{3}[.,])")
 # Zeros in front mark a code.
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
+_PADDED = re.compile(r"0[0-9]+(\.[0-9]+)?")
+_NAME_OF_CODES = re.compile(r"(^|[^a-z])(ids?|codes?|(zip|post)(codes?)?|icd|dx|diag|diagnos[ie]s|sku)([^a-z]*$)")
+# A few different numbers above this are no ratings or grades.
+_TOP_OF_SCALES = 20
 _CHOOSE_SYMBOLS = (
     "Choose another column with --column (or another --format), cut numbers into bins with --edges,"
     " list the labels with --states, or forecast numbers with --numbers."
@@ -49,7 +53,8 @@ def read_outcomes(cells: Cells, reading: Reading, *, verbatim: bool = False) -> 
         return read_numbers(cells) if reading.edges is None else cut(read_numbers(cells), reading.edges, states)
     texts = with_decimal_points(cells.texts) if cells.semicolons else cells.texts
     labels = texts if verbatim else _apart(texts, [clean_label(text) for text in texts])
-    if reading.may_be_numeric and not (states or reading.known_labels or verbatim) and _are_measurements(labels, cells):
+    is_open = reading.may_be_numeric and not (states or verbatim) and all(map(_is_plain_number, reading.known_labels))
+    if is_open and _are_measurements(labels, cells.codes, reading.column):
         return read_numbers(cells)
     states = states or _find_states(labels, cells, reading.known_labels, verbatim)
     exact = {state: position for position, state in enumerate(states)}
@@ -123,7 +128,7 @@ def _find_states(labels: list[str], cells: Cells, known: Sequence[str], verbatim
         )
     if verbatim:
         return tuple(sorted(found))
-    observed = _rounds_with(new, labels, cells)
+    observed = _rounds_with(new, labels, cells.codes)
     if kind := _kind_of_measurement(new, observed):
         raise ValueError(
             f"The outcomes look like {kind}, not states: {len(new):,} different values in {observed:,} rounds"
@@ -139,8 +144,8 @@ def _numbers_first(label: str) -> tuple[bool, float, str]:
     return (False, float(label), label) if NUMBER.fullmatch(label) else (True, 0.0, label)
 
 
-def _rounds_with(found: set[str], labels: list[str], cells: Cells) -> int:
-    return int(np.array([label in found for label in labels], dtype=bool)[cells.codes].sum())
+def _rounds_with(found: set[str], labels: list[str], codes: np.ndarray) -> int:
+    return int(np.array([label in found for label in labels], dtype=bool)[codes].sum())
 
 
 def are_mostly_numbers(texts: Iterable[str]) -> bool:
@@ -150,18 +155,46 @@ def are_mostly_numbers(texts: Iterable[str]) -> bool:
     return numbers >= max(0.8 * len(found), 1)
 
 
-def _are_measurements(labels: list[str], cells: Cells) -> bool:
+def _are_measurements(labels: list[str], codes: np.ndarray, column: str | None) -> bool:
     found = {label for label in labels if not is_missing(label)}
-    observed = _rounds_with(found, labels, cells)
-    if not are_mostly_numbers(found):
+    if (
+        not are_mostly_numbers(found)
+        or any(map(_PADDED.fullmatch, found))
+        or _NAME_OF_CODES.search(str(column).lower())
+    ):
         return False
-    if len(found) > MAX_STATES or len(found) >= max(0.75 * observed, 8) or _kind_of_measurement(found, observed):
-        return True
+    observed, values = _rounds_with(found, labels, codes), np.array([*map(number_or_nan, labels)])[codes]
+    fewest = 4 if (abs(values) > _TOP_OF_SCALES).any() or (values % 1 > 0).any() else 8
+    if len(found) > MAX_STATES or len(found) >= max(0.75 * observed, fewest) or _kind_of_measurement(found, observed):
+        return not are_codes(values[np.isfinite(values)])
     rounds_with = Counter[int]()
-    for label, count in zip(labels, np.bincount(cells.codes, minlength=len(labels)).tolist(), strict=True):
+    for label, count in zip(labels, np.bincount(codes, minlength=len(labels)).tolist(), strict=True):
         if count and _WHOLE.fullmatch(label):
             rounds_with[int(label)] += count
-    return are_quantities(rounds_with)
+    return are_quantities(rounds_with) or are_sparse_counts(rounds_with)
+
+
+def _is_plain_number(label: str) -> bool:
+    return bool(NUMBER.fullmatch(label)) and not _PADDED.fullmatch(label)
+
+
+def as_numbers(outcomes: pd.Series) -> pd.Series:
+    return outcomes if outcomes.dtype.kind == "f" else outcomes.astype(object).map(float, "ignore").astype(float)
+
+
+def as_they_look(outcomes: pd.Series, column: str | None) -> pd.Series:
+    """Numbers or labels, as one file of all these outcomes would give. What it would refuse stays as it is."""
+    codes, found = pd.factorize(outcomes.dropna())
+    labels = [clean_label(str(own)) for own in found]
+    if not labels or not all(map(_is_plain_number, labels)):
+        return outcomes
+    if _are_measurements(labels, codes, column):
+        return as_numbers(outcomes)
+    if outcomes.dtype.kind != "f" or len(labels) > MAX_STATES or _kind_of_measurement({*labels}, len(codes)):
+        return outcomes
+    return outcomes.map(dict(zip(found, labels, strict=True))).astype(
+        pd.CategoricalDtype(sorted(labels, key=_numbers_first))
+    )
 
 
 def _kind_of_measurement(found: set[str], observed: int) -> str | None:

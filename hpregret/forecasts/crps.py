@@ -18,7 +18,9 @@ def crps(forecast: MixtureDensity, outcomes: np.ndarray, quantiles: np.ndarray) 
     for score, rows in ((_of_whole_numbers, are_whole), (_of_real_numbers, ~are_whole)):
         if rows.any():
             with np.errstate(invalid="ignore"):
-                scores[rows] = score(forecast if rows.all() else forecast.rows(np.flatnonzero(rows)), known[rows], *quantiles[rows].T)
+                scores[rows] = score(
+                    forecast if rows.all() else forecast.rows(np.flatnonzero(rows)), known[rows], *quantiles[rows].T
+                )
     return np.where(np.isnan(outcomes), np.nan, scores)
 
 
@@ -55,7 +57,9 @@ def _of_whole_numbers(
         below = (np.cumsum(masses, axis=1) - masses * (stride - 1) / (2 * stride)).clip(max=1)
     else:
         # A point that is NaN costs nothing.
-        below = np.nan_to_num(forecast.cdf(np.where(edges[:, :-1] <= (first + lengths)[:, None], edges[:, :-1], np.nan)), nan=1)
+        below = np.nan_to_num(
+            forecast.cdf(np.where(edges[:, :-1] <= (first + lengths)[:, None], edges[:, :-1], np.nan)), nan=1
+        )
     before = (y[:, None] - edges[:, :-1]).clip(0, stride)
     outside = np.maximum(first - y, 0) + np.maximum(y - edges[:, -1], 0)
     return (below**2 * before + (1 - below) ** 2 * (stride - before)).sum(axis=1) + outside

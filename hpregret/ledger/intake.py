@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from hpregret.files.labels import as_numbers, as_they_look
 from hpregret.files.layout import lay_out
 from hpregret.files.reading import with_outcomes
 from hpregret.files.sequence_file import SequenceFile
@@ -30,6 +31,8 @@ def take_in(ledger: Ledger, rows: SequenceFile, overlap: str | None) -> tuple[Se
         pd.concat([ledger.rounds, ledger.waiting]) if is_dated and len(ledger.waiting) else ledger.rounds
     )
     new = rows.frame if is_dated else lay_out(replace(rows, reading=replace(rows.reading, end=None))).frame
+    if rows.reading.may_be_numeric and any(own["outcome"].dtype.kind == "f" for own in (saved, new)):
+        saved, new = (own.assign(outcome=as_numbers(own["outcome"])) for own in (saved, new))
     saved, new = _with_same_states(saved, new)
 
     match, gone = (pair_by_time if is_dated else pair_by_content)(saved, new, rows, answer)
@@ -40,6 +43,10 @@ def take_in(ledger: Ledger, rows: SequenceFile, overlap: str | None) -> tuple[Se
         new = with_own_groups(saved, new, match, rows.groups_are_lines)
     merged, note = merge(saved, new, match, gone, rows, answer)
     merged = _given_rows(_with_states(merged, rows))
+    if rows.reading.may_be_numeric:
+        # A few rows may look like labels where all of them are numbers, or the other way round.
+        merged = merged.assign(outcome=as_they_look(merged["outcome"], rows.reading.column))
+        rows = replace(rows, reading=replace(rows.reading, numeric=merged["outcome"].dtype.kind == "f"))
     whole = replace(rows, frame=merged, place=lambda row: "a saved row" if row < 0 else rows.place(row))
     return _laid_out(with_outcomes(whole)), note
 
@@ -82,7 +89,7 @@ def _with_same_states(saved: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.DataFr
 def _with_states(merged: pd.DataFrame, rows: SequenceFile) -> pd.DataFrame:
     """The states that the user listed, or else the labels that some row still has."""
     reading, outcomes = rows.reading, merged["outcome"]
-    if rows.states is None:
+    if outcomes.dtype.kind == "f":
         return merged
     used = outcomes.cat.remove_unused_categories()
     if reading.states is None and reading.edges is None:

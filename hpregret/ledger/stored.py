@@ -110,6 +110,7 @@ class Ledger:
         """Attach this ledger to a learner that has been fed its rounds."""
         memory = {name: getattr(reading, name) for name in _OPTIONS} | {
             "version": VERSION,
+            "is_guess": reading.may_be_numeric,
             "extension": format_from_extension(path),
             # To replace the past is never a standing order.
             "overlap": overlap if overlap in ("new", "skip") else self.memory.get("overlap"),

@@ -28,7 +28,7 @@ _ABSURD = 30.0
 _FADING, _FURTHEST = 0.998, 40.0
 # Errors of one step tell only so much about later steps. So a long series counts as this many rounds, at the most,
 # but for a score that is so many nats behind the best; and members are scored as if their tails were heavy.
-_MOST_ROUNDS, _FAR_BEHIND, _SCORED_DF, _NARROWING = 60, 15.0, 7.0, 0.85
+_MOST_ROUNDS, _FAR_BEHIND, _SCORED_DF, _NARROWING = 100, 15.0, 7.0, 0.85
 _LEAST_DF, _LEAST_SCALE = 3.0, 1e-6
 _COUNTS_WEIGHT = 0.2
 
@@ -167,7 +167,11 @@ class Ensemble:
         of_counts = counts.log_chance(jnp.round(outcome).clip(min=0), rate, ratio)
         scores = jnp.concatenate([jnp.where(self.is_robust, jnp.logaddexp(own, shock), own), of_counts])
         is_awake = jnp.concatenate([is_ready & (visits > 0), are_counts]) & (past.outcomes >= FIRST_OUTCOMES)
-        log_weights = jnp.where(seen, self._reweighed(state.log_weights, _tempered(scores, has_vote, past), is_awake, has_vote), state.log_weights)
+        log_weights = jnp.where(
+            seen,
+            self._reweighed(state.log_weights, _tempered(scores, has_vote, past), is_awake, has_vote),
+            state.log_weights,
+        )
 
         # What each learns.
         usual = self._by_scale(past.usual_changes.max(axis=0))
@@ -186,7 +190,13 @@ class Ensemble:
             has_value = ~jnp.isnan(value)
             left = jnp.where(has_value, value - base, mean)
             ring = self.lags.update(
-                state.ring, state.age, places, left[last], spread[last], has_value[last], (is_judged & (abs(error) > _ABSURD * usual))[last]
+                state.ring,
+                state.age,
+                places,
+                left[last],
+                spread[last],
+                has_value[last],
+                (is_judged & (abs(error) > _ABSURD * usual))[last],
             )
         learned = self._noise_after(noise, error**2 / (spread + stand_ins), variance, doubt)
         seed = jnp.where(is_absurd, 2.0, 0)

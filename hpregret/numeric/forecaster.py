@@ -15,6 +15,7 @@ from hpregret.forecasts import MixtureDensity, Prospect
 from hpregret.grouping import positions_by_group
 from hpregret.numeric.ensemble import Readout
 from hpregret.numeric.kernel import Kernel, Packed, Packing, Rows
+from hpregret.numeric.members import name_of
 from hpregret.numeric.paths import paths_of
 from hpregret.numeric.summaries import forecast_of
 from hpregret.sequences.arrays import Arrays
@@ -167,6 +168,13 @@ class Smoothing(Forecaster):
         state, unread = self._standing(int(rounds.groups[0]))
         found = run(self.kernel.read(state, np.concatenate([unread, self._rows(rounds)]), None))[1]
         return self.kernel.readouts.unpack(found[len(unread) :])
+
+    def weights_by_sort(self, rounds: Rounds) -> Arrays:
+        """Before each of one group's next rounds, the weight of each sort of member, by its name."""
+        names = [name_of(member, bank.periods) for bank in self.kernel.ensemble.banks for member in bank.members]
+        weights = self.readouts(rounds).weights
+        sorts = np.array(names + ["counts"] * (weights.shape[1] - len(names)))
+        return {name: weights[:, sorts == name].sum(axis=1) for name in dict.fromkeys(sorts.tolist())}
 
     def peek(self, rounds: Rounds) -> MixtureDensity:
         return forecast_of(self.readouts(rounds).summary, self.floor).only(rounds.has_covariates)

@@ -96,7 +96,9 @@ def forecast(
     if line is not None:
         keys[data.time_name] = _times(data, line, rows[order], latest_rounds(rounds.groups, order))
     keys["step"] = np.tile(np.arange(1, steps + 1), count)
-    values = _named({name: x[order].reshape(count * steps, *x.shape[2:]) for name, x in columns.items()}, stream, levels)
+    values = _named(
+        {name: x[order].reshape(count * steps, *x.shape[2:]) for name, x in columns.items()}, stream, levels
+    )
     values = {name: x for name, x in values.items() if loss is not None or name != "action"}
     if clashes := {*data.group_names, data.time_name} & {*values, "step"}:
         raise ValueError(f"The result has a column {clashes.pop()!r} of its own. Rename yours.")
@@ -106,7 +108,10 @@ def forecast(
 def _rows_ahead(groups: np.ndarray, is_waiting: np.ndarray, steps: int) -> np.ndarray:
     """For each group and step, the position of the round that waits for it. Past the last, it counts down from −1."""
     waiting, counts = np.flatnonzero(is_waiting), np.bincount(groups[is_waiting], minlength=groups.max() + 1)
-    rows, places = counts[:, None] - np.arange(1, steps + 1), pd.Series(waiting).groupby(groups[waiting]).cumcount().to_numpy()
+    rows, places = (
+        counts[:, None] - np.arange(1, steps + 1),
+        pd.Series(waiting).groupby(groups[waiting]).cumcount().to_numpy(),
+    )
     rows[groups[waiting][places < steps], places[places < steps]] = waiting[places < steps]
     return rows
 
@@ -150,7 +155,9 @@ def _named(columns: Arrays, stream: Stream, levels: np.ndarray) -> Arrays:
     if isinstance(space, Alphabet) and "probabilities" in columns:
         named = {f"p({label})": x for label, x in zip(space.labels, columns["probabilities"].T, strict=True)}
     for number, label in enumerate(components or [None] if "mean" in columns else []):
-        mean, quantiles = (columns[name] if label is None else columns[name][:, number] for name in ("mean", "quantiles"))
+        mean, quantiles = (
+            columns[name] if label is None else columns[name][:, number] for name in ("mean", "quantiles")
+        )
         named |= {"mean" if label is None else f"mean({label})": mean}
         of = "" if label is None else f"{label}, "
         named |= {f"quantile({of}{level})": x for level, x in zip(levels.tolist(), quantiles.T, strict=True)}

@@ -32,7 +32,9 @@ def columns_ahead(
         for name, values in _columns(stream, piece, levels, level).items():
             if name not in columns:
                 kind = values.dtype if values.dtype.kind in "bf" else object
-                columns[name] = np.full((*shape, *values.shape[1:]), {"b": False, "f": np.nan}.get(np.dtype(kind).kind), kind)
+                columns[name] = np.full(
+                    (*shape, *values.shape[1:]), {"b": False, "f": np.nan}.get(np.dtype(kind).kind), kind
+                )
             columns[name][piece.cutoffs, piece.steps] = values
     return columns or {"made": np.zeros(shape, bool)}
 
@@ -43,7 +45,9 @@ def _pieces(stream: Stream, coming: Sequence[Rounds], seed: int) -> Iterator[Pie
     stream.check(coming[0], are_known=False)
     working = np.flatnonzero([own.groups[0] not in forecaster.failures for own in coming])
     if not forecaster.has_marginals:
-        yield from (piece for n in working for piece in _made(np.array([n]), np.zeros(1, int), stream.peek(coming[n][:1])))
+        yield from (
+            piece for n in working for piece in _made(np.array([n]), np.zeros(1, int), stream.peek(coming[n][:1]))
+        )
     if (first := int(not forecaster.has_marginals)) == steps or not len(working):
         return
     past = stream.played()
@@ -61,7 +65,9 @@ def _pieces(stream: Stream, coming: Sequence[Rounds], seed: int) -> Iterator[Pie
         yield from _made(working[span][cutoffs], later, forecast.rows(cutoffs * steps + later), draws)
 
 
-def _made(cutoffs: np.ndarray, steps: np.ndarray, forecast: Forecast, draws: np.ndarray | None = None) -> Iterator[Piece]:
+def _made(
+    cutoffs: np.ndarray, steps: np.ndarray, forecast: Forecast, draws: np.ndarray | None = None
+) -> Iterator[Piece]:
     if len(rows := np.flatnonzero(forecast.made)):
         yield Piece(cutoffs[rows], steps[rows], forecast.rows(rows), None if draws is None else draws[rows])
 
@@ -71,13 +77,17 @@ def _columns(stream: Stream, piece: Piece, levels: np.ndarray, level: float | No
     columns = {"made": forecast.made}
     if (actions := loss.actions_of(loss.decide(forecast), forecast)) is not None and actions.ndim == 1:
         columns["action"] = actions
-    columns |= prefixed("expected_loss", {str(n): x for n, x in enumerate((loss.expected_losses(forecast) or {}).values())})
+    columns |= prefixed(
+        "expected_loss", {str(n): x for n, x in enumerate((loss.expected_losses(forecast) or {}).values())}
+    )
     if isinstance(forecast, Table):
         return columns | {"probabilities": forecast.probabilities}
     whole, low, _ = (np.broadcast_to(own, len(forecast)) for own in forecast.support)
     columns |= {"mean": means_of(forecast), "quantiles": forecast.quantiles(levels), "whole": whole}
     if level is not None:
         is_known = piece.draws is None and np.isclose(levels[[0, -1]], conformal.ends_of(level)).all()
-        ends = columns["quantiles"][..., [0, -1]] if is_known else conformal.model_interval(forecast, piece.draws, level)
+        ends = (
+            columns["quantiles"][..., [0, -1]] if is_known else conformal.model_interval(forecast, piece.draws, level)
+        )
         columns |= {"ends": ends, "low": low.astype(float)}
     return columns

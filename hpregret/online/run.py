@@ -36,10 +36,11 @@ if TYPE_CHECKING:
 
 def labels_of(data: Data, line: Timeline | None) -> dict[str, Any]:
     """The fields of a run that tie its rounds to the caller's rows."""
+    own = {"index": data.index, "name": data.name}
     if line is None:
-        return {"index": data.index}
+        return own
     name = data.index.name if data.clock is None or holds_times(data.index) else data.clock.name
-    return {"index": data.index, "order": line.given, "timeline": line, "time_name": name, "reading": data.reading}
+    return own | {"order": line.given, "timeline": line, "time_name": name, "reading": data.reading}
 
 
 def played(forecast: Forecast, loss: Loss, outcomes: np.ndarray) -> Arrays:
@@ -80,6 +81,8 @@ class Run(Displayed):
     timeline: Timeline | None = None
     time_name: Label = None
     reading: Reading = field(default_factory=Reading)
+    # What the outcomes' column is called.
+    name: Label = None
     # Challengers' scores and likeliest fits, which several certificates of one run share.
     cache: dict[Any, Any] = field(default_factory=dict)
 

@@ -10,7 +10,7 @@ from hpregret import checks
 from hpregret.backtests import Backtest
 from hpregret.online import Run
 from hpregret.plots.marks import BAND_LEVELS, bands, shaded_rows
-from hpregret.plots.style import LINES, SHADE, component_number, latest, legend, prepared, time_axis
+from hpregret.plots.style import LINES, SHADE, component_number, latest, legend, outcome_name, prepared, text, time_axis
 from hpregret.sequences.inputs import Covariates, Label
 from hpregret.times import regular_step
 
@@ -43,7 +43,8 @@ def fan(
     ahead, number = run.ahead(steps, group, covariates), component_number(run, component) or 0
     shown, which = latest(run := run.in_time_order, group, None)
     shown = shown[-checks.whole_number("last", 5 * steps if last is None else last, 1) :]
-    ax = prepared(ax, f"The next {steps:,} rounds{which}", "", "outcome")
+    unit = run.timeline.step.noun(str(run.time_name).lower()) if run.timeline and run.timeline.step else "round"
+    ax = prepared(ax, f"The next {steps:,} {unit}s{which}", "", outcome_name(run))
     time, outcomes = time_axis(run, ax, shown), run.rounds.outcomes[shown]
     coming = _after(time, steps)
     if ahead.probabilities is None or run.states is None:
@@ -73,21 +74,28 @@ def _after(time: np.ndarray, steps: int) -> np.ndarray:
     return time[-1] + counts * ((time[-1] - time[0]) / (len(time) - 1) if time[-1] > time[0] else one)
 
 
-def _by_step(test: Backtest, ax: Axes, lines: dict[str, str]) -> Any:
+def _by_step(test: Backtest, ax: Axes, lines: dict[str, str], group: Label) -> Any:
     """Of vectors, the components are averaged."""
-    summary = test.summary().groupby("step").mean()
+    summary = test.summary() if group is None else test.summary(by="group")
+    if group is not None:
+        if not (is_own := summary.index.get_level_values("group") == group).any():
+            raise ValueError(f"group takes one of the groups that were scored, not {group!r}.")
+        summary = summary[is_own]
+        ax.set_title(f"{ax.get_title('left')}, in {text(group)}", loc="left", fontsize="medium", fontweight="bold")
+    summary = summary.groupby("step").mean()
     for (name, label), style, marker in zip(lines.items(), LINES, "osD^", strict=False):
         ax.plot(summary.index, summary[name], marker=marker, markersize=4, label=label, **style)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return summary
 
 
-def errors(test: Backtest, ax: Axes | None = None) -> Axes:
+def errors(test: Backtest, ax: Axes | None = None, *, group: Label = None) -> Axes:
     """A backtest's error at each step, beside the naive rules': of the median for numbers, and the loss for symbols.
 
     Args:
         test: The result of `backtest`.
         ax: The matplotlib axes to draw on, and to return. By default it makes some.
+        group: One group to draw. By default it is the mean over all of them.
 
     >>> import hpregret as hp
     >>> hp.plot.errors(hp.backtest(hp.Markov(2), [0, 1, 1] * 10, steps=2)).get_ylabel()
@@ -98,25 +106,26 @@ def errors(test: Backtest, ax: Axes | None = None) -> Axes:
     if test.period > 1:
         lines[f"seasonal_naive_{name}"] = f"seasonal naive, period {test.period}"
     ax = prepared(ax, "Error by step", "steps ahead", measure)
-    _by_step(test, ax, lines)
+    _by_step(test, ax, lines, group)
     ax.set_ylim(bottom=min(ax.dataLim.y0, 0))
     legend(ax)
     return ax
 
 
-def coverage(test: Backtest, ax: Axes | None = None) -> Axes:
+def coverage(test: Backtest, ax: Axes | None = None, *, group: Label = None) -> Axes:
     """How often a backtest's intervals or sets held the outcome at each step, before and after calibration.
 
     Args:
         test: The result of `backtest`.
         ax: The matplotlib axes to draw on, and to return. By default it makes some.
+        group: One group to draw. By default it is the mean over all of them.
 
     >>> import hpregret as hp
     >>> hp.plot.coverage(hp.backtest(hp.Markov(2), [0, 1, 1] * 10, steps=2)).get_title("left")
     'Coverage by step'
     """
     ax = prepared(ax, "Coverage by step", "steps ahead", "share of outcomes held")
-    summary = _by_step(test, ax, {"calibrated_coverage": "calibrated", "coverage": "the model's own"})
+    summary = _by_step(test, ax, {"calibrated_coverage": "calibrated", "coverage": "the model's own"}, group)
     ax.axhline(test.level, color="0.4", linewidth=0.8, label="the level")
     least, bound = min(ax.dataLim.y0, 3 * test.level - 2), summary["coverage_bound"].to_numpy()
     edges = np.append(summary.index - 0.5, summary.index[-1] + 0.5)

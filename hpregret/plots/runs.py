@@ -15,6 +15,7 @@ from hpregret.plots.style import (
     component_number,
     latest,
     legend,
+    outcome_name,
     prepared,
     text,
     time_axis,
@@ -43,7 +44,7 @@ def forecasts(
     'Forecasts and outcomes'
     """
     shown, which = latest(run := run.in_time_order, group, last)
-    ax = prepared(ax, f"Forecasts and outcomes{which}", "", "outcome")
+    ax = prepared(ax, f"Forecasts and outcomes{which}", "", outcome_name(run))
     time, outcomes = time_axis(run, ax, shown), run.rounds.outcomes[shown]
     number = component_number(run, component)
     if run.probabilities is None or run.states is None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator
 
 from hpregret import checks
 from hpregret.display import brief, printable
@@ -55,8 +56,16 @@ def time_axis(run: Run, ax: Axes, rounds: np.ndarray) -> np.ndarray:
         index = index.tz_localize(None)
         ax.xaxis.set_major_locator(locator := AutoDateLocator())
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    elif index.dtype.kind != "f" or (index == index.round()).all():
+        # Years and rounds are whole, and are written in full.
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        ax.ticklabel_format(axis="x", useOffset=False, style="plain")
     ax.set_xlabel(text(index.name or ("date" if index.dtype.kind == "M" else "round")))
     return index.to_numpy()
+
+
+def outcome_name(run: Run) -> str:
+    return "outcome" if run.name is None else text(run.name)
 
 
 def component_number(run: Run, component: Label) -> int | None:

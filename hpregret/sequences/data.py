@@ -42,6 +42,7 @@ class Data:
     timeline: Timeline | None = None
     # How dates that came as text were written.
     reading: Reading = field(default_factory=Reading)
+    name: Any = None
     # The columns that the groups were made from, and the frequency of times that came as periods.
     ids: list[Any] = field(default_factory=list)
     time_frequency: Any = None
@@ -97,6 +98,7 @@ def data_of(y: Any, groups: Any, covariates: Any, column: Any, time: Any, consec
     index = y.index if isinstance(y, pd.Series | pd.DataFrame) else pd.RangeIndex(len(outcomes))
     covariates = {name: every[key] for key, name in keys.items()} if inputs else covariates
     data = Data(outcomes, shape, index, every["groups"], covariates, {name: every[name] for name in others}, **laid_out)
+    data.name = y.name if isinstance(y, pd.Series) else None
     data.ids = ids if len(ids) != 1 else [every["groups"]]
     if time is False or not len(data):
         return data

@@ -62,6 +62,8 @@ def like_table(frame: pd.DataFrame, given: Any) -> Any:
     for name, kind in found.schema.items():
         if name in zoned:
             table = table.with_columns(nw.col(name).dt.replace_time_zone("UTC").dt.convert_time_zone(zoned[name]))
-        elif name in table.columns[: table.columns.index("step")] and (kind == nw.Date or not table[name].dtype.is_temporal()):
+        elif name in table.columns[: table.columns.index("step")] and (
+            kind == nw.Date or not table[name].dtype.is_temporal()
+        ):
             table = table.with_columns(nw.col(name).cast(kind))
     return table.to_native()

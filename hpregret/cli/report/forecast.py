@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpregret.cli.findings import Findings
-from hpregret.cli.outlook import MOST_CALIBRATED_ROUNDS, NextRound, Outlook
+from hpregret.cli.outlook import NextRound, Outlook
 from hpregret.cli.wording import counted, figure, figures, paragraph, percent, section, short, table
 from hpregret.display import brief, exact_percent
 from hpregret.losses import Costs, ZeroOne
@@ -80,7 +80,11 @@ def _numbers(every: Sequence[NextRound]) -> list[dict[str, str]]:
     for coming, own in zip(every, named, strict=True):
         texts = dict(zip(own, figures([*own.values()], quantiles), strict=True))
         row = {name: texts[key] for key, name in {0.5: "median", "mean": "mean"}.items() if key in texts}
-        row |= {"90% interval": f"{texts[0.05]} to {texts[0.95]}"} if 0.05 in texts else {}
+        levels = [name for name in texts if isinstance(name, float) and name != 0.5]
+        if len(levels) == 2 and math.isclose(sum(levels), 1):
+            row[f"{exact_percent(round(levels[1] - levels[0], 12))} interval"] = " to ".join(texts[x] for x in levels)
+        else:
+            row |= {f"{exact_percent(level)} quantile": texts[level] for level in levels}
         if "low" in texts:
             row[f"calibrated {_level(coming)}"] = (
                 f"{texts['low']} to {texts['high']}" if own["low"] <= own["high"] else "empty"
@@ -112,8 +116,6 @@ def _on_calibration(findings: Findings, shown: Sequence[NextRound]) -> list[str]
         text = f"Calibrated set: {_labels(first) or 'empty'}. Over time, such sets hold {_level(first)} of outcomes."
     else:
         return []
-    if len(findings.run) > MOST_CALIBRATED_ROUNDS and any(each.next and not each.calibrated for each in shown):
-        text += f" Beyond {MOST_CALIBRATED_ROUNDS:,} rounds, later steps are calibrated only by hpregret backtest."
     return [paragraph(text)]
 
 

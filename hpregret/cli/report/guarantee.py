@@ -7,7 +7,7 @@ from hpregret.certificates.refutation import CHANGE, LONGER_MEMORY, MEMORY_OF_NU
 from hpregret.cli.findings import Findings
 from hpregret.cli.wording import counted, measure_of, model_name, paragraph, rounded_up, section, short, table
 from hpregret.display import exact_percent
-from hpregret.families import Markov, Mixture
+from hpregret.families import Adaptive, Markov, Mixture
 from hpregret.losses import ZeroOne
 
 _CAUSES = (LONGER_MEMORY, CHANGE, MEMORY_OF_NUMBERS)
@@ -37,7 +37,7 @@ def _advice(findings: Findings, certificate: Certificate) -> str:
     explains = "if a column that is known in advance explains it, such as the month, name it with --given"
     if certificate.reason == TOGETHER:
         return f" The bound takes the groups as independent; {explains}."
-    if isinstance(family, Mixture) and family.switching:
+    if isinstance(family, Adaptive) or (isinstance(family, Mixture) and family.switching):
         if certificate.reason == LONGER_MEMORY:
             return " These forecasts already weigh longer memories; a higher --order allows longer ones still."
         label = f"; {explains}" if findings.run.states and not family.labelled else ""
@@ -113,7 +113,7 @@ def _martingale_reading(findings: Findings, certificate: Certificate) -> str:
     if certificate.refuted and findings.mixes_autoregressions:
         return (
             "To bound what knowing the true chances would have saved, one must assume that the data follow a single "
-            "one of this model's autoregressions throughout. The data refute each that can be tested, at level "
+            "linear autoregression throughout. The data refute each of those that were tested, at level "
             f"{certificate.delta:g}."
         )
     claim = (
