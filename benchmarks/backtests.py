@@ -23,7 +23,7 @@ def _el_nino() -> pd.Series:
 
 MONTHLY = {"co2": _co2, "elnino": _el_nino}
 # The largest error allowed, by step.
-_TARGETS = {"co2": {1: 0.255, 12: 0.777}, "elnino": {1: 0.389, 12: 0.824}}
+_TARGETS = {"co2": {1: 0.254, 12: 0.656}, "elnino": {1: 0.373, 12: 0.721}}
 _IMPORTS = "from benchmarks.backtests import MONTHLY, scan_model\n"
 
 

@@ -1,7 +1,5 @@
 """Many series in one batch, and the samplers beside those of release 0.2.0."""
 
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +10,12 @@ import numpyro
 import numpyro.distributions as dist
 
 import hpregret as hp
-from benchmarks.measuring import COLUMNS, MissingPeerError, Row, afresh, cost, figure
+from benchmarks.measuring import COLUMNS, Row, afresh, cost, figure, release
 from benchmarks.refits import CASES
 from benchmarks.trials import small_engines
 from models import pooled_panel
 
 __all__ = ["COLUMNS", "MEASUREMENTS"]
-
-RELEASE = "4e280ca"
 
 
 def autoregression(y):
@@ -80,19 +76,12 @@ def levels(y: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def against_the_release() -> Iterator[Row]:
-    """Its source comes from the history of this clone."""
     cases = [
         (CASES["hidden"].name, CASES["hidden"].data(), "CASES['hidden'].ours", 1.5),
         (CASES["panel"].name, CASES["panel"].data(), "CASES['panel'].ours", 3),
         ("`models.pooled_panel`, 50 series of 200 rounds", pooled_levels(), "levels", 3),
     ]
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(
-            ["git", "archive", RELEASE, "hpregret"], capture_output=True, cwd=Path(__file__).parents[1]
-        )
-        if archive.returncode:
-            raise MissingPeerError(f"this clone's history lacks commit {RELEASE}")
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    with release() as folder:
         for name, data, work, least in cases:
             np.savez(path := Path(folder, "data.npz"), **data)
             before = f"from benchmarks.batches import CASES, levels\ndata = dict(np.load({str(path)!r}))"

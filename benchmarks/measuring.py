@@ -1,5 +1,6 @@
 """Timing, peak memory, and the rows that report them."""
 
+import contextlib
 import json
 import math
 import os
@@ -17,6 +18,7 @@ import numpy as np
 import hpregret as hp
 
 COLUMNS = ("Measurement", "Result", "Target", "From")
+RELEASE = "4e280ca"
 PAPER = hp.Markov(2, order=3, concentration=1, start=[0, 0, 0])
 
 
@@ -137,6 +139,17 @@ def peer(environment: str, script: str, given: Any) -> Any:
     command = [folder / "bin" / "python", here / "peers" / script]
     done = subprocess.run(command, input=json.dumps(given), stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(done.stdout)
+
+
+@contextlib.contextmanager
+def release() -> Iterator[str]:
+    """A folder with the source of release 0.2.0, from the history of this clone."""
+    command = ["git", "archive", RELEASE, "hpregret"]
+    if (archive := subprocess.run(command, capture_output=True, cwd=Path(__file__).parents[1])).returncode:
+        raise MissingPeerError(f"this clone's history lacks commit {RELEASE}")
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        yield folder
 
 
 def data_folder() -> Path | None:

@@ -31,7 +31,7 @@ class Compiler(Protocol):
 
 
 def batch_size(cells: int) -> int:
-    """How many runs the local devices, or a CPU's cores, take at a time, if a run's largest array has this many numbers."""
+    """How many runs the devices, or a CPU's cores, take at a time, if a run's largest array has so many numbers."""
     fitting = next_size(devices.memory() // (_BYTES_A_CELL * cells) + 1, 2) // 2
     return (
         len(devices.local_devices()) * fitting

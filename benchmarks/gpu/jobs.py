@@ -116,6 +116,7 @@ JOBS = [
     _sampled_run("A pooled panel, 50 series of 100", pooled_panel.model, **panel(50, 100)),
     _sampled_run("Independent, 200 series of 100", hp.Independent(gaussian_autoregression.model), **panel(200, 100)),
     Job("A user's Predictor, 200 series of 100", functools.partial(prediction, Rate(), **_counts(200, 100))),
+    Job("adaptive(), 200 series of 100", functools.partial(prediction, hp.adaptive(period=12), **_counts(200, 100))),
 ]
 
 

@@ -63,8 +63,9 @@ def _rivals(run: Run, challenger: Run | None, family: BaseFamily) -> list[tuple[
     elif isinstance(run.space, Numbers) and not run.space.has_atoms:
         if MEMORY_OF_NUMBERS not in run.cache:
             is_own = isinstance(run.family, Adaptive)
+            periods = None if run.stream is None else run.stream.periods
             run.cache[MEMORY_OF_NUMBERS] = (
-                run.log_scores if is_own else challengers.adaptive_scores(run.rounds, run.stream and run.stream.periods)
+                run.log_scores if is_own else challengers.adaptive_scores(run.rounds, periods)
             )
         scores = run.cache[MEMORY_OF_NUMBERS]
         rivals += [(MEMORY_OF_NUMBERS, np.where(np.isnan(scores), run.log_scores, scores)), (_OWN, run.log_scores)]

@@ -67,7 +67,8 @@ def _carry_on(given: SimpleNamespace, choices: Choices) -> str:
     sequence, note = take_in(ledger, read_rows(given.file, choices.reading(ledger)), given.overlap)
     outputs.check_shown(given, sequence)
     if choices.saved and (sequence.states is None) != choices.is_numeric:
-        note += f" With these rows the outcomes look like {'labels' if sequence.states else 'numbers'}, so all were learned again."
+        kind = "labels" if sequence.states else "numbers"
+        note += f" With these rows the outcomes look like {kind}, so all were learned again."
         ledger = replace(ledger, group_ids={})
         choices.forget_model()
     sequence = choices.with_every_state(sequence)

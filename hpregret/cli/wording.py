@@ -103,13 +103,9 @@ def model_name(family: Any) -> str:
     if chain is not None and family == adaptive(family.space.labels, chain.order, chain.given):
         return f"adaptive, which switches among context trees up to depth {chain.order}{more}"
     if isinstance(family, Adaptive):
-        seasons = " or ".join(f"{own:.0f}" for own in family.periods or ())
-        parts = [
-            "levels",
-            "trends",
-            *{None: ["seasons"], (): []}.get(family.periods, [f"seasons of {seasons}"]),
-            "counts",
-        ]
+        lengths = " or ".join(f"{own:.0f}" for own in family.periods or ())
+        seasons = ["seasons"] if family.periods is None else [f"seasons of {lengths}"] * bool(lengths)
+        parts = ["levels", "trends", *seasons, "counts"]
         parts += [f"the effects of {', '.join(map(short, family.inputs))}"] if family.inputs else []
         return f"adaptive, which weighs {', '.join(parts[:-1])} and {parts[-1]} by how well each has forecast"
     return repr(family)

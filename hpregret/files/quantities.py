@@ -37,7 +37,7 @@ def are_quantities(rounds_with: Mapping[int, int]) -> bool:
 
 
 def are_sparse_counts(rounds_with: Mapping[int, int]) -> bool:
-    """Whether many are 0, and the rest are spread over a range in which near values are about as common as each other."""
+    """Whether many are 0, and the rest fill a range in which near values are about as common as each other."""
     total, top = sum(rounds_with.values()), max(rounds_with, default=0)
     if min(rounds_with, default=1) != 0 or 4 * rounds_with[0] < total or top <= _TOP_OF_CODES:
         return False

@@ -11,7 +11,7 @@ from hpregret.sequences.arrays import Arrays
 
 
 class Support(NamedTuple):
-    """Whether the outcome is a whole number, and its bounds. Each is for all of some rounds, or has an entry a round."""
+    """Whether the outcome is a whole number, and its bounds. Each is one value, or has an entry a round."""
 
     whole: Any
     low: Any

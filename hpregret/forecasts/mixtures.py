@@ -133,8 +133,7 @@ class MixtureDensity(Forecast):
     @property
     def support(self) -> Support:
         kind, leaves, _ = self.parts[0]
-        is_own = len(self.parts) == 1 and isinstance(kind, Quantities)
-        return Support(*kind.supports(leaves), np.inf) if is_own else super().support  # type: ignore[attr-defined]
+        return kind.supports(leaves) if len(self.parts) == 1 and isinstance(kind, Quantities) else super().support
 
     def rows(self, index: np.ndarray) -> Self:
         return type(self)(self.space, tuple(part.rows(index) for part in self.parts))
@@ -287,7 +286,8 @@ class MixtureDensity(Forecast):
                 (middle[0] + middle[1]) / 2,
                 np.maximum(middle[1] - middle[0], (last - first) * 1e-4 + 1e-300),
             )
-            spread = np.linspace(*np.arcsinh((np.array([first, last]) - centre) / width), _QUADRATURE_CELLS + 1, axis=1)
+            start, stop = np.arcsinh((np.array([first, last]) - centre) / width)
+            spread = np.linspace(start, stop, _QUADRATURE_CELLS + 1, axis=1)
             inner = centre[:, None] + width[:, None] * np.sinh(spread)
             inner = np.floor(inner) if self.space.whole else inner
         nodes = np.concatenate([ends[:, :1], np.clip(inner, low, high), ends[:, 1:]], axis=1)

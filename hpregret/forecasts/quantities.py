@@ -1,7 +1,7 @@
 """Forecasts of quantities that may be counts, or have a floor, worked out in NumPy so that nothing is compiled.
 
-A component is Student's t, of the outcome or of its log, or else a negative binomial. Its `form` says which, and whether
-it is rounded to a whole number, and censored at the floor. All is measured from the floor.
+A component is Student's t, of the outcome or of its log, or else a negative binomial. Its `form` says which, and
+whether it is rounded to a whole number, and censored at the floor. All is measured from the floor.
 """
 
 import functools
@@ -14,6 +14,7 @@ import numpyro.distributions as dist
 from scipy.special import betainc, betaln, ndtri, stdtr
 
 from hpregret.forecasts import components
+from hpregret.forecasts.base import Support
 from hpregret.forecasts.students import solved, standard_log_density
 from hpregret.sequences.arrays import Arrays
 
@@ -53,7 +54,7 @@ class _Cells(NamedTuple):
     def has(self, flag: Form) -> np.ndarray:
         return self.form & flag.value > 0
 
-    def at(self, index: np.ndarray) -> "_Cells":
+    def at(self, index: np.ndarray | tuple[np.ndarray, ...]) -> "_Cells":
         return _Cells(*(leaf[index] for leaf in self))
 
     def standard(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -146,9 +147,9 @@ class Quantities(components.Kind):
         found += self.floor * weights.sum(axis=1, keepdims=True) * (quantity is components.mean)
         return np.where(np.isnan(points), np.nan, found)
 
-    def supports(self, leaves: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    def supports(self, leaves: Arrays) -> Support:
         form = leaves["form"][:, 0]
-        return form & Form.WHOLE.value > 0, np.where(form & Form.FLOOR.value, self.floor, -np.inf)
+        return Support(form & Form.WHOLE.value > 0, np.where(form & Form.FLOOR.value, self.floor, -np.inf), np.inf)
 
     def quantile(self, leaves: Arrays, weights: np.ndarray, level: float) -> np.ndarray:
         """That of the mixture before it is rounded and censored, rounded and censored."""
@@ -159,7 +160,7 @@ class Quantities(components.Kind):
             own, x, shares = cells.at((rows[numbers], parts)), points[numbers], weights[rows[numbers], parts]
             return tuple(np.bincount(numbers, shares * y, len(rows)) for y in (own.tail(x), np.exp(own.log_density(x))))
 
-        (is_whole, floors), levels = self.supports(leaves), np.full(len(weights), level)
+        (is_whole, floors, _), levels = self.supports(leaves), np.full(len(weights), level)
         with np.errstate(all="ignore"):
             reach = abs(2 * level - 1) / np.sqrt(2 * level * (1 - level))
             far = np.sqrt(1 / min(level, 1 - level)) / ESCAPE**0.5

@@ -94,7 +94,8 @@ def _with_states(merged: pd.DataFrame, rows: SequenceFile) -> pd.DataFrame:
     used = outcomes.cat.remove_unused_categories()
     if reading.states is None and reading.edges is None:
         return merged.assign(outcome=used)
-    unlisted = [label for label in used.cat.categories if label not in rows.states]
+    listed = rows.states or ()
+    unlisted = [label for label in used.cat.categories if label not in listed]
     if lost := [label for label in unlisted if label != clean_state(reading.end or "")]:
         raise ValueError(f"The saved rows have {listing(lost)}. Keep every such label in --states.")
-    return merged.assign(outcome=outcomes.cat.set_categories([*rows.states, *unlisted]))
+    return merged.assign(outcome=outcomes.cat.set_categories([*listed, *unlisted]))

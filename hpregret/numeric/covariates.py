@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from hpregret.sequences.arrays import Tensor
 
-# The first label that a series meets is its baseline. This many others get an effect each, and later ones share the last.
+# A series' first label is its baseline. This many others get an effect each, and later ones share the last.
 LABELS = 12
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from hpregret.numeric import counts, covariates
 from hpregret.numeric.history import FIRST_OUTCOMES, History
-from hpregret.numeric.lags import Ring
+from hpregret.numeric.lags import Lesson, Ring
 from hpregret.numeric.smoothing import Belief, ByMember, Filters
 from hpregret.sequences.arrays import Number, Tensor
 
@@ -69,7 +69,7 @@ class Summary(NamedTuple):
 
 
 class Readout(NamedTuple):
-    """With what it takes to draw paths: each smoother's forecast and noise, in the series' unit; and each bank's inputs."""
+    """With what paths need: each smoother's forecast and noise, in the series' unit, and each bank's inputs."""
 
     summary: Summary
     weights: Float[Tensor, " all_members"]
@@ -93,6 +93,8 @@ class Ensemble:
             np.array([getattr(member, name) for member in self.members])
             for name in ("is_log", "is_robust", "discount", "weight")
         )
+        self.first_spreads = np.concatenate([1 + bank.variances[1:].sum(axis=0) for bank in banks])
+        self.may_jump = np.array([not member.has_peaks for member in self.members])
         rates = np.full(len(counts.DISCOUNTS), _COUNTS_WEIGHT / len(counts.DISCOUNTS))
         self.log_prior = np.log(np.append(weights / weights.sum(), rates))
 
@@ -138,7 +140,7 @@ class Ensemble:
         if self.lags:
             places = self.lags.places(state.ring, state.age)
             base, stand_ins = (self._with_lags(x[0] + x[1], 0) for x in (places.average, places.variance))
-            visits = self._with_lags(places.visits[0], 2)
+            visits = self._with_lags(self.lags.visits(places), 2)
         variance, df = self._variances(noise, past), jnp.maximum(noise.errors, _LEAST_DF)
         loc, width = base + mean, variance * (spread + stand_ins)
         rate, ratio = counts.predict(state.rates)
@@ -177,7 +179,9 @@ class Ensemble:
         usual = self._by_scale(past.usual_changes.max(axis=0))
         is_absurd = is_judged & (variance > (_ABSURD * usual) ** 2)
         is_fresh = usable & ((noise.errors < 0) | is_absurd)
-        trust, jump = usable * (1 - doubt), doubt * jnp.minimum(error**2 / variance, _LARGEST_JUMP)
+        learned = self._noise_after(noise, error**2 / (spread + stand_ins), variance, doubt)
+        size = error**2 / jnp.maximum(variance, self._variances(learned, history))
+        trust, jump = usable * (1 - doubt), self.may_jump * doubt * jnp.minimum(size, _LARGEST_JUMP)
         trust, news, jump = (jnp.where(is_fresh, new, old) for new, old in ((1, trust), (0, error), (0, jump)))
         after = []
         for bank, span, belief, cross, loading, row in zip(
@@ -189,16 +193,9 @@ class Ensemble:
         if self.lags:
             has_value = ~jnp.isnan(value)
             left = jnp.where(has_value, value - base, mean)
-            ring = self.lags.update(
-                state.ring,
-                state.age,
-                places,
-                left[last],
-                spread[last],
-                has_value[last],
-                (is_judged & (abs(error) > _ABSURD * usual))[last],
-            )
-        learned = self._noise_after(noise, error**2 / (spread + stand_ins), variance, doubt)
+            is_wild = is_judged & (abs(error) > _ABSURD * usual)
+            given = left, spread, has_value, is_wild, error, doubt > 1 / 2
+            ring = self.lags.update(state.ring, state.age, places, Lesson(*(own[last] for own in given)))
         seed = jnp.where(is_absurd, 2.0, 0)
         fresh = Noise(jnp.where(is_absurd, seed * self._by_scale(past.usual_changes[1]) ** 2, 0), seed, 0.0)
         noise = jax.tree.map(lambda x, y, z: jnp.where(is_fresh, x, jnp.where(usable, y, z)), fresh, learned, noise)
@@ -211,10 +208,10 @@ class Ensemble:
         return state, Readout(summary, weights, loc, variance, df, regressors, growth)
 
     def _variances(self, noise: Noise, past: History) -> ByMember:
-        """Until there are a few errors, a guess of half the outcomes' size stands in for those that are lacking."""
+        """Until there are a few errors, a guess of a third of the outcomes' size stands in for those that are lacking."""
         lacking = (FIRST_OUTCOMES - 1 - noise.errors).clip(0, jnp.maximum(FIRST_OUTCOMES - past.outcomes, 0)) / 3
-        size = jnp.where(self.is_log, 1, past.largest)
-        variance = (noise.squares + lacking * (size / 2) ** 2) / jnp.maximum(noise.errors + lacking, 1)
+        guess = jnp.where(self.is_log, 1, past.largest) ** 2 / (9 * self.first_spreads)
+        variance = (noise.squares + lacking * guess) / jnp.maximum(noise.errors + lacking, 1)
         usual = self._by_scale(jnp.where(past.changes[0] > 0, past.usual_changes[0], _LEAST_SCALE))
         return jnp.maximum(variance, (_LEAST_SCALE * usual) ** 2)
 
@@ -232,7 +229,7 @@ class Ensemble:
         unit, is_whole = jnp.where(past.unit > 0, past.unit, 1), past.fractions == 0
         own = jnp.where(past.unit > 0, values[0], outcome)
         stretch = jnp.where(self.is_log, own, 1) * unit
-        width += is_whole / (12 * jnp.where(stretch > 0, stretch, 1) ** 2)
+        width += 1 / (12 * jnp.where(is_whole & (stretch > 0), stretch, jnp.inf) ** 2)
         error = jnp.where(self.is_log, values[1], own) - loc
         density = _log_student(error, width * _NARROWING, jnp.minimum(df, _SCORED_DF)) - jnp.log(stretch)
         density = jnp.where(is_whole, jnp.minimum(density, 0), density)

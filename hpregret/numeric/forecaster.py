@@ -22,7 +22,7 @@ from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 
-# A state is far larger than a short series, so it is kept for good only once it takes at most this many numbers a round.
+# A state is far larger than a short series, so it is kept for good only once it is at most so many numbers a round.
 _CELLS_A_ROUND = 64
 # The numbers in the latest states that are at hand; and in those of the series that are read together.
 _CELLS_AT_HAND, _CELLS_AT_ONCE = 2**23, 2**21

@@ -32,8 +32,9 @@ class History(NamedTuple):
     # Of the changes that were not 0: the sum of the logs of their sizes, and their number.
     log_changes: Float[Tensor, "2 2"]
     changes: Float[Tensor, "2 2"]
-    # After an outcome that was not 0, and after one that was: the zeros and the others. And the chance of the latter case.
+    # After an outcome that was not 0, and after one that was: the zeros and the others.
     transitions: Float[Tensor, "2 2"]
+    # After a gap, this is a chance.
     was_zero: Number
 
     @classmethod

@@ -44,7 +44,9 @@ class Packing:
 
     def unpack(self, array: Tensor) -> Any:
         each = zip(self._edges, self._edges[1:], self._shapes, strict=False)
-        return self._structure.unflatten(array[..., a:b].reshape((*array.shape[:-1], *shape)) for a, b, shape in each)
+        return jax.tree.unflatten(
+            self._structure, [array[..., a:b].reshape((*array.shape[:-1], *shape)) for a, b, shape in each]
+        )
 
 
 class Kernel:

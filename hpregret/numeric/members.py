@@ -1,13 +1,13 @@
 """Which smoothing filters the default mixes.
 
-The two long tables were picked one row at a time from about a thousand candidates, each time for the lowest error on the M3
-competition and on simulated series. The lags were chosen on M4's hourly series.
+The two long tables were picked one row at a time from about a thousand candidates, each time for the lowest error on
+the M3 competition and on simulated series. The lags were chosen on M4's hourly series.
 """
 
 import itertools
 from collections.abc import Iterable, Sequence
 
-from hpregret.numeric.smoothing import Filters, Smoother
+from hpregret.numeric.smoothing import MOST_HARMONICS, Filters, Smoother
 
 # Quarters, days of the week and months; and to be followed place by place, working days, hours and weeks too.
 _LIKELY_PERIODS, _LIKELY_LAGS = (4, 7, 12), (4, 5, 7, 12, 24, 48, 52)
@@ -124,8 +124,9 @@ def banks_for(periods: Sequence[float] | None, columns: int) -> list[Filters]:
         banks.append(Filters(_on_both_scales(both), periods, columns))
     if periods is None:
         lagged = _lagged(24, 168, _LAGS[:6]) + [x for own in _LIKELY_LAGS for x in _lagged(own, own, _LAGS[:3])]
+        lagged += _peaked([_LIKELY_LAGS[-1]])
     else:
-        lagged = _lagged(lags[0], lags[-1], _LAGS) if (lags := _whole(periods)) else []
+        lagged = _lagged(lags[0], lags[-1], _LAGS) + _peaked(periods) if (lags := _whole(periods)) else []
     return banks + ([Filters(_on_both_scales(lagged), (), 0)] if lagged else [])
 
 
@@ -150,6 +151,14 @@ def _lagged(short: int, long: int, rows: Sequence[tuple]) -> list[Smoother]:
     return members
 
 
+def _peaked(periods: Sequence[float]) -> list[Smoother]:
+    """For a peak such as Christmas, in a season that has more places than its harmonics can tell apart."""
+    lengths = [round(own) for own in periods if round(own) <= _LONGEST_LAG]
+    lags = ((lengths[0], 0.1) if lengths[1:] else (1, 0.0)), (lengths[-1], 0.0)
+    members = [Smoother(alpha, lags=lags, has_peaks=True, weight=0.2) for alpha in (0.02, 0.15, 0.6)]
+    return members if lengths[-1] > 2 * MOST_HARMONICS + 1 else []
+
+
 def _whole(periods: Sequence[float]) -> list[int]:
     """A longer season is rounded to a multiple of the first, as a year of days is to 52 weeks."""
     lags = [round(period / periods[0]) * round(periods[0]) for period in periods]
@@ -162,7 +171,9 @@ def _on_both_scales(members: Iterable[Smoother]) -> list[Smoother]:
 
 def name_of(member: Smoother, periods: Sequence[float]) -> str:
     """What sort of member it is, in words for a reader who is no specialist."""
-    if lengths := [period for period, _ in member.lags] or periods:
+    if member.has_peaks:
+        name = f"peaks every {member.lags[1][0]}"
+    elif lengths := [period for period, _ in member.lags] or periods:
         name = f"season{'s' * (len(lengths) > 1)} of {' and '.join(f'{length:.0f}' for length in lengths)}"
     elif member.slope > 0.01:
         name = "trend"

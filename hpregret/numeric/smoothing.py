@@ -3,9 +3,9 @@
     y = level + φ·slope + ρ₁·deviation + ρ₂·earlier deviation + effects·regressors + e,     e ~ N(0, σ²)
     level += φ·slope + α·e;   slope = φ·slope + β·e;   deviation = ρ₁·deviation + ρ₂·earlier deviation + e
 
-The regressors are the seasons' harmonics, and then covariates. The first season moves by γ·e at this round's place in it.
-Covariances are in units of σ². Every array ends with an axis of members. Only operators are used where that is enough,
-so that paths can be drawn in NumPy by the same code.
+The regressors are the seasons' harmonics, and then covariates. The first season moves by γ·e at this round's place in
+it. Covariances are in units of σ². Every array ends with an axis of members. Only operators are used where that is
+enough, so that paths can be drawn in NumPy by the same code.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ Vector = Float[Tensor, "state members"]
 # The level, the slope and two deviations.
 MOVING = 4
 _FIRST_LEVEL = 1e7
-_MOST_HARMONICS = 6
+MOST_HARMONICS = 6
 
 
 class Smoother(NamedTuple):
@@ -45,6 +45,8 @@ class Smoother(NamedTuple):
     is_log: bool = False
     # Seasons that are followed place by place, each as a period and a gain. The filter reads what they leave.
     lags: tuple[tuple[int, float], ...] = ()
+    # Whether the second of those holds nothing but shocks, which may then prove to be peaks that come every time.
+    has_peaks: bool = False
     weight: float = 1.0
 
 
@@ -58,7 +60,7 @@ class Filters:
 
     def __init__(self, members: Sequence[Smoother], periods: Sequence[float], columns: int) -> None:
         self.members, self.periods, self.columns = tuple(members), tuple(periods), columns
-        self.lags = Lags([member.lags for member in members]) if members[0].lags else None
+        self.lags = Lags(*zip(*((x.lags, x.has_peaks) for x in members), strict=True)) if members[0].lags else None
         alpha, beta, phi, slope, rho, gamma, season, smoothness, effect = map(
             np.array, [*zip(*members, strict=True)][:9]
         )
@@ -137,6 +139,6 @@ class Filters:
 
 def _harmonics(period: float) -> list[tuple[float, float, float, int]]:
     """Each wave's frequency, its phase, its share of a variance at each place, and its order."""
-    orders = range(1, min(int(period // 2), _MOST_HARMONICS) + 1)
+    orders = range(1, min(int(period // 2), MOST_HARMONICS) + 1)
     waves = [(order, phase) for order in orders for phase in (0, 0.25) if not (phase and 2 * order == period)]
     return [(k / period, phase, (1 if 2 * k == period else 2) / (len(waves) + 1), k) for k, phase in waves]

@@ -66,7 +66,7 @@ class Dated:
             stream.feed(rounds)
         else:
             self._number_the_rest()
-            stream.keep_time(line.step and line.step.periods)
+            stream.keep_time(line.step.periods if line.step else None)
             stream.feed(rounds.along(line))
             self.learned.numbers.append({"number": self._numbered + line.rows})
             self._numbered += len(rounds)
@@ -171,7 +171,7 @@ class Dated:
         self._keeps_earlier |= base is not self.learned
         # A failure must leave all as it was, and one feed by itself does.
         base = self.learned.begun_again() if base is None else base.copy() if self._keeps_earlier else base
-        base.stream.keep_time(step and step.periods)
+        base.stream.keep_time(step.periods if step else None)
         if self._keeps_earlier:
             if opening := int(rows.times.searchsorted(rows.times[-1])):
                 base.feed(rows.at(slice(opening)))

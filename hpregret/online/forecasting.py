@@ -122,8 +122,9 @@ def _coming(rounds: Rounds, rows: np.ndarray, stream: Stream, line: Timeline | N
         which = f" of group {[*stream.encoder.groups][group]!r}" * (len(rows) > 1)
         when = f" ({show_time(line.index[rows[group, step]])})" if line is not None and rows[group, step] >= 0 else ""
         raise ValueError(
-            f"Step {step + 1}{which}{when} has no values of {sorted(rounds.covariates)}, and {is_lacking.any(axis=1).sum():,} "
-            "of the groups lack some. Add a row for each step, with its covariates and no outcome."
+            f"Step {step + 1}{which}{when} has no values of {sorted(rounds.covariates)}, and "
+            f"{is_lacking.any(axis=1).sum():,} of the groups lack some. "
+            "Add a row for each step, with its covariates and no outcome."
         )
     blank = np.repeat(stream.encoder.space.encode_one(None, 0), rows.shape[1], axis=0)
     return [
@@ -140,7 +141,7 @@ def _ids(data: Data, stream: Stream, rows: np.ndarray) -> dict[Any, Any]:
 
 
 def _times(data: Data, line: Timeline, rows: np.ndarray, latest: np.ndarray) -> pd.Index:
-    """Those of the rounds that wait, and then times counted on from each group's last. With no step they are unknown."""
+    """The waiting rounds' times, and then times counted on from each group's last. With no step those are unknown."""
     times, beyond = line.times[np.where(rows < 0, latest[:, None], rows)].ravel(), -rows.ravel()
     if line.step is not None:
         times[beyond > 0] = line.step.after(times[beyond > 0], beyond[beyond > 0])

@@ -24,8 +24,8 @@ def columns_ahead(
     """With axes of groups and of steps, for each group's coming rounds. `made` tells where there is a forecast.
 
     For symbols they are the `probabilities`. For numbers they are the `mean`, the `quantiles`, whether the outcome is
-    `whole`, and with a `level` the `ends` of the model's interval and the floor, `low`. The loss may add an `action`, and
-    each action's `expected_loss/N`.
+    `whole`, and with a `level` the `ends` of the model's interval and the floor, `low`. The loss may add an `action`,
+    and each action's `expected_loss/N`.
     """
     shape, columns = (len(coming), len(coming[0])), Arrays()
     for piece in _pieces(stream, coming, seed):
@@ -45,13 +45,12 @@ def _pieces(stream: Stream, coming: Sequence[Rounds], seed: int) -> Iterator[Pie
     stream.check(coming[0], are_known=False)
     working = np.flatnonzero([own.groups[0] not in forecaster.failures for own in coming])
     if not forecaster.has_marginals:
-        yield from (
-            piece for n in working for piece in _made(np.array([n]), np.zeros(1, int), stream.peek(coming[n][:1]))
-        )
+        for number in working.tolist():
+            yield from _made(np.array([number]), np.zeros(1, int), stream.peek(coming[number][:1]))
     if (first := int(not forecaster.has_marginals)) == steps or not len(working):
         return
     past = stream.played()
-    every = replace(Futures.after(past, [coming[n] for n in working], DRAWS, seed), is_joint=False)
+    every = replace(Futures.after(past, [coming[n] for n in working.tolist()], DRAWS, seed), is_joint=False)
     every = replace(every, is_marginal=forecaster.has_marginals)
     size = max(_CELLS_AT_ONCE // (cells_a_step(forecaster, DRAWS) * coming[0].outcomes.size), 1)
     for span in (slice(start, start + size) for start in range(0, len(working), size)):

@@ -83,7 +83,7 @@ def prepared(
     if (horizon := len(data) if line is None else len(line.rows)) > len(data):
         bound = bound_family(family, inputs, horizon, data.shape)
     stream = Stream(bound, loss, engine, seed, inputs, horizon)
-    stream.keep_time(line and line.step and line.step.periods)
+    stream.keep_time(line.step.periods if line is not None and line.step else None)
     stream.encoder.columns = column_labels(data.covariates)
     rounds = _with_outcomes(data.encoded(stream.encoder, inputs))
     return stream, rounds if line is None else rounds.along(line), line

@@ -38,6 +38,7 @@ def members(run: Run, ax: Axes | None = None, *, group: Label = None) -> Axes:
         by_sort = forecaster.weights_by_sort(run.rounds[rounds])
         names, table = [*by_sort], np.nan_to_num([*by_sort.values()])[:, ends]
     else:
+        assert isinstance(run.family, Mixture)
         forecaster.expect(run.rounds)
         weights = []
         for stretch in run.rounds.in_turn().in_blocks(size):

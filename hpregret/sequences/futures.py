@@ -88,7 +88,7 @@ class Futures:
         return self.seeds ^ (scramble(self.groups.astype(np.uint64) * GOLDEN) >> 1)
 
     def randomness(self, number: int) -> tuple[np.random.Generator, Callable[[int], np.ndarray]]:
-        """A cutoff's own generator, and one of rows of standard Normal draws, correlated as the groups' `errors` are."""
+        """A cutoff's own generator, and one of standard Normal rows, correlated as the groups' `errors` are."""
         one = self[number : number + 1]
         own, errors = np.random.default_rng(one.own_seeds[0]), np.zeros(0) if one.errors is None else one.errors[0]
         calls = itertools.count()
