@@ -115,8 +115,8 @@ def test_groups_keep_their_own_scale_and_a_saved_learner_carries_on(tmp_path):
 
 
 def test_the_maximum_is_least_squares():
-    x, changes, _, unit = regression(Y, 2)
-    run, variance = hp.predict(hp.Autoregression(2), Y), np.linalg.lstsq(x[3:-1], changes[3:])[1][0] / 76
+    x, changes, _, unit = regression(y := np.random.default_rng(1).normal(size=80).cumsum(), 2)
+    run, variance = hp.predict(hp.Autoregression(2), y), np.linalg.lstsq(x[3:-1], changes[3:])[1][0] / 76
     best = -38 * np.log(2 * np.pi * np.e * variance * unit**2)
     assert hp.certify(run).bound == pytest.approx((best - run.log_evidence) / 76)
 
@@ -133,6 +133,15 @@ def test_it_refutes_independent_normals_on_el_nino_and_not_on_their_own_data():
     assert (certificate.refuted, certificate.bound) == (True, None)
     assert "hp.adaptive()" in certificate.advice
     assert hp.certify(hp.predict(family, RNG.normal(23, 2, len(y)))).refuted is False
+
+
+def test_the_challenger_gives_counts_probabilities():
+    from hpregret.certificates.challengers import adaptive_scores
+    from hpregret.sequences.rounds import Rounds
+
+    past, groups = [0, 1, 0, 0, 1, 0, 0, 0.0], np.zeros(9, np.int32)
+    chances = [np.exp(adaptive_scores(Rounds(np.array([*past, y]), groups), None)[-1]) for y in range(-8, 30)]
+    assert 0.999 < sum(chances) <= 1
 
 
 def test_any_few_paths_are_a_fair_sample():

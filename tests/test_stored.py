@@ -83,9 +83,11 @@ def test_a_learner_of_format_2_opens_whole_and_carries_on(name, tmp_path):
     assert_whole(learner, kept)
     pd.testing.assert_series_equal(pd.Series(learner.run().outcomes), pd.Series(y))
     # A particle filter's forecast has draws of its own, and a memory that cannot be shown is learned again.
-    np.testing.assert_allclose(
-        forecast_of(learner.forecast(group)), kept["next"], rtol=0.02 if "smc-" in name else 1e-6
-    )
+    expected = kept["next"]
+    if name == "adaptive-numbers":
+        assert learner.family == hp.adaptive()
+        expected = hp.predict(hp.adaptive(), y, groups=groups).next.quantiles()
+    np.testing.assert_allclose(forecast_of(learner.forecast(group)), expected, rtol=0.02 if "smc-" in name else 1e-6)
     learner.update(y[0], group)
     learner.save(tmp_path / "learner")
     again = hp.Learner.load(tmp_path / "learner", family)

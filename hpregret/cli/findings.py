@@ -112,7 +112,7 @@ class Findings:
         if reading.group is None:
             return "record" if reading.format == "fasta" else "sequence"
         name = re.sub(r"[\s_-]+(id|name|no|code|number)$", "", printable(reading.group).lower()).replace("_", " ")
-        return name if re.fullmatch(r"[a-z ]{2,15}[a-rt-z]", name) else "group"
+        return name if re.fullmatch(r"[a-z ]{2,15}[a-rt-z]", name) and name != "unique" else "group"
 
     @property
     def unit(self) -> str:

@@ -205,7 +205,9 @@ class Numbers:
         return values
 
     def encode_one(self, outcome: Any, position: int) -> np.ndarray:
-        return self.encode(as_outcomes([outcome])[0], "the outcome", position)
+        return (
+            np.full(1, np.nan) if outcome is None else self.encode(as_outcomes([outcome])[0], "the outcome", position)
+        )
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         return codes
