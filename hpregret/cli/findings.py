@@ -63,9 +63,10 @@ class Findings:
         found = None
         for member in dict.fromkeys(self.assumed.unchanging.leaves):
             certificate = certify(self.run, self.delta, member)
-            if certificate.refuted is False:
+            # Data that are too few or too regular for the plainest member are so for the others.
+            if certificate.refuted is False or (found is None and not certificate.refuted):
                 return certificate
-            found = certificate if found is None or certificate.refuted else found
+            found = certificate if certificate.refuted else found
         assert found is not None
         return found
 

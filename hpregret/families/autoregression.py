@@ -88,8 +88,6 @@ class Autoregression(BaseFamily):
         """With the position of the group's first scored round. No window here has a gap in it."""
         regressors = self._member.regressors
         for positions in positions_by_group(rounds.groups):
-            if len(positions) <= regressors.waits:
-                continue
             positions = positions[np.argmax(rounds.seen[positions]) :]
             series, outcomes = Series(np.zeros(regressors.reach)), rounds.outcomes[positions]
             while series.length < len(outcomes) and not series.has_units and not np.isnan(outcomes[0]):

@@ -208,7 +208,7 @@ class Ensemble:
         return state, Readout(summary, weights, loc, variance, df, regressors, growth)
 
     def _variances(self, noise: Noise, past: History) -> ByMember:
-        """Until there are a few errors, a guess of a third of the outcomes' size stands in for those that are lacking."""
+        """Until there are a few errors, a third of the outcomes' size stands in for those that are lacking."""
         lacking = (FIRST_OUTCOMES - 1 - noise.errors).clip(0, jnp.maximum(FIRST_OUTCOMES - past.outcomes, 0)) / 3
         guess = jnp.where(self.is_log, 1, past.largest) ** 2 / (9 * self.first_spreads)
         variance = (noise.squares + lacking * guess) / jnp.maximum(noise.errors + lacking, 1)
