@@ -88,6 +88,13 @@ def test_a_total_allows_for_groups_that_move_together():
         assert (high - low) / 3.29 == pytest.approx(np.sqrt(20 + shared * 60**2), rel=0.25)
 
 
+def test_a_total_of_small_counts_does_so_too():
+    rng, groups = np.random.default_rng(0), [*range(30)]
+    y = rng.poisson(4 * rng.gamma(10, 0.1, (300, 1)), (300, 30))
+    run = hp.predict(hp.adaptive(), y.ravel(), groups=np.tile(groups, 300), time=np.arange(300).repeat(30))
+    assert run.ahead(1, groups).paths.sum(axis=(1, 2)).std() == pytest.approx(y[-100:].sum(axis=1).std(), rel=0.15)
+
+
 def test_scaled_errors_count_groups_alike():
     test = hp.backtest(hp.adaptive(), PAST, 2, since=-10, period=4, **NAMES)
     frame, past = test.to_frame(), PAST[PAST["week"] < WEEKS[50]]

@@ -12,7 +12,7 @@ from hpregret.numeric import counts
 from hpregret.numeric.ensemble import Ensemble
 from hpregret.numeric.kernel import Kernel
 from hpregret.numeric.members import banks_for
-from hpregret.numeric.paths import paths_of
+from hpregret.numeric.paths import paths_of, poisson_quantile
 from hpregret.numeric.smoothing import Filters, Smoother
 
 RNG = np.random.default_rng(0)
@@ -151,3 +151,8 @@ def test_count_models_against_quadrature_and_scipy():
         if not dispersion:
             theirs = integrate.quad_vec(lambda x, rate=rate: rate.pdf(x) * stats.poisson.pmf(values, x), 0, 40)[0]
         np.testing.assert_allclose(ours[:, number], theirs, rtol=1e-6)
+
+
+def test_the_quantiles_of_a_poisson_are_scipys():
+    rate, z = 10 ** RNG.uniform(-4, 5, 5000), 1.5 * RNG.normal(size=5000)
+    np.testing.assert_array_equal(poisson_quantile(rate, z), stats.poisson.ppf(stats.norm.cdf(z), rate))

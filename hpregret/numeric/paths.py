@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import gammaincinv, ndtr
+from scipy.special import gammaincinv, ndtr, pdtr
 
 from hpregret.forecasts.prospects import evenly_chosen
 from hpregret.forecasts.quantities import from_logs
@@ -14,6 +14,8 @@ from hpregret.numeric.summaries import top_of
 
 # Gives standard Normal draws with a column a path, for a number of rows. Other groups' may be correlated with them.
 Normals = Callable[[int], np.ndarray]
+# Beyond this rate, the approximate quantile of a Poisson is hardly ever off by one.
+_LARGEST_EXACT = 1e5
 
 
 def paths_of(
@@ -88,10 +90,24 @@ def _not_zero(state: State, shape: tuple[int, ...], rng: np.random.Generator) ->
 
 
 def _counts(rates: counts.Rates, members: np.ndarray, errors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A negative binomial is Poisson with a Gamma rate."""
+    """A negative binomial is Poisson with a Gamma rate. The error drives both, each by its share of the variance."""
     rates, paths = counts.Rates(rates.a[members], rates.b[members]), np.empty_like(errors)
     for step, error in enumerate(errors if len(members) else ()):
         mean, ratio = counts.predict(rates, counts.DISPERSIONS[members])
-        paths[step] = rng.poisson((gammaincinv(mean / (ratio - 1), ndtr(error)) * (ratio - 1)).clip(max=1e18))
+        own, rest, other = np.sqrt(1 - 1 / ratio), np.sqrt(1 / ratio), rng.standard_normal(len(error))
+        rate = gammaincinv(mean / (ratio - 1), ndtr(own * error + rest * other)) * (ratio - 1)
+        paths[step] = poisson_quantile(rate.clip(max=1e18), rest * error - own * other)
         rates = counts.update(rates, paths[step], counts.DISCOUNTS[members])
     return paths
+
+
+def poisson_quantile(rate: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """At the level of a standard Normal z. Cornish and Fisher's is put right, in a tenth of the time of SciPy's."""
+    found, level = np.round(rate + z * np.sqrt(rate) + (z**2 - 1) / 6).clip(min=0), ndtr(z)
+    unsure = np.flatnonzero(rate < _LARGEST_EXACT)
+    while len(unsure):
+        count, mean, wanted = found[unsure], rate[unsure], level[unsure]
+        move = 1.0 * (pdtr(count, mean) < wanted) - (pdtr(count - 1, mean) >= wanted)
+        found[unsure] += move
+        unsure = unsure[move != 0]
+    return found
