@@ -79,6 +79,8 @@ def exercise():
         hp.predict(regression, y, covariates={"x": x["x"][:, :2]}, engine=hp.StreamingVB(rule))
     hp.predict(hp.Mixture([hp.Markov(3), hp.ContextTree(3, 2)], switching=True), np.resize(symbols, 1500))
     hp.predict(hp.HiddenMarkov(3, hidden=2).draw(0, 0), symbols)
+    run = hp.predict(hp.adaptive(period=24), y, covariates={"x": x["x"][:, 0]})
+    run.ahead(2, covariates={"x": [0, 1]}, draws=16)
     hp.simulate(hp.Markov(3), horizon=20, runs=5)
 
 
@@ -109,5 +111,5 @@ def test_arrays_have_the_shapes_that_their_annotations_give():
     finally:
         sys.setprofile(None)
         threading.setprofile(None)
-    assert not wrong
+    assert not wrong, [own[:2] for own in wrong]
     assert len(seen) > 2 * len(hints) / 3

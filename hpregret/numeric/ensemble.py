@@ -53,29 +53,32 @@ class State(NamedTuple):
     log_weights: Float[Tensor, " all_members"]
 
 
+ByRound = Float[Tensor, " *rounds"]
+
+
 class Summary(NamedTuple):
     """A round's forecast. The arrays are of the smoothers, of those on logs, of a shock, and of the count models."""
 
-    weights: Float[Tensor, " 4"]
-    df: Float[Tensor, " 4"]
-    loc: Float[Tensor, " 4"]
-    scale: Float[Tensor, " 4"]
+    weights: Float[Tensor, "*rounds 4"]
+    df: Float[Tensor, "*rounds 4"]
+    loc: Float[Tensor, "*rounds 4"]
+    scale: Float[Tensor, "*rounds 4"]
     # For the members on logs.
-    zero_chance: Number
-    largest: Number
-    has_floor: Number
-    is_whole: Number
-    is_scored: Number
+    zero_chance: ByRound
+    largest: ByRound
+    has_floor: ByRound
+    is_whole: ByRound
+    is_scored: ByRound
 
 
 class Readout(NamedTuple):
     """With what paths need: each smoother's forecast and noise, in the series' unit, and each bank's inputs."""
 
     summary: Summary
-    weights: Float[Tensor, " all_members"]
-    loc: ByMember
-    variance: ByMember
-    df: ByMember
+    weights: Float[Tensor, "*rounds all_members"]
+    loc: Float[Tensor, "*rounds smoothers"]
+    variance: Float[Tensor, "*rounds smoothers"]
+    df: Float[Tensor, "*rounds smoothers"]
     regressors: list[Tensor]
     growth: Tensor
 

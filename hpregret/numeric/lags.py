@@ -17,17 +17,17 @@ from hpregret.sequences.arrays import Tensor
 _SEASONS = 2
 # A peak has come again if it is within this factor of its old size.
 _LIKE = 3.0
-ByMember = Float[Tensor, " members"]
+ByMember = Float[Tensor, " _members"]
 # A ring of the latest rounds' places.
-Ring = Float[Tensor, "rounds 3 2 members"]
+Ring = Float[Tensor, "rounds 3 2 lagged"]
 
 
 class Places(NamedTuple):
     """This round's place in each season."""
 
-    average: Float[Tensor, "2 members"]
-    variance: Float[Tensor, "2 members"]
-    visits: Float[Tensor, "2 members"]
+    average: Float[Tensor, "2 lagged"]
+    variance: Float[Tensor, "2 lagged"]
+    visits: Float[Tensor, "2 lagged"]
 
 
 class Lesson(NamedTuple):
@@ -35,11 +35,11 @@ class Lesson(NamedTuple):
 
     left: ByMember
     variance: ByMember
-    seen: Bool[Tensor, " members"]
+    seen: Bool[Tensor, " lagged"]
     # Far beyond the series' usual change.
-    is_wild: Bool[Tensor, " members"]
+    is_wild: Bool[Tensor, " lagged"]
     error: ByMember
-    is_shock: Bool[Tensor, " members"]
+    is_shock: Bool[Tensor, " lagged"]
 
 
 class Lags:
@@ -77,7 +77,7 @@ class Lags:
         return lax.dynamic_update_index_in_dim(ring, after, age.astype(int) % self.length, 0)
 
 
-def _peaks_after(places: Places, lesson: Lesson) -> Float[Array, "3 members"]:
+def _peaks_after(places: Places, lesson: Lesson) -> Float[Array, "3 lagged"]:
     """A shock is expected again at its place, for as long as something like it keeps coming."""
     peak, visits = places.average[1], places.visits[1]
     ratio = 1 + lesson.error / peak

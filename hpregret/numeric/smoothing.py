@@ -18,7 +18,7 @@ from jaxtyping import Bool, Float
 from hpregret.numeric.lags import ByMember, Lags
 from hpregret.sequences.arrays import Tensor
 
-Vector = Float[Tensor, "state members"]
+Vector = Float[Tensor, "state bank"]
 # The level, the slope and two deviations.
 MOVING = 4
 _FIRST_LEVEL = 1e7
@@ -52,7 +52,7 @@ class Smoother(NamedTuple):
 
 class Belief(NamedTuple):
     mean: Vector
-    covariance: Float[Tensor, "state state members"]
+    covariance: Float[Tensor, "state state bank"]
 
 
 class Filters:
@@ -129,7 +129,7 @@ class Filters:
         return array.at[:MOVING].set(sum(transition[:, part] * array[part] for part in range(MOVING)))
 
     def begun_again(
-        self, belief: Belief, cross: Vector, loading: Vector, level: ByMember, where: Bool[Tensor, " members"]
+        self, belief: Belief, cross: Vector, loading: Vector, level: ByMember, where: Bool[Tensor, " bank"]
     ) -> tuple[Belief, Vector]:
         first = self.first()
         mean = jnp.where(where, (np.arange(self.size) == 0)[:, None] * level, belief.mean)
