@@ -115,6 +115,8 @@ def test_the_commands_take_covariates_quantiles_and_a_group_to_draw(cli):
     assert "'coffee'" in cli("predict", *given, "--plot", "a.png", "--show", "coffee", status=2).err
     assert "quantiles" in cli("predict", *given, "--quantiles", "10,80", status=2).err
     assert cli("backtest", *given, "--since", -8, "--json").json()["summary"][0]["mase"] < 0.2
+    SHOP.assign(price=["about 2", *SHOP["price"][1:]]).to_csv("shop.csv", index=False)
+    assert "'about 2' at line 2" in cli("predict", *given, status=2).err
 
 
 @pytest.mark.parametrize(

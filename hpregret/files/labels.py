@@ -148,11 +148,11 @@ def _rounds_with(found: set[str], labels: list[str], codes: np.ndarray) -> int:
     return int(np.array([label in found for label in labels], dtype=bool)[codes].sum())
 
 
-def are_mostly_numbers(texts: Iterable[str]) -> bool:
+def are_mostly_numbers(texts: Iterable[str], share: float = 0.8) -> bool:
     """Cells that are not plain numbers are then taken for mistakes, and named."""
     found = {label for text in texts if not is_missing(label := clean_label(text))}
     numbers = sum(bool(NUMBER.fullmatch(_ORNAMENTS.sub("", _POINTED_THOUSANDS.sub("", label)))) for label in found)
-    return numbers >= max(0.8 * len(found), 1)
+    return numbers >= max(share * len(found), 1)
 
 
 def _are_measurements(labels: list[str], codes: np.ndarray, column: str | None) -> bool:

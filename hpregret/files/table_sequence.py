@@ -133,7 +133,9 @@ def _covariates(table: Sheet, reading: Reading) -> tuple[Reading, dict[str, np.n
     for name in reading.covariates:
         option = "--given" if name in reading.labelled and not reading.numeric else "a covariate"
         cells = table.columns[table.find(name, option)].without(reading.missing)
-        labelled += [name] * (reading.may_be_labelled and name not in labelled and not are_mostly_numbers(cells.texts))
+        # A flag has only two values, and one slip beside them must not turn it into labels.
+        if reading.may_be_labelled and name not in labelled and not are_mostly_numbers(cells.texts, 1 / 2):
+            labelled.append(name)
         found[name] = (read_given if name in labelled else read_numbers)(cells)
     return replace(reading, labelled=labelled), found
 
