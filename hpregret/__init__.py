@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from hpregret.certificates import Certificate, certify, compare, estimate_regret
     from hpregret.core import Predictor
     from hpregret.devices import device
-    from hpregret.engines import NUTS, SMC, EngineWarning, Exact, StreamingVB
+    from hpregret.engines import NUTS, SMC, EngineWarning, Exact, NaturalGradient, StreamingVB
     from hpregret.families import (
         Autoregression,
         BackOffTree,
@@ -56,6 +56,7 @@ __all__ = [
     "Learner",
     "Markov",
     "Mixture",
+    "NaturalGradient",
     "Predictor",
     "Run",
     "StreamingVB",

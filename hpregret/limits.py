@@ -5,6 +5,8 @@ MAX_ORDER = 64
 MAX_PERIOD = 366
 # Columns of numbers that the default for numbers regresses on.
 MAX_COVARIATES = 64
+# For `NaturalGradient`: the parameters with every round's latents, and the numbers of one round's distribution.
+MAX_STEPPED_PARAMETERS, MAX_VARYING = 2**16, 512
 MAX_STEPS = 10_000
 # Steps × draws in one look ahead.
 MAX_PATH_CELLS = 2**25

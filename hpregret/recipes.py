@@ -15,6 +15,7 @@ from hpregret.sequences.spaces import Alphabet
 
 ENGINES: dict[str, Callable[[], engines.Engine]] = {
     "exact": engines.Exact,
+    "natural-gradient": engines.NaturalGradient,
     "nuts": engines.NUTS,
     "smc": engines.SMC,
     "svb": engines.StreamingVB,

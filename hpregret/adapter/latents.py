@@ -1,7 +1,8 @@
 """Latents that have a value a round, each drawn from its own round's seed.
 
 With the "seed" of every round as data, such a model is again an ordinary function of its parameters and its rows. With
-a "choice" too, that number gives the values of the round's discrete latents, so that they can be summed over.
+a "choice" too, that number gives the values of the round's discrete latents, so that they can be summed over. A round's
+seed may instead be a row of standard Normal noise, of which its latents are then a smooth function.
 """
 
 import functools
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.scipy.special import ndtr
 from jax.typing import DTypeLike
 from numpyro.primitives import Messenger
 
@@ -95,6 +97,12 @@ class RoundSite:
         pairs = zip(self.leaf_rows.items(), map(jnp.asarray, jax.tree.leaves(law)), strict=True)
         return transforms(self._by_row(row, seeds, {name: x if has == "each" else x[None] for (name, has), x in pairs}))
 
+    def from_noise(self, message: handlers.Message, noise: Array, is_inside: bool) -> Array:
+        """`noise` has a row a round, or under `scan` is this round's."""
+        shape = message["fn"].shape(message["kwargs"]["sample_shape"])
+        normals = noise.reshape(shape) if is_inside else jnp.moveaxis(noise.reshape(-1, *self.shape), 0, self.axis)
+        return _from_normals(message["fn"], normals)
+
     def _by_row(self, draw: Callable[..., Array], seeds: Array, leaves: dict[str, Array]) -> Array:
         """Under a name which tells that the rows are apart, as a sampler's loops would not show."""
 
@@ -111,6 +119,19 @@ def _draw(law: dist.Distribution, key: Array, precision: DTypeLike, sample_shape
     if type(base := unwrapped(law)) is dist.Normal:
         return base.loc + base.scale * jax.random.normal(key, law.shape(sample_shape), precision).astype(float)
     return law.sample(key, sample_shape)
+
+
+def _from_normals(law: dist.Distribution, normals: Array) -> Array:
+    law = unwrapped(law)
+    if type(law) is dist.Normal:
+        return law.loc + law.scale * normals
+    if type(law) is dist.MultivariateNormal:
+        return law.loc + (law.scale_tril @ normals[..., None])[..., 0]
+    if type(law) is dist.GaussianRandomWalk:
+        return jnp.cumsum(normals * jnp.expand_dims(law.scale, -1), axis=-1)
+    if isinstance(law, dist.TransformedDistribution):
+        return dist.transforms.ComposeTransform(law.transforms)(_from_normals(law.base_dist, normals))
+    return law.icdf(ndtr(normals))
 
 
 def _innovations(law: dist.Distribution, depth: int) -> tuple[dist.Distribution, Callable[[Array], Array]]:
@@ -168,10 +189,9 @@ class Supplied(Messenger):
         """The last row goes with the last round. Rows before the first round take their seeds from it."""
         noise = {}
         for name, values in self.noise.items():
-            extra = np.arange(1, count - len(values) + 1).astype(values.dtype)
-            noise[name] = jnp.concatenate([scramble(values[0] + extra) if name == "seed" else 0 * extra, values])[
-                -count:
-            ]
+            if len(extra := np.arange(1, count - len(values) + 1).astype(values.dtype)):
+                values = jnp.concatenate([scramble(values[0] + extra) if name == "seed" else 0 * extra, values])
+            noise[name] = values[-count:]
         return noise
 
     def _value(self, site: RoundSite, message: handlers.Message) -> Array:
@@ -179,6 +199,9 @@ class Supplied(Messenger):
         noise, earlier = self.noise if self.is_inside else self._last(count), [*self.latents].index(site.name)
         if "choice" in noise:
             return site.chosen(noise["choice"] // int(math.prod(x.count for x in [*self.latents.values()][:earlier])))
+        if noise["seed"].dtype.kind == "f":
+            first = sum(math.prod(x.shape) for x in [*self.latents.values()][:earlier])
+            return site.from_noise(message, noise["seed"][..., first : first + math.prod(site.shape)], self.is_inside)
         seeds = scramble(noise["seed"] + np.uint64(earlier))
         if self.is_inside:
             return _draw(

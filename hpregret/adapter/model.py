@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -131,6 +132,11 @@ class ModelProgram(Program):
     @property
     def reads_outcomes(self) -> bool:
         return not self.takes_gaps and self.remembered(_reads_outcomes)
+
+    @property
+    def noise_size(self) -> int:
+        """How many standard Normal numbers make one round's latents. It is 0 if they cannot be made so."""
+        return self.remembered(_noise_size) if self.latents else 0
 
     def inexactness(self, has_gaps: bool) -> str | None:
         if self.is_sampled or not self.findings.paths_merge:
@@ -320,6 +326,18 @@ def _shapes_at(program: ModelProgram, length: int) -> dict[str, tuple[int, ...]]
             program.example_of(length),
         )
     return shapes
+
+
+def _noise_size(program: ModelProgram) -> int:
+    size = sum(math.prod(site.shape) for site in program.latents.values())
+    if any(site.is_discrete or site.lead > 0 for site in program.latents.values()):
+        return 0
+    data = program.example | {"seed": np.zeros((len(program.example["y"]), size))}
+    try:
+        precision.dry_run(lambda own: program.in_series(*own), (program.parameter_space.example, data))
+    except ModelError:
+        return 0
+    return size
 
 
 def _reads_outcomes(program: ModelProgram) -> bool:

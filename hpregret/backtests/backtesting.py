@@ -1,6 +1,7 @@
 """Running a backtest."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from hpregret.adapter.program import in_one_call
 from hpregret.backtests.columns import columns_of
 from hpregret.backtests.naive import period_of
 from hpregret.backtests.result import Backtest
-from hpregret.backtests.scoring import cutoffs_of, scored_since
 from hpregret.backtests.tables import Tabling
 from hpregret.batching import overlapped
 from hpregret.engines import Engine, EngineWarning
@@ -20,6 +20,7 @@ from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Loss
 from hpregret.online.cutoffs import DRAWS, Piece, Schedule
 from hpregret.online.prediction import prepared
+from hpregret.online.since import cutoffs_of, draws_of, scored_since
 from hpregret.online.stream import LOST_PATHS, Stream, gaps_explained
 from hpregret.sequences.arrays import Arrays, joined
 from hpregret.sequences.data import data_of
@@ -54,6 +55,7 @@ def backtest(
     column: Label | list[Label] = None,
     time: Times | None = None,
     consecutive: bool = False,
+    start: Any = None,
 ) -> Backtest:
     """Forecast several steps ahead from each cutoff of a sequence, and score the forecasts, all in one pass.
 
@@ -64,11 +66,11 @@ def backtest(
         y: As in `predict`.
         steps: How many rounds ahead to forecast, within the cutoff's group.
         since: The first outcome that is scored: a time, a year, a label of the index, or a position. A negative number
-            counts back from each group's end.
+            counts back from each group's end. A sampler learns the rounds before it in one fit.
         every: The distance between cutoffs.
         level: The share of outcomes that intervals and sets should hold.
         loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
-        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        engine: By default `Exact` for a closed form, `NaturalGradient` for a large model, and otherwise `SMC`.
         groups: An id for each round's sequence.
         covariates: As in `predict`. Those of the rounds forecast are taken as known, so a recent outcome is refused.
         seed: Decides every random draw.
@@ -77,6 +79,7 @@ def backtest(
         column: As in `predict`.
         time: As in `predict`.
         consecutive: As in `predict`.
+        start: As in `predict`.
 
     >>> import hpregret as hp
     >>> test = hp.backtest(hp.Markov(2), [0, 1] * 20, steps=3, since=30)
@@ -91,7 +94,8 @@ def backtest(
     space, reading = stream.encoder.space, data.reading
     index = data.index if line is None else _times_as_given(line, data.index)
     cutoffs = cutoffs_of(rounds.groups, scored_since(since, rounds, index, line, reading), every)
-    schedule = Schedule(rounds, cutoffs, min(steps, int(np.bincount(rounds.groups).max())))
+    steps = min(steps, int(np.bincount(rounds.groups).max()))
+    schedule = Schedule(rounds, cutoffs, steps, since is not None, draws_of(start, since))
     cells = len(cutoffs) * schedule.steps * (_COLUMNS * rounds.outcomes[0].size + getattr(space, "size", 0))
     check_size(cells, MAX_RESULT_CELLS, "This backtest's table", "Raise every or since, or lower steps.")
     refuse_lags_within(schedule.steps, rounds, space)

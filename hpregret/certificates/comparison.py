@@ -8,10 +8,10 @@ import pandas as pd
 
 from hpregret import checks
 from hpregret.backtests import Backtest
-from hpregret.backtests.scoring import scored_since
 from hpregret.certificates.certificate import same_data
 from hpregret.online.cutoffs import rounds_seen
 from hpregret.online.run import Run
+from hpregret.online.since import scored_since
 from hpregret.sequences.inputs import Label
 
 

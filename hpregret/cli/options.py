@@ -51,7 +51,9 @@ Covariates = Annotated[
 Concentration = Annotated[float | None, Option(metavar="A", help="The Dirichlet prior's concentration.")]
 Hidden = Annotated[int | None, Option(metavar="H", help="Hidden states of hidden-markov. Default: 2.")]
 Memory = Annotated[int | None, Option(metavar="K", help="How many past rounds your own model reads.")]
-Engine = Annotated[str | None, Option(metavar="NAME", help="exact, nuts, smc or svb. Default: exact if possible.")]
+Engine = Annotated[
+    str | None, Option(metavar="NAME", help="exact, natural-gradient, nuts, smc or svb. Default: exact if possible.")
+]
 Loss = Annotated[str | None, Option(metavar="NAME", help="zero-one, brier, log, squared:LOW,HIGH or COSTS.csv.")]
 Delta = Annotated[float, Option(metavar="D", help="The chance that a guarantee may fail.")]
 Seed = Annotated[int, Option(metavar="K", help="The random seed.")]

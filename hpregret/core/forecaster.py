@@ -15,6 +15,7 @@ from hpregret.forecasts import Prospect
 from hpregret.limits import MAX_PARAMETERS, check_size
 from hpregret.processes.derived import derived_draws
 from hpregret.processes.target import Target
+from hpregret.progress import progress
 from hpregret.sequences.arrays import Arrays, joined
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
@@ -61,6 +62,17 @@ class Forecaster(ABC):
 
     def advance(self, rounds: Rounds) -> Any:
         return run(self.job(rounds)).forecast
+
+    def absorb(self, rounds: Rounds, start: Arrays | None) -> Job[None]:
+        """Learn its very first rounds, of which no forecast is wanted. A sampler does so in one fit.
+
+        `start` has draws of the parameters, by name, that say where such a fit may begin.
+        """
+        order = self.order(rounds)
+        with progress("Learning", len(rounds)) as advance:
+            for block in (rounds if order is None else rounds.in_turn()[order]).in_blocks(self.block):
+                yield from self.job(block)
+                advance(len(block))
 
     @abstractmethod
     def peek(self, rounds: Rounds) -> Any:

@@ -27,7 +27,7 @@ from hpregret.sequences.arrays import Arrays, capacity_for, joined, prefixed, un
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 
-_WATCHED_ROUNDS = 128
+_WATCHED_ROUNDS, _STARTS = 128, 256
 # Where rounds are simultaneous, the part of a summary that holds `Forecast.scores_in_turn`.
 IN_TURN = "scores in turn"
 
@@ -156,6 +156,26 @@ class Following(Forecaster):
         edges = sorted({*range(0, stop, self.block), min(self.target.program.training, stop), stop})
         for span in itertools.pairwise(edges):
             yield from self.read(*span, keep=True)
+
+    def start_points(self, start: Arrays) -> np.ndarray:
+        """Each site's draws may have any leading axes, such as chains. Other sites are left out."""
+        program, draws = self.target.program, {}
+        for name, shape in program.shapes.items():
+            if (
+                name not in start
+                or (values := start[name]).shape[values.ndim - len(shape) :] != shape
+                or not values.size
+            ):
+                has = f"an array of shape {start[name].shape}" if name in start else "none"
+                raise ValueError(f"start needs draws of {name!r}, each of shape {shape}, and has {has}.")
+            draws[name] = values.reshape(-1, *shape)
+        picks = np.linspace(0, min(map(len, draws.values())) - 1, _STARTS).astype(int)
+        draws = {name: values[picks] for name, values in draws.items()}
+        (points,) = program.points_at(draws)
+        for name, values in program.constrain(points).items():
+            if not np.allclose(values, draws[name], rtol=1e-3, atol=1e-5):
+                raise ValueError(f"start has values of {name!r} that its prior does not allow.")
+        return points
 
     def peek(self, rounds: Rounds) -> Any:
         start = self.target.length

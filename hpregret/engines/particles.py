@@ -153,6 +153,29 @@ class Sampler(Following):
                 state = yield from self._from_scratch(state._replace(particles=draws), process)
             call = self._call(state, process, stop)
 
+    def absorb(self, rounds: Rounds, start: Arrays | None) -> Job[None]:
+        """SMC tempers from the prior, so a start is of no use to it. Its moves cannot afford that with an estimate."""
+        program = self.target.program
+        if len(rounds) <= program.training or program.inexactness(not rounds.seen.all()):
+            return (yield from super().absorb(rounds, start))
+        self.target.append(rounds)
+        self.forget()
+        yield from self._ready(process := self.process())
+        state, has_chains = self.state._replace(round=np.array(len(rounds))), bool(self.state.statistics)
+        if start is not None and len(points := self.start_points(start)) and has_chains:
+            # Their spread shapes the first steps, so even a single point needs one.
+            jitter = np.random.default_rng([self.seed, 3]).normal(0, 0.01, state.particles.shape)
+            state = state._replace(particles=np.resize(points, jitter.shape) + jitter)
+        state, (_, records) = yield self._call((yield from self._from_scratch(state, process)), process, len(rounds))
+        if has_chains:
+            # Once more, now that the posterior's shape is known.
+            state = state._replace(due=np.array(NOTHING), refreshes=np.array(0), seed=state.seed + 1)
+            state, (_, records) = yield self._call(state, process, len(rounds))
+        # No forecast was made from the prior, so none was short of particles.
+        records = np.where([name == "ess_before" for name in self.engine.columns], self.count, records)
+        tempered = state.log_evidence[1]
+        self._keep(state._replace(log_evidence=np.array([np.nan if has_chains else tempered, tempered])), records)
+
     def learn(self, rounds: Rounds) -> Job[Arrays]:
         """A forecast keeps only some of the paths, so it may score far worse than the kernel counts from them all."""
         before, self._outcomes = self.state.log_evidence[0], rounds.outcomes

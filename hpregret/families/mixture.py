@@ -12,7 +12,7 @@ from hpregret import checks
 from hpregret.combine.mixing import MixtureForecaster
 from hpregret.combine.weights import Weights
 from hpregret.core.forecaster import log_scores_of
-from hpregret.engines import Engine, Exact, Forecaster
+from hpregret.engines import Engine, Exact, Forecaster, NaturalGradient
 from hpregret.families.base import BaseFamily, Fit, Law
 from hpregret.families.chains import ChainFamily
 from hpregret.families.randomness import run_generator, run_seed
@@ -91,6 +91,12 @@ class Mixture(BaseFamily):
     @property
     def steps_through_gaps(self) -> bool:
         return any(member.steps_through_gaps for member in self.members)
+
+    @property
+    def default_engine(self) -> Engine:  # type: ignore[override]
+        """Each member runs on its own. This is the one for the largest."""
+        each = [member.default_engine for member in self.members]
+        return max(each, key=lambda own: (isinstance(own, NaturalGradient), not isinstance(own, Exact)))
 
     def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         for member in self._distinct_members():

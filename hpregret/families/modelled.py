@@ -8,7 +8,7 @@ import numpy as np
 from hpregret.adapter.layouts import Layout
 from hpregret.adapter.model import ModelProgram
 from hpregret.core.forecaster import forecasts_of, log_scores_of
-from hpregret.engines import SMC, Engine, Forecaster
+from hpregret.engines import SMC, Engine, Exact, Forecaster
 from hpregret.engines.laws import FixedModel
 from hpregret.families.base import Fit, Law, ParametricFamily
 from hpregret.fit.maximum import maximise
@@ -21,7 +21,7 @@ _LAWS_AT_ONCE = 64
 
 
 class ModelFamily(ParametricFamily):
-    default_engine = SMC()
+    default_engine: Engine = SMC()
 
     @property
     @abstractmethod
@@ -65,7 +65,9 @@ class ModelFamily(ParametricFamily):
         self, rounds: Rounds, count: int, rng: np.random.Generator, hint: Forecaster | None
     ) -> Iterator[Forecast]:
         if hint is None or not hint.is_bayesian:
-            hint = self.forecaster(SMC(particles=max(count, SMC().particles)), int(rng.integers(2**62)), len(rounds))
+            is_small = isinstance(engine := self.default_engine, SMC | Exact)
+            engine = SMC(particles=max(count, SMC().particles)) if is_small else engine
+            hint = self.forecaster(engine, int(rng.integers(2**62)), len(rounds))
             log_scores_of(hint, rounds)
         draws = hint.posterior(rng).draws
         flat = {name: draws[name].reshape(-1, *shape) for name, shape in self.program.shapes.items()}

@@ -23,7 +23,8 @@ from hpregret.audit.examination import examine
 from hpregret.audit.lookahead import check_model
 from hpregret.checks import ModelError
 from hpregret.core.predictor import Predictor
-from hpregret.engines import Forecaster
+from hpregret.engines import SMC, Engine, Forecaster, NaturalGradient
+from hpregret.engines.natural.engine import obstacle
 from hpregret.families.base import BaseFamily, Fit, Law, check_names
 from hpregret.families.modelled import ModelFamily
 from hpregret.families.predicting import PredictorFamily
@@ -36,6 +37,8 @@ from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
 
 _LONGEST_MEMORY = 16 * MAX_ORDER
+# From so many parameters on, the default engine is `NaturalGradient`.
+_MANY, _MANY_BESIDE_LATENTS = 50, 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,6 +74,7 @@ class Family(ModelFamily):
     training: int = 0
     components: int | None = None
     _program: SeriesProgram | None = field(default=None, init=False, repr=False)
+    _has_gaps: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
         checks.instance("model", self.model, Callable, "a NumPyro function, or hp.Markov(2)")  # type: ignore[arg-type]
@@ -155,7 +159,7 @@ class Family(ModelFamily):
             gives = f"{program.space.size} symbols" if isinstance(program.space, Alphabet) else program.space
             raise ValueError(f"There are {len(self.states)} states, but the model's outcomes are {gives}.")
         bound = copy.copy(self)
-        bound._set(_program=program)
+        bound._set(_program=program, _has_gaps=False)
         return bound
 
     @property
@@ -172,6 +176,16 @@ class Family(ModelFamily):
     def reach(self) -> int:
         return min(self.memory or 0, MAX_ORDER)
 
+    @property
+    def default_engine(self) -> Engine:  # type: ignore[override]
+        """Particles crawl with many parameters, and collapse with far fewer if there is a latent to sample too."""
+        if (program := self._program) is None or program.dimension < (
+            _MANY_BESIDE_LATENTS if program.latents else _MANY
+        ):
+            return SMC()
+        needs_estimates = self._has_gaps and not program.local and program.reads_outcomes
+        return SMC() if needs_estimates or obstacle(program) else NaturalGradient()
+
     def layout(self) -> Layout:
         program = self.program
         return SeriesLayout(program) if program.window is None else WindowLayout(program, program.window)
@@ -186,6 +200,7 @@ class Family(ModelFamily):
 
     def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         self._refuse_if_unsound()
+        self._set(_has_gaps=has_gaps)
         program, first = self.program, rounds[: self.training]
         if self.training and len(first) == self.training and first.seen.all():
             program = program.trained(model_data(program, first))

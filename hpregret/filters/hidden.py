@@ -134,13 +134,16 @@ class Sampling(Filter):
 
     paths: int
     fills_gaps: bool
+    # If this is not 0, a seed is so many standard Normal numbers, and a window that has seeds gives them to all paths.
+    noise_size: int = 0
 
     @property
     def components(self) -> int:
         return self.paths
 
     def blank(self) -> Arrays:
-        columns = {"seed": np.array(0, np.uint64)} if self.program.latents else {}
+        seed = np.zeros(self.noise_size) if self.noise_size else np.array(0, np.uint64)
+        columns = {"seed": seed} if self.program.latents else {}
         columns |= {"y": self.program.example["y"][0]} if self.fills_gaps else {}
         return self._with_axis(self.paths, columns) | {"shares": np.zeros(self.paths)}
 
@@ -150,6 +153,10 @@ class Sampling(Filter):
         outcome, seen = window["y"][position], window["seen"][position]
 
         def path(own: Arrays, seed: Array, outcome: Array) -> Step:
+            if size := self.noise_size:
+                seed = (
+                    window["seed"][position] if "seed" in window else jax.random.normal(key_for(seed, False), (size,))
+                )
             (noise, kept), (drawn, kept_too) = (
                 self._column("seed", own, seed, time_index),
                 self._column("y", own, outcome, time_index),

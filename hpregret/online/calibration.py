@@ -36,8 +36,12 @@ class Calibration:
         level: float,
         steps: int,
         cutoffs: np.ndarray,
+        since: int,
     ) -> np.ndarray:
-        """For each cutoff, a row for each step. `recorded` gives rounds' own forecasts and their log scores."""
+        """For each cutoff, a row for each step. `recorded` gives rounds' own forecasts and their log scores.
+
+        The rounds before `since` were learned in one fit, so nothing was forecast from among them.
+        """
         shape, key = rounds.outcomes.shape[1:], (level, len(rounds), steps)
         if key not in self._worked_out:
             refuse_lags_within(steps, rounds, space)
@@ -45,9 +49,12 @@ class Calibration:
             if known is None or known.shape[1] < steps:
                 known = np.zeros((0, steps, *shape))
             earlier = linked(previous := previous_rounds(rounds.groups), previous, known.shape[1])
-            earlier[:, 1:][~_is_sampled(len(rounds))[earlier[:, 1:]]] = NONE
+            is_used = _is_sampled(len(rounds)) & (rounds_seen(rounds) >= since)
+            earlier[:, 1:][~is_used[earlier[:, 1:]]] = NONE
             if len(known) < len(rounds):
-                known = self.nonconformity[repr(level)] = _extended(known, rounds, earlier, recorded, afresh, level)
+                known = self.nonconformity[repr(level)] = _extended(
+                    known, rounds, earlier, recorded, afresh, level, since > 0
+                )
             self._worked_out = {own: x for own, x in self._worked_out.items() if own[1] == len(rounds)}
             self._worked_out[key] = list(_each(known, earlier[:, :steps], rounds, level))
         cutoffs = cutoffs if rounds.with_next is None else rounds.sections()[1][cutoffs] - 1
@@ -75,6 +82,7 @@ def _extended(
     recorded: Callable[[slice], tuple[Forecast, np.ndarray]],
     afresh: Callable[[], Forecaster],
     level: float,
+    absorbs: bool,
 ) -> np.ndarray:
     """Later steps were never forecast at the time, so the rounds are learned again to see what they would have been."""
     scores, steps = padded(known, len(rounds), np.nan), known.shape[1]
@@ -87,7 +95,7 @@ def _extended(
         forecast, log_scores = recorded(slice(start, min(start + _ROUNDS_AT_ONCE, len(rounds))))
         targets = start + np.arange(len(log_scores))
         scores[targets, 0] = scores_at(targets, forecast, None, log_scores)
-    schedule = Schedule(rounds, np.setdiff1d(earlier[len(known) :, 1:], [NONE]), steps)
+    schedule = Schedule(rounds, np.setdiff1d(earlier[len(known) :, 1:], [NONE]), steps, absorbs)
     pieces = schedule.pieces(afresh(), DRAWS, 0)
     for cutoffs, later, forecast, draws in (piece for piece in pieces if piece.steps[0]):
         targets = schedule.targets[cutoffs, later]

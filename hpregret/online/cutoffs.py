@@ -1,7 +1,7 @@
 """One pass through a sequence that forecasts several steps from each of some cutoffs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from hpregret.engines import Forecaster
 from hpregret.forecasts import Forecast, Prospect
 from hpregret.grouping import NONE, following_rounds, linked, previous_rounds
 from hpregret.progress import progress
+from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
 
@@ -50,6 +51,9 @@ class Schedule:
     rounds: Rounds
     cutoffs: np.ndarray
     steps: int
+    # Whether the rounds before the first cutoff are learned in one fit, and where that begins.
+    absorbs: bool = False
+    start: Arrays | None = None
     # How many forecasts were left out because their paths broke.
     lost: int = 0
 
@@ -64,17 +68,26 @@ class Schedule:
         if not len(self.cutoffs):
             return
         forecaster.expect(self.rounds)
+        first = int(rounds_seen(self.rounds)[self.cutoffs].min()) * self.absorbs
         if (order := forecaster.order(self.rounds)) is None:
-            yield from self._pieces(forecaster, draws, seed)
+            yield from self._pieces(forecaster, draws, seed, first)
             return
+        if forecaster.is_exact:
+            first = 0
+        elif first:
+            # Groups with nothing in common may each be fitted as far as their own first cutoff.
+            ends = np.full(self.rounds.groups.max() + 1, len(order))
+            np.minimum.at(ends, self.rounds.groups[self.cutoffs], self.cutoffs)
+            is_later = order > ends[self.rounds.groups[order]]
+            order, first = order[is_later.argsort(kind="stable")], int((~is_later).sum())
         moved = order.argsort()[self.cutoffs]
         numbers = moved.argsort()
-        reordered = Schedule(self.rounds.in_turn()[order], moved[numbers], self.steps)
-        for piece in reordered._pieces(forecaster, draws, seed):
+        reordered = replace(self, rounds=self.rounds.in_turn()[order], cutoffs=moved[numbers])
+        for piece in reordered._pieces(forecaster, draws, seed, first):
             yield piece._replace(cutoffs=numbers[piece.cutoffs])
         self.lost = reordered.lost
 
-    def _pieces(self, forecaster: Forecaster, draws: int, seed: int) -> Iterator[Piece]:
+    def _pieces(self, forecaster: Forecaster, draws: int, seed: int, absorbed: int) -> Iterator[Piece]:
         rounds, previous, (openings, ends) = self.rounds, previous_rounds(self.rounds.groups), self.rounds.sections()
         seen = rounds_seen(rounds)[self.cutoffs]
         # A round that comes at once has its ordinary forecast. Within a cross-section there is no other.
@@ -103,9 +116,13 @@ class Schedule:
 
         forecaster.expect(rounds, "paths" if len(looked_from) else "forecasts")
         cells = cells_a_step(forecaster, draws) * rounds.outcomes[0].size
-        most, done = max(_CELLS_AT_ONCE // (self.steps * cells), 1), 0
+        most, done = max(_CELLS_AT_ONCE // (self.steps * cells), 1), absorbed
+        if absorbed:
+            run(forecaster.absorb(rounds[:absorbed], self.start))
+        # A cutoff among those is looked from as the fit left its group.
+        seen = seen.clip(min=absorbed)
         last = ends[self.targets[:, 0].max()]
-        with progress("Looking ahead", last) as advance:
+        with progress("Looking ahead", last - absorbed) as advance:
             while len(looked_from):
                 own, start = looked_from[:most], seen[looked_from[0]]
                 yield from played(done, start)

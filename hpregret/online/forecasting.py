@@ -61,7 +61,7 @@ def forecast(
         covariates: The columns that are known in advance. Each step then needs a row.
         quantiles: The levels of the quantiles.
         loss: One of `hp.losses`. The result then has the best `action` too.
-        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        engine: By default `Exact` for a closed form, `NaturalGradient` for a large model, and otherwise `SMC`.
         seed: Decides every random draw.
         consecutive: As in `predict`.
 

@@ -39,7 +39,7 @@ class Learner(Displayed):
     Args:
         family: A family such as `Markov(2)`, a law, or a NumPyro function.
         loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
-        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        engine: By default `Exact` for a closed form, `NaturalGradient` for a large model, and otherwise `SMC`.
         seed: Decides every random draw.
         consecutive: Whether rounds follow one another even where their times skip.
 

@@ -14,6 +14,7 @@ from hpregret.families.user import Model
 from hpregret.forecasts import Table
 from hpregret.losses import Loss
 from hpregret.online.run import Run, labels_of, played
+from hpregret.online.since import draws_of, scored_since
 from hpregret.online.stream import Stream, bound_family, bound_loss, check_choices
 from hpregret.sequences.alignment import by_label
 from hpregret.sequences.arrays import prefixed
@@ -40,6 +41,8 @@ def predict(
     column: Label | list[Label] = None,
     time: Times | None = None,
     consecutive: bool = False,
+    since: Any = None,
+    start: Any = None,
 ) -> Run:
     """Forecast each value of a sequence from the values before it, act on the forecast, and take the loss.
 
@@ -51,7 +54,7 @@ def predict(
         y: A list, array or Series, in which None and NaN are missing. For vector outcomes, a row a round.
             With `column`, a long table of pandas, polars or Arrow, whose columns the other arguments may name.
         loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
-        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        engine: By default `Exact` for a closed form, `NaturalGradient` for a large model, and otherwise `SMC`.
         groups: An id for each round's sequence. Sequences share their parameters, and not their pasts.
         covariates: Maps the model's other argument names to arrays with a row a round.
         seed: Decides every random draw.
@@ -59,6 +62,9 @@ def predict(
         time: A time for each row. By default they are those of the index, or a table's one column of dates. With
             False the rows are taken as they come.
         consecutive: Whether rows follow one another even where their times skip, as trading days do.
+        since: The first outcome that is forecast, as in `backtest`. A sampler learns the rounds before it in one fit.
+        start: An `MCMC`, an ArviZ result or a dict of draws, at which that fit's chains begin. It is never taken as the
+            posterior, since it may have seen later rounds.
 
     >>> import hpregret as hp
     >>> hp.predict(hp.Markov(2, order=0), [1, 1, 0]).probabilities[:, 1].round(3)
@@ -66,7 +72,12 @@ def predict(
     """
     data = data_of(y, groups, covariates_named(family, covariates, column), column, time, consecutive)
     stream, rounds, line = prepared(family, data, loss, engine, seed)
-    stream.feed(rounds)
+    draws = draws_of(start, since)
+    if since is None:
+        stream.feed(rounds)
+    else:
+        is_scored = scored_since(since, rounds, data.index if line is None else line.index, line, data.reading)
+        stream.feed_since(rounds, is_scored, draws)
     stream.alarm.sound(stream.health())
     return stream.run(**labels_of(data, line))
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from hpregret import __version__
 from hpregret.conjugate.best_tree import Tree
 from hpregret.display import Displayed
-from hpregret.engines import Forecaster, Health
+from hpregret.engines import Engine, Forecaster, Health
 from hpregret.families import BaseFamily, ContextTree, Independent, Mixture
 from hpregret.files.sequence_file import Reading
 from hpregret.forecasts import Forecast, Table
@@ -104,6 +104,11 @@ class Run(Displayed):
     def by_row(self, values: Any) -> Any:
         """From an entry for each round as it was played, to one for each row."""
         return values if self.order is None or values is None else values[self.order]
+
+    @property
+    def engine(self) -> Engine | None:
+        """The one that ran, whether it was named or was the default. A run from `score` has none."""
+        return None if self.stream is None else self.stream.engine or self.stream.family.default_engine
 
     @property
     def space(self) -> Space:

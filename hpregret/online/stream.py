@@ -101,6 +101,8 @@ class Stream:
         # The widest work so far, which decides the device.
         self._width = 0
         self.periods: Periods = None
+        # How many of its first rounds were learned in one fit.
+        self.since = 0
 
     def __len__(self) -> int:
         return self.record.length
@@ -156,15 +158,23 @@ class Stream:
         with gaps_explained(rounds):
             self.check(rounds, are_known=True)
             (forecaster := self.forecaster).expect(rounds, "nothing")
-            order = forecaster.order(rounds)
-            with self.on_device(forecaster.width(rounds)), progress("Learning", len(rounds)) as advance:
-                for block, _ in self.with_warnings(
-                    blocks_of(forecaster, rounds if order is None else rounds.in_turn()[order])
-                ):
-                    advance(len(block))
+            with self.on_device(forecaster.width(rounds)):
+                run(forecaster.absorb(rounds, None))
         self.rounds, self.record.length = Tape(rounds.arrays()), len(rounds)
 
-    def _feed(self, rounds: Rounds) -> None:
+    def feed_since(self, rounds: Rounds, is_scored: np.ndarray, start: Arrays | None) -> None:
+        """All of a new stream's rounds. Only some get a forecast, and those before the first are learned in one fit."""
+        count = int(rounds.sections()[0][is_scored.argmax()])
+        with gaps_explained(rounds):
+            self._feed(rounds, count, start)
+        blank, record = self.like.only(np.zeros(1, bool)), {}
+        blanks = played(blank, self.loss, rounds.outcomes[:1]) | prefixed("forecast", blank.arrays())
+        for name, values in self.record.rows().items():
+            record[name] = np.empty((len(rounds), *values.shape[1:]), values.dtype)
+            record[name][count:], record[name][~is_scored] = values, blanks.get(name, np.nan)
+        self.record, self.since = Tape(record), count
+
+    def _feed(self, rounds: Rounds, absorbed: int = 0, start: Arrays | None = None) -> None:
         before = len(self)
         self.check(rounds, are_known=True)
         forecaster = self.forecaster
@@ -176,6 +186,9 @@ class Stream:
             else:
                 self.rounds = Tape(rounds.arrays())
             with self.on_device(forecaster.width(rounds)):
+                if absorbed:
+                    run(forecaster.absorb(rounds[:absorbed], start))
+                    rounds = rounds[absorbed:]
                 if len(rounds) <= forecaster.block:
                     self._keep(rounds, forecaster.advance(rounds))
                     self._warn_so_far()
@@ -239,7 +252,10 @@ class Stream:
         room = live_capacity(wanted) if self.horizon is None else 0 if are_known else capacity_for(wanted)
         if (room or longest) > self._room or has_gaps != self._has_gaps:
             with in_one_call(), devices.suited_to(1):
+                before = self.family.default_engine
                 self.family.check(whole, room, has_gaps)
+                if self.engine is None and self.family.default_engine != before:
+                    self._forecaster = None
         self._room, self._has_gaps = room or longest, has_gaps
         self._checked = total + self._room - longest
 
@@ -299,7 +315,7 @@ class Stream:
 
         latest = latest_rounds(rounds.groups[:length], groups)
         cutoffs = np.where(latest == NONE, length - 1, latest)
-        found = self.calibration.thresholds(rounds, space, recorded, self.afresh, level, steps, cutoffs)
+        found = self.calibration.thresholds(rounds, space, recorded, self.afresh, level, steps, cutoffs, self.since)
         return Current(found, len(self.encoder.groups) > 1)
 
     def played(self) -> Rounds:

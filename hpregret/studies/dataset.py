@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpregret import __version__, bounds, devices
-from hpregret.engines import SMC
 from hpregret.families.base import NoClosedFormError
 from hpregret.online.regret import MEANINGS
 from hpregret.studies.study import VARIABLES, Study
@@ -49,7 +48,7 @@ def as_dataset(study: Study, results: np.ndarray) -> "xr.Dataset":
     attributes = {
         "family": repr(study.family),
         "truth": repr(study.truth),
-        "engine": "Exact()" if study.is_exact else repr(study.engine or SMC()),
+        "engine": "Exact()" if study.is_exact else repr(study.sampler),
         "loss": repr(study.loss),
         "loss_range": study.loss.range,
         "horizon": study.horizon,

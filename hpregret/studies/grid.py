@@ -121,7 +121,7 @@ def _name(settings: dict[str, Any], study: Study, folder: Path) -> str:
     identity = {
         "settings": {key: settings[key] for key in ("horizon", "runs", "delta", "seed")},
         "objects": [describe(part, lasting=True) for part in (study.family, study.truth, study.loss)],
-        "engine": "exact" if study.is_exact else describe(study.engine or recipes.ENGINES["smc"](), lasting=True),
+        "engine": "exact" if study.is_exact else describe(study.sampler, lasting=True),
         "files": [hashlib.sha256((folder / file).read_bytes()).hexdigest() for file in sources if file],
         # A model's file may import its numbers from another.
         "densities": [f"{x:.6g}" for family in (study.family, study.truth) for x in family.signature()],

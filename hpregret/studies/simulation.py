@@ -48,7 +48,7 @@ def simulate(
         runs: How many sequences to draw.
         truth: A law, or a family from whose prior each run draws one. By default it is `family`.
         loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
-        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        engine: By default `Exact` for a closed form, `NaturalGradient` for a large model, and otherwise `SMC`.
         delta: δ, the chance that the guarantee may fail.
         seed: Decides every random draw.
         times: The rounds to keep. By default there are about a hundred, log-spaced.
@@ -108,7 +108,7 @@ def replay(
         horizon: T, the number of rounds.
         truth: A law, or a family from whose prior each run draws one. By default it is `family`.
         loss: One of `hp.losses`. The default is `ZeroOne` for symbols, and `Log` for numbers.
-        engine: The default is `Exact` where there is a closed form, and `SMC` otherwise.
+        engine: By default `Exact` for a closed form, `NaturalGradient` for a large model, and otherwise `SMC`.
         seed: Decides every random draw.
         covariates: Maps the model's other argument names to arrays with a row a round.
 

@@ -164,6 +164,11 @@ class Study:
         outcomes = in_batches(list(zip(laws, runs, strict=True)), lambda pair: pair[0].family, sample)
         return laws, [Rounds.single(row, self.covariates) for row in outcomes]
 
+    @property
+    def sampler(self) -> Engine:
+        """The engine of a study that is not exact."""
+        return self.engine or self.family.default_engine
+
     def engine_seed(self, run: int) -> int:
         return run_seed(self.seed, run, "engine")
 

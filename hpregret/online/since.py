@@ -1,6 +1,7 @@
-"""Which rounds a backtest scores, and from which cutoffs."""
+"""Which rounds are scored, from which cutoffs, and where the fit of those before them begins."""
 
 import datetime
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +12,7 @@ from hpregret.files.sequence_file import Reading
 from hpregret.files.time_column import read_moment
 from hpregret.grouping import NONE, following_rounds
 from hpregret.sequences.alignment import is_default
+from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import plain
 from hpregret.times import Timeline, show_time
@@ -72,3 +74,15 @@ def cutoffs_of(groups: np.ndarray, is_scored: np.ndarray, every: int) -> np.ndar
     following = following_rounds(groups)
     candidates = np.flatnonzero((following != NONE) & is_scored[following])
     return candidates[pd.Series(candidates).groupby(groups[candidates]).cumcount().to_numpy() % every == 0]
+
+
+def draws_of(start: Any, since: Any) -> Arrays | None:
+    """By name, from an `MCMC`, an ArviZ result or a dict."""
+    if start is None:
+        return None
+    if since is None:
+        raise ValueError("start says where the fit of the rounds before since begins. Give since too.")
+    draws = start.get_samples() if hasattr(start, "get_samples") else getattr(start, "posterior", start)
+    if not isinstance(draws := getattr(draws, "data_vars", draws), Mapping):
+        raise ValueError(f"start takes an MCMC that has run, an ArviZ result or a dict of draws, not {start!r}.")
+    return {str(name): np.asarray(values, float) for name, values in draws.items()}
