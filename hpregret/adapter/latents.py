@@ -58,11 +58,12 @@ class RoundSite:
         law, _ = _innovations(site["fn"], len(shape) - axis)
         if is_scanned or isinstance(law, dist.GaussianRandomWalk):
             return found
+        if axis and not law.event_shape and not found.is_discrete:
+            return found
         if axis or len(law.event_shape) == len(shape):
             raise ModelError(
                 f"Site {site['name']!r} has a value for each round, which its {type(law).__name__} distribution cannot "
-                "draw one round at a time. Sample it under scan, as a GaussianRandomWalk, or under a plate whose first "
-                "axis is time."
+                "draw one round at a time. Sample it under scan, as a GaussianRandomWalk, or under a plate."
             )
         one_row = rebatched(law, lambda batch: (1, *batch[1:]) if batch[:1] == shape[:1] else batch)
         found.template = jax.tree.structure(one_row)
@@ -88,6 +89,11 @@ class RoundSite:
         if isinstance(law, dist.GaussianRandomWalk):
             steps = self._by_row(lambda key, _: jax.random.normal(key, self.shape, precision).astype(float), seeds, {})
             return transforms(jnp.cumsum(jnp.moveaxis(steps, 0, -1) * jnp.expand_dims(law.scale, -1), axis=-1))
+        if self.axis:
+            normals = self._by_row(
+                lambda key, _: jax.random.normal(key, self.shape, precision).astype(float), seeds, {}
+            )
+            return self.from_noise(message, normals, is_inside=False)
         batch = (1, *shape[1 : len(shape) - len(law.event_shape)])
 
         def row(key: Array, leaves: dict[str, Array]) -> Array:

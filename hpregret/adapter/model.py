@@ -87,6 +87,7 @@ class ModelProgram(Program):
             sites.check_observed(trace[self.observed], jnp.shape(data["y"]))
             self.outcomes = outcomes_of(trace[self.observed], data["y"])
             self.plates = sites.plates_of(trace[self.observed])
+            self.has_mask = sites.MASK in trace
             self.filtered_state = trace[self.observed]["infer"].get(FILTERED_STATE)
             self._remembered[_shapes_at, len(data["y"])] = _shapes_in(self, trace)
 
@@ -305,6 +306,11 @@ def _in_series(program: ModelProgram, parameters: Parameters, data: Arrays) -> t
 
 def observed_leaves(program: ModelProgram, parameters: Parameters, data: Arrays) -> Arrays:
     return program.outcomes.leaves(program.site_at(parameters, data))
+
+
+def mask_of(program: ModelProgram, parameters: Parameters, data: Arrays) -> Array:
+    own = {name: x for name, x in data.items() if name in program.example}
+    return program.trace_at(parameters, own)[sites.MASK]["value"]
 
 
 def deterministic_sites(program: ModelProgram, parameters: Parameters, data: Arrays) -> dict[str, Array]:

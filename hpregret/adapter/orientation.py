@@ -25,7 +25,7 @@ _LIKE_TIME = {
 }
 _SERIES = {"serie", "group", "site", "store", "unit", "subject", "component", "channel", "sensor", "region", "item"}
 
-_REMEDY = "pass y.T, and write the model with time as its first axis, as plate('time', len(y), dim=-2) has it"
+_REMEDY = "say so with hp.Family(model, time_axis=-1)"
 
 
 def _names(plate: str, words: set[str]) -> bool:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
+from numpyro.primitives import Messenger
 
 from hpregret.checks import ModelError
 from hpregret.forecasts import scalars
@@ -24,6 +25,12 @@ Trace = Mapping[str, Site]
 _LONGEST_UNROLLED = 8
 # In a site's `infer`: the mark of a latent that has a value a round.
 PER_ROUND = "hpregret_per_round"
+# The deterministic site that says which outcomes the model's mask leaves in.
+MASK = "hpregret_mask"
+
+
+class SeveralSitesError(ModelError):
+    pass
 
 
 @contextlib.contextmanager
@@ -59,7 +66,15 @@ def drawn(model: Callable[[], object], key: jax.Array | None = None) -> Trace:
 def substituted(model: Callable[[], object], value_of: Callable[[Site], jax.Array]) -> Trace:
     """Trace the model with `value_of(site)` at each latent site."""
     chosen = handlers.substitute(model, substitute_fn=lambda site: value_of(site) if _is_latent(site) else None)
-    return _trace_of(chosen)
+    return _trace_of(_WithKeys(chosen))
+
+
+class _WithKeys(Messenger):
+    """A Flax module asks for a key, to make weights that are then replaced."""
+
+    def process_message(self, message: Site) -> None:
+        if message["type"] == "prng_key" and message["value"] is None:
+            message["value"] = threefry_key(0)
 
 
 def _is_latent(site: Site) -> bool:
@@ -91,7 +106,7 @@ def observations(trace: Trace) -> Trace:
 
 
 def deterministic(trace: Trace) -> dict[str, jax.Array]:
-    return {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic"}
+    return {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic" and name != MASK}
 
 
 def plates_of(site: Site) -> dict[int, str]:
@@ -138,7 +153,10 @@ class _ShortStick(dist.transforms.StickBreakingTransform):
 
 def check_parameters(trace: Trace) -> None:
     for name, site in trace.items():
-        if site["type"] in ("param", "mutable"):
+        # A Flax module whose weights all have priors leaves only their shapes in its own site.
+        if site["type"] in ("param", "mutable") and any(
+            hasattr(x, "dtype") or np.isscalar(x) for x in jax.tree.leaves(site["value"])
+        ):
             raise ModelError(f"Site {name!r} is a numpyro.param. Give it a prior with numpyro.sample.")
         if _is_latent(site) and isinstance(unwrapped(site["fn"]), dist.MaskedDistribution):
             raise ModelError(f"Site {name!r} has a masked prior. Every parameter needs a proper prior.")
@@ -159,18 +177,19 @@ def observed_name(trace: Trace, chosen: str | None) -> str:
         raise ModelError("The model has no observed site. Observe the series with numpyro.sample(..., obs=y).")
     if chosen is not None:
         raise ModelError(f"observed takes the name of an observed site, one of {names}, not {chosen!r}.")
-    raise ModelError(
-        f"The model has several observed sites, {names[:6]}{' and more' if names[6:] else ''}. One site must observe "
-        "the whole series. If the others are fixed side data, name that one with hp.Family(model, observed=...)."
+    raise SeveralSitesError(
+        f"The model has several observed sites, {names[:6]}{' and more' if names[6:] else ''}. Together they must "
+        "observe the series' columns in order, with one kind of distribution. List them in that order, and leave out "
+        "any of fixed side data, in hp.Family(model, observed=[...])."
     )
 
 
 def check_observed(site: Site, series: tuple[int, ...]) -> None:
     name, law, shape, rounds = site["name"], unwrapped(site["fn"]), jnp.shape(site["value"]), series[0]
-    if isinstance(law, dist.MaskedDistribution) or site["scale"] is not None:
+    if site["scale"] is not None:
         raise ModelError(
-            f"The observed site {name!r} is masked, scaled or subsampled, so it is not a distribution for each "
-            "round. Mark missing outcomes with NaN, and temper with the engine's learning_rate."
+            f"The observed site {name!r} is scaled or subsampled, so it is not a distribution for each round. "
+            "Temper with the engine's learning_rate."
         )
     is_row = bool(shape) and shape[1:] in (series[1:], series[1:] or (1,))
     is_row &= len(shape) == 1 or law.shape()[-1:] in ((), (1,), shape[1:])

@@ -15,7 +15,8 @@ from hpregret.backtests.tables import Tabling
 from hpregret.batching import overlapped
 from hpregret.engines import Engine, EngineWarning
 from hpregret.families.adaptive_numbers import covariates_named
-from hpregret.families.user import Model
+from hpregret.families.arranging import arranged
+from hpregret.families.user import Model, as_family
 from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Loss
 from hpregret.online.cutoffs import DRAWS, Piece, Schedule
@@ -89,6 +90,7 @@ def backtest(
     steps, every = checks.whole_number("steps", steps, 1, MAX_STEPS), checks.whole_number("every", every, 1)
     level = checks.fraction("level", level)
     period = None if period is None else checks.whole_number("period", period, 1)
+    family, y, covariates = arranged(as_family(family), y, covariates)
     data = data_of(y, groups, covariates_named(family, covariates, column), column, time, consecutive)
     stream, rounds, line = prepared(family, data, loss, engine, seed)
     space, reading = stream.encoder.space, data.reading

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, cast
 
@@ -70,6 +70,10 @@ class Predicts(Settings, ABC):
     def steps_through_gaps(self) -> bool:
         """Whether a missing round still moves the model on, so that its covariates may matter."""
         return False
+
+    def masked(self, past: Callable[[], Rounds | None], rounds: Rounds) -> Rounds:
+        """With gaps for the outcomes that the model's own mask hides. `past` gives the rounds before these."""
+        return rounds
 
     def longest_series(self, rounds: Rounds) -> Rounds:
         """The most of these rounds that one set of parameters must explain."""
@@ -248,6 +252,9 @@ class Law(BaseFamily):
     @property
     def steps_through_gaps(self) -> bool:
         return self.family.steps_through_gaps
+
+    def masked(self, past: Callable[[], Rounds | None], rounds: Rounds) -> Rounds:
+        return self.family.masked(past, rounds)
 
     def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         self.family.check(rounds, room, has_gaps)

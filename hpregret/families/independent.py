@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +65,9 @@ class Independent(BaseFamily):
 
     def longest_series(self, rounds: Rounds) -> Rounds:
         return alone(rounds[rounds.groups == np.bincount(rounds.groups).argmax()])
+
+    def masked(self, past: Callable[[], Rounds | None], rounds: Rounds) -> Rounds:
+        return self.family.masked(past, rounds)
 
     def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         self.family.check(self.longest_series(rounds), room, has_gaps)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,6 +97,11 @@ class Mixture(BaseFamily):
         """Each member runs on its own. This is the one for the largest."""
         each = [member.default_engine for member in self.members]
         return max(each, key=lambda own: (isinstance(own, NaturalGradient), not isinstance(own, Exact)))
+
+    def masked(self, past: Callable[[], Rounds | None], rounds: Rounds) -> Rounds:
+        for member in self.members:
+            rounds = member.masked(past, rounds)
+        return rounds
 
     def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         for member in self._distinct_members():

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -12,8 +12,10 @@ import numpy as np
 from hpregret import checks
 from hpregret.adapter import sites
 from hpregret.adapter.binding import UserCall, program_for
+from hpregret.adapter.gathering import Observing
 from hpregret.adapter.inspection import Declared
 from hpregret.adapter.layouts import Layout, SeriesLayout, WindowLayout, model_data
+from hpregret.adapter.masks import shown_outcomes
 from hpregret.adapter.model import ModelProgram
 from hpregret.adapter.orientation import refuse_time_in_columns, suspecting_time_in_columns
 from hpregret.adapter.program import prior_trace
@@ -33,6 +35,7 @@ from hpregret.limits import MAX_ORDER
 from hpregret.processes.target import Target
 from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.keys import threefry_key
+from hpregret.sequences.nesting import path_of
 from hpregret.sequences.rounds import Rounds
 from hpregret.sequences.spaces import Alphabet, Shape, Space, shape_of
 
@@ -43,18 +46,19 @@ _MANY, _MANY_BESIDE_LATENTS = 50, 10
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Family(ModelFamily):
-    """A NumPyro model of your own, with one observed site whose leading axis is time.
+    """A NumPyro model of your own, which observes a series.
 
     Args:
         model: The function `model(y, **covariates)`.
-        data: The name of its argument for the series.
+        data: The name of its argument for the series. A model with no `y` may call it `data`.
         args: Its fixed arguments, by name.
-        observed: The name of the series' site, if others are observed too.
+        observed: The name of the series' site, if others are observed too; or a list of those of its columns.
         memory: Declares that a round depends on this many past rounds, and not on its own index.
         states: Labels for the symbols 0..S-1.
         length: The name of an argument that takes the number of rounds.
         training: The priors are those that the model gives on this many first rounds, which are never scored.
-        components: How many numbers a vector outcome has. It is needed only where the data and the model leave a doubt.
+        components: How many numbers a round's outcome has, or its shape. It is needed only where there is a doubt.
+        time_axis: Which axis of the series is time. A dict from the arguments' names may give the covariates' too.
 
     >>> import hpregret as hp
     >>> import numpyro, numpyro.distributions as dist
@@ -67,12 +71,13 @@ class Family(ModelFamily):
     model: Callable
     data: str = "y"
     args: Mapping[str, Any] | None = None
-    observed: str | None = None
+    observed: str | Sequence[str] | None = None
     memory: int | None = None
     states: Any = None
     length: str | None = None
     training: int = 0
-    components: int | None = None
+    components: int | Shape | None = None
+    time_axis: int | Mapping[str, int] = 0
     _program: SeriesProgram | None = field(default=None, init=False, repr=False)
     _has_gaps: bool = field(default=False, init=False, repr=False)
 
@@ -86,8 +91,19 @@ class Family(ModelFamily):
         if self.states is not None:
             self._set(states=Alphabet.of(self.states).labels)
         self._set(training=checks.whole_number("training", self.training))
-        if self.components is not None:
+        if isinstance(self.components, tuple | list):
+            self._set(components=tuple(checks.whole_number("components", size, 1) for size in self.components))
+        elif self.components is not None:
             self._set(components=checks.whole_number("components", self.components, 1))
+        if not isinstance(self.observed, str | None):
+            checks.instance("observed", self.observed, list | tuple, "['home', 'away']")  # type: ignore[arg-type]
+            self._set(observed=tuple(self.observed))
+        if isinstance(self.time_axis, Mapping):
+            self._set(time_axis={str(name): _axis(axis) for name, axis in self.time_axis.items()})
+        else:
+            self._set(time_axis=_axis(self.time_axis))
+        if self.data == "y" and not self._takes("y") and self._takes("data"):
+            self._set(data="data")
         if self.length is not None and (self.length == self.data or not self._takes(self.length)):
             raise ValueError(
                 f"length takes one of the model's other arguments, {list(self._arguments)}, not {self.length!r}."
@@ -115,6 +131,14 @@ class Family(ModelFamily):
     def _takes(self, name: str) -> bool:
         return name in self._arguments or any(each.kind is each.VAR_KEYWORD for each in self._arguments.values())
 
+    def axis_of(self, name: str, rank: int) -> int:
+        """That of time, in an argument with so many axes. By default a covariate's is as near the series' as can be."""
+        axes = self.time_axis if isinstance(self.time_axis, Mapping) else {self.data: self.time_axis}
+        axis = axes.get(name, axes.get(path_of(name)[0], axes.get(self.data, 0)))
+        if name in axes and not -rank <= axis < rank:
+            raise ValueError(f"time_axis is {axis} for {name!r}, which has {rank} ax{'i' if rank == 1 else 'e'}s.")
+        return max(rank + axis, 0) if axis < 0 else min(axis, rank - 1)
+
     @property
     def covariates(self) -> frozenset[str]:
         if self._program is not None:
@@ -133,8 +157,9 @@ class Family(ModelFamily):
         self, covariates: Arrays, length: int | None, shape: Shape | None, parameters: Arrays | None
     ) -> "Family":
         taken = {self.data, self.length, *(self.args or ())}
-        own = {name: covariates[name] for name in sorted(covariates) if self._takes(name) and name not in taken}
-        if missing := sorted(self.covariates - own.keys()):
+        roots = {name: path_of(name)[0] for name in sorted(covariates)}
+        own = {name: covariates[name] for name, root in roots.items() if self._takes(root) and root not in taken}
+        if missing := sorted(self.covariates - own.keys() - {*roots.values()}):
             raise ValueError(
                 f"The model needs {missing}. Pass what changes by round in covariates, what does not in "
                 "hp.Family(model, args=...), and name an argument for the number of rounds with length=."
@@ -142,18 +167,20 @@ class Family(ModelFamily):
         if length is not None and length <= self.training:
             raise ValueError(f"training={self.training} leaves no round to score in a series of {length:,}.")
         if self.components is not None:
-            if shape is not None and (shape or (1,)) != (self.components,):
+            if shape is not None and (shape or (1,)) != (np.prod(self.components),):
                 raise ValueError(f"components is {self.components}, but the outcomes have shape {shape}.")
-            shape = (self.components,)
+            shape = (int(np.prod(self.components)),)
         elif shape is None and self._program is not None:
             shape = shape_of(self._program.space)
-        call = UserCall(self.model, self.data, self.length, dict(self.args or {}))
+        names = (self.observed,) if isinstance(self.observed, str) else tuple(self.observed or ())
+        call = UserCall(self.model, self.data, self.length, dict(self.args or {}), axis_of=self.axis_of)
+        call.observing, call.shape = Observing(names, is_gathered=len(names) > 1), self._shape
         # Labels may be tuples, which are no vectors.
         shape = () if self.states and shape != (1,) else shape
-        declared = Declared(self.observed, self.memory, self.training)
+        declared = Declared(call.observing.name, self.memory, self.training)
         with suspecting_time_in_columns(length, shape):
             program = program_for(call, own, length, declared, shape, parameters)
-        if self.components is None:
+        if self.components is None and self.time_axis == 0:
             refuse_time_in_columns(program.plates, length, shape_of(program.space))
         if self.states is not None and program.space != Alphabet.of(len(self.states)):
             gives = f"{program.space.size} symbols" if isinstance(program.space, Alphabet) else program.space
@@ -161,6 +188,22 @@ class Family(ModelFamily):
         bound = copy.copy(self)
         bound._set(_program=program, _has_gaps=False)
         return bound
+
+    @property
+    def _shape(self) -> Shape:
+        return self.components if isinstance(self.components, tuple) else ()
+
+    def masked(self, past: Callable[[], Rounds | None], rounds: Rounds) -> Rounds:
+        if not self.program.has_mask:
+            return rounds
+        whole = rounds if (before := past()) is None else Rounds.joined([before, rounds])
+        is_shown = shown_outcomes(self.program, whole)[-len(rounds) :].reshape(rounds.outcomes.shape)
+        return replace(
+            rounds,
+            outcomes=np.where(is_shown, rounds.outcomes, -1 if rounds.outcomes.dtype.kind == "i" else np.nan).astype(
+                rounds.outcomes.dtype
+            ),
+        )
 
     @property
     def program(self) -> SeriesProgram:
@@ -253,6 +296,10 @@ class Family(ModelFamily):
     ) -> np.ndarray:
         own = {name: covariates[name] for name in self.covariates}
         return sample_series(self.program, laws, [run_seed(seed, run, "outcomes") for run in runs], horizon, own)
+
+
+def _axis(value: Any) -> int:
+    return checks.whole_number("time_axis", value, -32, 31)
 
 
 def _within_supports(program: ModelProgram, parameters: Arrays) -> dict[str, jax.Array]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpyro.distributions as dist
 
 # Puts the fields of a class of distribution in some order.
@@ -61,3 +62,34 @@ def author_of(law: dist.Distribution) -> str | None:
     if not author.__module__.startswith("numpyro."):
         return None
     return "Mixture" if author.__name__ == "_MixtureBase" else author.__name__
+
+
+def unmasked(law: dist.Distribution) -> tuple[dist.Distribution, tuple[Any, int] | None]:
+    """Without its masks. With it comes their product, and how many of a value's last axes that lacks."""
+    if not isinstance(law, dist.MaskedDistribution | dist.ExpandedDistribution | dist.Independent):
+        return law, None
+    base, found = unmasked(law.base_dist)
+    if not isinstance(law, dist.MaskedDistribution):
+        return (law, None) if found is None else (base, found)
+    inner, lacking = found or (True, law.event_dim)
+    return base, (jnp.reshape(law._mask, jnp.shape(law._mask) + (1,) * (law.event_dim - lacking)) & inner, lacking)
+
+
+def with_arrays(law: Any, change: Callable[[Any, int], Any], batch: tuple[int, ...], extra: int = 0) -> Any:
+    """A distribution of scalars with a new batch shape. `change` gets each array, and its number of event axes."""
+    while isinstance(law, dist.ExpandedDistribution):
+        law = law.base_dist
+    (fields, fixed), changed = law.tree_flatten(), []
+    for name, field in zip(law.gather_pytree_data_fields(), fields, strict=True):
+        is_components = name == "_component_distribution"
+        own = extra + is_components + getattr(law.arg_constraints.get(name), "event_dim", 0)
+
+        def each(node: Any, own: int = own, is_components: bool = is_components) -> Any:
+            if not isinstance(node, dist.Distribution):
+                return change(node, own)
+            return with_arrays(node, change, batch + node.batch_shape[-1:] * is_components, own)
+
+        changed.append(jax.tree.map(each, field, is_leaf=lambda x: isinstance(x, dist.Distribution)))
+    twin = type(law).tree_unflatten(fixed, tuple(changed))
+    twin._batch_shape = batch
+    return twin

@@ -11,7 +11,8 @@ from hpregret import checks
 from hpregret.adapter.program import in_one_call
 from hpregret.engines import Engine, EngineWarning
 from hpregret.families.adaptive_numbers import covariates_named
-from hpregret.families.user import Model
+from hpregret.families.arranging import arranged
+from hpregret.families.user import Model, as_family
 from hpregret.grouping import latest_rounds
 from hpregret.limits import MAX_RESULT_CELLS, MAX_STEPS, check_size
 from hpregret.losses import Loss
@@ -75,6 +76,7 @@ def forecast(
     2 2023-03-01     3            8.0
     """
     steps, levels = checks.whole_number("steps", steps, 1, MAX_STEPS), levels_of(quantiles, "quantiles").ravel()
+    family, table, covariates = arranged(as_family(family), table, covariates)
     data = data_of(table, groups, covariates_named(family, covariates, column), column, time, consecutive)
     stream, rounds, line = prepared(family, data, loss, engine, seed)
     count, width = len(stream.encoder.groups), getattr(stream.encoder.space, "size", 1) * (len(levels) + 4)

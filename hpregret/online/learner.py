@@ -13,6 +13,7 @@ from hpregret.display import Displayed
 from hpregret.engines import Engine
 from hpregret.families import as_family
 from hpregret.families.adaptive_numbers import covariates_named, holds_default, with_covariates
+from hpregret.families.arranging import arranged, in_rows
 from hpregret.families.user import Model
 from hpregret.files.locking import locked
 from hpregret.losses import Loss
@@ -78,6 +79,7 @@ class Learner(Displayed):
 
     def _first(self, covariates: Any, one_round: bool = False) -> Arrays:
         """The first covariates that come, which tell the default for numbers what it reads."""
+        covariates = in_rows(self.family, covariates, one_round=True)
         self.family = with_covariates(self.family, covariates, one_round)
         labelled = self.family.labelled
         return one_row(covariates, labelled) if one_round else encode_covariates(covariates, None, labelled)
@@ -107,7 +109,7 @@ class Learner(Displayed):
         own = (
             covariates.get(first, covariates) if isinstance(covariates, Mapping) and first is not group else covariates
         )
-        dated = self._dated or self._bound(self._first(own))
+        dated = self._dated or self._bound(self._first(in_rows(self.family, own)))
         return dated.stream_for(group).ahead(steps, group, covariates, draws, seed)
 
     def update(
@@ -117,6 +119,7 @@ class Learner(Displayed):
 
         Groups' outcomes that have a `time` are learned together, once a later time or forecast is asked for.
         """
+        outcome = np.ravel(outcome) if getattr(outcome, "ndim", 0) > 1 else outcome
         dated = self._dated or self._bound(
             self._first(covariates, one_round=True), None if is_missing(plain(outcome)) else as_outcomes([outcome])[1]
         )
@@ -137,7 +140,7 @@ class Learner(Displayed):
         time: Times | None = None,
     ) -> None:
         """`update` for many rounds at once, at the speed of `predict`, whose arguments these are."""
-        covariates = covariates_named(self.family, covariates, column)
+        _, y, covariates = arranged(self.family, y, covariates_named(self.family, covariates, column), infers=False)
         if not len(data := data_of(y, groups, covariates, column, time, self.consecutive)):
             return
         dated = self._dated or self._bound(self._first(data.covariates), data.shape)

@@ -10,6 +10,7 @@ from hpregret.adapter.program import in_one_call
 from hpregret.engines import Engine
 from hpregret.families import as_family
 from hpregret.families.adaptive_numbers import covariates_named, with_covariates
+from hpregret.families.arranging import arranged
 from hpregret.families.user import Model
 from hpregret.forecasts import Table
 from hpregret.losses import Loss
@@ -70,6 +71,7 @@ def predict(
     >>> hp.predict(hp.Markov(2, order=0), [1, 1, 0]).probabilities[:, 1].round(3)
     array([0.5  , 0.75 , 0.833])
     """
+    family, y, covariates = arranged(as_family(family), y, covariates)
     data = data_of(y, groups, covariates_named(family, covariates, column), column, time, consecutive)
     stream, rounds, line = prepared(family, data, loss, engine, seed)
     draws = draws_of(start, since)
@@ -97,7 +99,7 @@ def prepared(
     stream.keep_time(line.step.periods if line is not None and line.step else None)
     stream.encoder.columns = column_labels(data.covariates)
     rounds = _with_outcomes(data.encoded(stream.encoder, inputs))
-    return stream, rounds if line is None else rounds.along(line), line
+    return stream, bound.masked(lambda: None, rounds if line is None else rounds.along(line)), line
 
 
 def score(

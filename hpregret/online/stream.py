@@ -20,6 +20,7 @@ from hpregret.core.jobs import run
 from hpregret.engines import Engine, Forecaster, Health
 from hpregret.families import BaseFamily
 from hpregret.families.adaptive_numbers import with_periods
+from hpregret.families.arranging import in_rows
 from hpregret.forecasts import Forecast
 from hpregret.grouping import NONE, latest_rounds
 from hpregret.limits import MAX_PATH_CELLS, MAX_RESULT_CELLS, MAX_STEPS, check_size
@@ -90,6 +91,7 @@ class Stream:
     ) -> None:
         self.family, self.engine, self.seed, self.horizon = family, engine, seed, horizon
         self.encoder = Encoder(family.space, covariates, family.steps_through_gaps, family.labelled)
+        self.encoder.in_rows = functools.partial(in_rows, family)
         self.loss = bound_loss(loss, self.encoder.space)
         self.rounds, self.record = Tape(), Tape(room=horizon or 0)
         self.latest: Forecast | None = None
@@ -148,6 +150,7 @@ class Stream:
 
     def feed(self, rounds: Rounds) -> None:
         """The rounds end with a whole cross-section."""
+        rounds = self.family.masked(lambda: self.played() if len(self) else None, rounds)
         if rounds.is_gap is None:
             return self._feed(rounds)
         with gaps_explained(rounds):

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -231,6 +231,11 @@ class Encoder:
         self.example = {name: values[:1].copy() for name, values in covariates.items()}
         self.groups: dict[Any, int] = {}
         self.columns: dict[str, tuple[str, ...]] = {}
+        # From covariates as the model takes them, and whether they are one round's, to arrays by name.
+        self.in_rows: Callable[[Any, bool], Any] = lambda covariates, one_round: covariates
+
+    def _one_row(self, covariates: Any) -> Arrays:
+        return self._conformed(one_row(self.by_column(self.in_rows(covariates, True), one_round=True), self.labelled))
 
     def by_column(self, covariates: Any, one_round: bool = False) -> Any:
         """Covariates that are tables, with their columns in the order in which they first came."""
@@ -266,7 +271,7 @@ class Encoder:
         if self.example or covariates is not None:
             if covariates is None and self._may_blank and not rounds.observed[0]:
                 covariates = {name: _blank(values[0]) for name, values in self.example.items()}
-            rounds.covariates = self._conformed(one_row(self.by_column(covariates, one_round=True), self.labelled))
+            rounds.covariates = self._one_row(covariates)
             self.check_covariates(rounds, position, needed=rounds.observed)
         return rounds
 
@@ -275,7 +280,7 @@ class Encoder:
         number = self.groups.get(_group_label(group), len(self.groups))
         rounds = Rounds(self.space.encode_one(None, position), np.array([number], np.int32))
         if self.example or covariates is not None:
-            rounds.covariates = self._conformed(one_row(self.by_column(covariates, one_round=True), self.labelled))
+            rounds.covariates = self._one_row(covariates)
             self.check_covariates(rounds, position, needed=np.ones(1, bool))
         return rounds
 
@@ -284,13 +289,13 @@ class Encoder:
         labels, each = [*map(_group_label, groups)], []
         if not labels or len(set(labels)) < len(labels):
             raise ValueError(f"group takes an id, or a list of different ones, not {groups!r}.")
-        are_apart = isinstance(covariates, Mapping) and covariates.keys() != self.example.keys()
+        are_apart = isinstance(covariates, Mapping) and flattened(covariates).keys() != self.example.keys()
         unseen = itertools.count(len(self.groups))
         for label in labels:
             number = self.groups[label] if label in self.groups else next(unseen)
             own = covariates[label] if are_apart and label in covariates else covariates
             outcomes = np.repeat(self.space.encode_one(None, position), steps, axis=0)
-            inputs = self._conformed(encode_covariates(self.by_column(own), steps, self.labelled))
+            inputs = self._conformed(encode_covariates(self.by_column(self.in_rows(own, False)), steps, self.labelled))
             each.append(Rounds(outcomes, np.full(steps, number, np.int32), inputs))
             self.check_covariates(each[-1], position, needed=np.ones(steps, bool))
         return each

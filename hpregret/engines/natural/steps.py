@@ -194,4 +194,5 @@ def _laplace(given: Callable[[Array], tuple[Array, Array]], size: int) -> tuple[
 
     further = jax.eval_shape(given, jnp.zeros(size))[1].size
     start: tuple[Array, ...] = jnp.zeros(size), jnp.zeros((size + further, size)), jnp.array(False), jnp.array(0)
-    return lax.while_loop(lambda loop: ~loop[2] & (loop[3] < _MOST_ITERATIONS), improved, start)[:2]
+    mode, columns, *_ = lax.while_loop(lambda loop: ~loop[2] & (loop[3] < _MOST_ITERATIONS), improved, start)
+    return mode, columns
