@@ -14,6 +14,7 @@ from hpregret.sequences.alignment import by_label, is_default
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.inputs import Column, Covariates, Label
 from hpregret.sequences.libraries import as_pandas
+from hpregret.sequences.nesting import flattened
 from hpregret.sequences.spaces import MISSING, Space, as_column, factorize, is_missing, plain, shape_of
 from hpregret.times import Timeline
 

@@ -83,8 +83,7 @@ class Stepping(BlockPredictor):
             readout = jax.vmap(_widened, (0, None, 0))(readout, loading, self.nodes[:, count:])
         shift, root = _laplace(lambda offset: given(offset)[::2], count)
         _, _, mean, covariance = given(shift)
-        variances, turn = jnp.linalg.eigh(covariance)
-        root = jnp.hstack([root, jnp.vstack([jnp.zeros((count, len(mean))), turn * jnp.sqrt(variances.clip(min=0))])])
+        root = jnp.hstack([root, jnp.vstack([jnp.zeros((count, len(mean))), _power(covariance, 1 / 2, 0)])])
         shift = jnp.concatenate([shift, mean])
         is_sound = jnp.isfinite(shift.sum() + root.sum())
         shift, root = jnp.where(learns & is_sound, shift, 0), jnp.where(learns & is_sound, root, jnp.eye(len(root)))
@@ -121,6 +120,12 @@ def _orthonormal(rows: Array) -> Array:
     """With the same span, the strongest first. Rows of length 1 that add nothing to it become 0."""
     squares, turn = jnp.linalg.eigh(rows @ rows.T)
     return (jnp.where(squares > 1e-10, squares**-0.5, 0)[:, None] * turn.T @ rows)[::-1]
+
+
+def _power(matrix: Array, power: float, least: float) -> Array:
+    """It is symmetric, since any other root would turn some of the belief onto an axis that is 0."""
+    values, turn = jnp.linalg.eigh(matrix)
+    return turn * values.clip(min=least) ** power @ turn.T
 
 
 def _location(found: Round) -> Array:
@@ -181,8 +186,7 @@ def _laplace(given: Callable[[Array], tuple[Array, Array]], size: int) -> tuple[
         offset, _, _, number = loop
         both = jnp.hstack(jax.vmap(jax.grad(given, has_aux=True))(offset + probes))
         slopes, gradient = (both[:size] - both[size:]).T / (2 * _HALF_WIDTH), both[:, :size].mean(axis=0) - offset
-        precisions, turn = jnp.linalg.eigh(jnp.eye(size) - slopes[:size])
-        root = turn * precisions.clip(min=_LEAST_PRECISION) ** -0.5
+        root = _power(jnp.eye(size) - slopes[:size], -1 / 2, _LEAST_PRECISION)
         step = root @ (gradient @ root)
         tried = offset + _STRIDES[:, None] * step
         heights = jnp.nan_to_num(jax.vmap(given)(tried)[0] - (tried**2).sum(axis=1) / 2, nan=-jnp.inf, neginf=-jnp.inf)
