@@ -16,6 +16,7 @@ SUITES = (
     "latents",
     "refits",
     "batches",
+    "large",
     "backtests",
     "competitions",
     "adaptive",

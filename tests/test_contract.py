@@ -90,6 +90,7 @@ SLOW = {
     "nuts": (hp.Family(poisson, memory=0), NUTS, True, False),
     "broderick": (hp.Family(poisson, memory=0), hp.StreamingVB(nodes=16), True, False),
     "svb": (hp.Family(poisson, memory=0), hp.StreamingVB("svb", nodes=16), True, False),
+    "natural gradient": (poisson, hp.NaturalGradient(draws=50, warmup=50), True, False),
     "independent svb": (hp.Independent(hp.Family(poisson, memory=0)), hp.StreamingVB("svb", nodes=16), True, True),
 }
 GROUPS = np.random.default_rng(0).choice(["a", "b"], 40)

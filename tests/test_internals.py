@@ -115,6 +115,15 @@ def test_numpyros_scan_sends_its_step_in_a_message_and_marks_its_sites():
     assert [handlers.is_scanned(sites[name]) for name in ("level", "after")] == [True, False]
 
 
+def test_what_does_not_depend_on_the_argument_is_hoisted_out_of_a_function():
+    def outer(x, y):
+        inner = jaxprs.hoisted(lambda own: {"sum": jnp.sin(y) * own + jnp.cos(own), "fixed": jnp.exp(y)}, x)
+        assert {step.primitive.name for step in jax.make_jaxpr(inner)(x).eqns} == {"mul", "cos", "add"}
+        return inner(2 * x)
+
+    assert jax.jit(outer)(0.5, 2.0) == pytest.approx({"sum": np.sin(2) + np.cos(1), "fixed": np.exp(2)})
+
+
 def test_a_tracer_in_a_sites_name_is_recognised():
     assert [*map(handlers.steady_name, trace(scanned).get_trace(X))] == ["level", "y_t"]
 

@@ -1,4 +1,5 @@
 import datetime
+import itertools
 import json
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -89,6 +90,31 @@ def test_an_interruption_leaves_the_learner_as_it_was(monkeypatch):
         learner.extend("cccc")
     assert len(learner) == 50
     np.testing.assert_array_equal(learner.forecast().probabilities, trained().forecast().probabilities)
+
+
+@pytest.mark.parametrize("is_dated", [False, True])
+def test_an_interruption_keeps_the_rounds_that_were_finished(is_dated, monkeypatch, tmp_path):
+    table = pd.DataFrame({"y": np.random.default_rng(0).integers(2, size=60), "site": np.repeat(["a", "b"], 30)})
+    table["day"] = np.tile(pd.date_range("2024", periods=31).delete(3), 2)
+    names = {"column": "y", "groups": "site", "time": "day" if is_dated else False}
+    job, calls = ChainForecaster.job, itertools.count()
+
+    def interrupted(self, rounds):
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        return job(self, rounds)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr("hpregret.conjugate.counting.block_for", lambda states: 16)
+        patch.setattr(ChainForecaster, "job", interrupted)
+        (learner := hp.Learner(hp.Markov(2))).extend(table, **names)
+    table = table.sort_values("day", kind="stable") if is_dated else table
+    done, rest = table[: len(learner)].sort_index(), table[len(learner) :]
+    assert len(done) >= 14
+    learner.save(tmp_path / "saved")
+    (learner := hp.Learner.load(tmp_path / "saved")).extend(rest, **names)
+    whole = hp.predict(hp.Markov(2), pd.concat([done, rest]), **names)
+    np.testing.assert_allclose(learner.run().log_scores, whole.log_scores)
 
 
 def test_labels_and_groups_keep_their_types(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from hpregret.internals import precision
@@ -145,3 +145,23 @@ def reads(function: Callable[[Any, Any], object], others: Any, argument: Any) ->
     """Whether anything of the argument can reach the results of `function(others, argument)`."""
     used = dce_jaxpr(_open(precision.dry_run(lambda both: function(*both), (others, argument))), True)[1]
     return any(used[len(used) - len(jax.tree.leaves(argument)) :])
+
+
+def hoisted(function: Callable[[jax.Array], Any], like: jax.Array) -> Callable[[jax.Array], Any]:
+    """In JAX: the same function, with all that does not depend on its argument worked out now.
+
+    XLA leaves such work inside a loop, so a model's basis functions would be computed for every gradient.
+    """
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(like)
+    traced = without_waste(traced)
+    moving, steps = {*traced.jaxpr.invars}, (list[Equation](), list[Equation]())
+    for step in traced.jaxpr.eqns:
+        is_moving = any(not isinstance(x, Literal) and x in moving for x in step.invars)
+        moving.update(step.outvars if is_moving else ())
+        steps[is_moving].append(step)
+    used = [x for step in steps[1] for x in step.invars] + [*traced.jaxpr.outvars]
+    made = {x for step in steps[0] for x in step.outvars}
+    kept = [*dict.fromkeys(x for x in used if not isinstance(x, Literal) and x in made)]
+    values = jaxpr_as_fun(edited(traced, lambda own: own.replace(eqns=steps[0], outvars=kept)))(like)
+    rest = jaxpr_as_fun(edited(traced, lambda own: own.replace(eqns=steps[1], invars=[*own.invars, *kept])))
+    return lambda argument: jax.tree.unflatten(jax.tree.structure(shapes), rest(argument, *values))

@@ -63,7 +63,7 @@ class Dated:
         """`line` lays out rows whose times are someone else's to keep."""
         stream = self.settled()
         if line is None:
-            stream.feed(rounds)
+            stream.feed(rounds, in_part=True)
         else:
             self._number_the_rest()
             stream.keep_time(line.step.periods if line.step else None)
@@ -83,7 +83,14 @@ class Dated:
                 self.settled()
             plan = self._plan(Rows.joined([*self._waiting, rows]))
             if plan.base is self.learned and not (self._waiting or may_wait):
-                self._carry_out(plan)
+                before = len(self.learned.stream)
+                try:
+                    self._carry_out(plan, in_part=not self._keeps_earlier)
+                except KeyboardInterrupt:
+                    if count := len(self.learned.stream) - before:
+                        self._numbered += len(plan.rows.rounds[:count].given)
+                        self.learned.step = plan.step
+                    raise
                 self._numbered += len(rounds)
                 return
         self._waiting.append(rows)
@@ -166,7 +173,7 @@ class Dated:
         are_numbers = not isinstance(self.encoder.space, Alphabet)
         return Timing(PYTHON, place, self.consecutive, self._is_named, are_numbers=are_numbers, zone=self._zone)
 
-    def _carry_out(self, plan: _Plan) -> None:
+    def _carry_out(self, plan: _Plan, in_part: bool = False) -> None:
         (base, rows, step, examined), earlier = plan, None
         self._keeps_earlier |= base is not self.learned
         # A failure must leave all as it was, and one feed by itself does.
@@ -177,7 +184,7 @@ class Dated:
                 base.feed(rows.at(slice(opening)))
             base.step, base.examined = step, examined
             earlier, rows = base.copy(), rows.at(slice(opening, None))
-        base.feed(rows)
+        base.feed(rows, in_part)
         base.step, base.examined = step, examined
         self.learned, self._earlier = base, earlier
 

@@ -69,8 +69,20 @@ class Learned:
         last, start = self.times.rows()["time"][-1], rows.times.min()
         return bool(start > last or (start == last and len(self.stream.encoder.groups) == 1))
 
-    def feed(self, rows: Rows) -> None:
-        self.stream.feed(rows.rounds)
+    def feed(self, rows: Rows, in_part: bool = False) -> None:
+        """`in_part` is as for a stream. It takes rows that are all new, and numbers again those that it keeps."""
+        before = len(self.stream)
+        try:
+            self.stream.feed(rows.rounds, in_part)
+        except KeyboardInterrupt:
+            if count := len(self.stream) - before:
+                kept = rows.at(slice(count))
+                ranks = np.sort(kept.numbers[kept.rounds.given])[:-1].searchsorted(kept.numbers)
+                self._fed(kept._replace(numbers=rows.numbers.min() + ranks))
+            raise
+        self._fed(rows)
+
+    def _fed(self, rows: Rows) -> None:
         self.numbers.append({"number": rows.numbers})
         self.note(rows.times, rows.rounds.groups)
 

@@ -32,7 +32,9 @@ from hpregret.storage import format_1, format_2, learner_file
 
 
 class Learner(Displayed):
-    """`predict` for a live stream. A call that fails, or is interrupted, leaves the learner as it was.
+    """`predict` for a live stream. A call that fails leaves the learner as it was.
+
+    If `extend` is interrupted, the earliest rounds are kept as far as it had finished them, and `len` counts them.
 
     Rounds with `group=None` form one sequence. Times mean what they do in `predict`, across calls: a round that comes
     late makes it learn the past again. `attachments` holds arrays of your own, saved with it.

@@ -148,13 +148,13 @@ class Stream:
         other.calibration, other._forecaster, other._checked, other._room = Calibration(), None, 0, 0
         return other
 
-    def feed(self, rounds: Rounds) -> None:
-        """The rounds end with a whole cross-section."""
+    def feed(self, rounds: Rounds, in_part: bool = False) -> None:
+        """The rounds end with a whole cross-section. With `in_part`, an interruption keeps the blocks that are done."""
         rounds = self.family.masked(lambda: self.played() if len(self) else None, rounds)
         if rounds.is_gap is None:
-            return self._feed(rounds)
+            return self._feed(rounds, in_part=in_part)
         with gaps_explained(rounds):
-            self._feed(rounds)
+            self._feed(rounds, in_part=in_part)
 
     def learn(self, rounds: Rounds) -> None:
         """All of a new stream's rounds, of which no forecast is kept. It can then only look ahead."""
@@ -177,7 +177,7 @@ class Stream:
             record[name][count:], record[name][~is_scored] = values, blanks.get(name, np.nan)
         self.record, self.since = Tape(record), count
 
-    def _feed(self, rounds: Rounds, absorbed: int = 0, start: Arrays | None = None) -> None:
+    def _feed(self, rounds: Rounds, absorbed: int = 0, start: Arrays | None = None, in_part: bool = False) -> None:
         before = len(self)
         self.check(rounds, are_known=True)
         forecaster = self.forecaster
@@ -198,10 +198,12 @@ class Stream:
                 elif (order := forecaster.order(rounds)) is None:
                     self._feed_in_blocks(forecaster, rounds)
                 else:
+                    in_part &= bool((np.diff(order) > 0).all())
                     self._feed_in_blocks(forecaster, rounds.in_turn()[order])
                     self.record.reorder(before, order.argsort())
-        except BaseException:
-            self.rounds.length = self.record.length = before
+        except BaseException as error:
+            kept = len(self) if in_part and isinstance(error, KeyboardInterrupt) else before
+            self.rounds.length = self.record.length = kept
             self._forecaster = None
             raise
 

@@ -312,7 +312,7 @@ class Encoder:
         count = len(self.groups)
         try:
             yield
-        except BaseException:
+        except Exception:
             while len(self.groups) > count:
                 self.groups.popitem()
             raise

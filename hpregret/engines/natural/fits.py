@@ -12,11 +12,12 @@ from hpregret.core.jobs import Call, Job, given_training
 from hpregret.engines import chains
 from hpregret.engines.natural.beliefs import LARGEST_DENSE, Belief, Dense, uncorrelated
 from hpregret.engines.natural.reading import Reader
+from hpregret.internals.jaxprs import hoisted
 from hpregret.processes.base import Stretch
 from hpregret.sequences.arrays import Arrays, Count, Number, Point, Points, Tensor
 from hpregret.sequences.keys import quick_key
 
-_PROBES, _COLUMNS_AT_ONCE, _DEEPEST_TREE = 16, 16, 8
+_PROBES, _SLOPES, _COLUMNS_AT_ONCE, _DEEPEST_TREE = 16, 128, 16, 8
 # A belief is the posterior if the log of their ratio varies by less than this among its draws.
 _EXACT = 0.3
 # Along an axis of the curvature, the draws decide if their variance is below this share of the curvature's.
@@ -96,7 +97,11 @@ class Fitting(NamedTuple):
         draws = fit.points[0] if fit.record["r_hat"] > _APART else fit.points.reshape(-1, fit.points.shape[-1])
         mean, scales = draws.mean(axis=0), np.maximum(draws.std(axis=0), 1e-12)
         if len(mean) > LARGEST_DENSE:
-            return uncorrelated(mean, scales)
+            # Each coordinate's spread given the rest. Its own would count again and again what others cancel.
+            slopes = []
+            for some in np.array_split(draws[:: max(len(draws) // _SLOPES, 1)][:_SLOPES], _SLOPES // _PROBES):
+                slopes.append((yield from self.at(some))[1])
+            return uncorrelated(mean, np.fmin(scales, 1 / np.concatenate(slopes).std(axis=0).clip(min=1e-150)))
         precision = yield from self.precision(mean, draws[:: max(len(draws) // _PROBES, 1)], scales)
         curvatures, axes = np.linalg.eigh(precision)
         variances = np.maximum(((draws - mean) / scales @ axes).var(axis=0), 1e-12)
@@ -141,9 +146,11 @@ def _sampled(
     starts: Points,
     seed: Count,
 ) -> tuple[Tensor, Arrays, Arrays]:
+    log_joint = hoisted(lambda point: reader.log_joint(point, stretch, stop), starts[0])
+
     def chain(key: Array, start: Point) -> tuple[Array, Array, Arrays]:
         def energy(offset: Array) -> Number:
-            return -reader.log_joint(start + shape.stretched(offset), stretch, stop)
+            return -log_joint(start + shape.stretched(offset))
 
         offsets, energies, statistics = chains.run(energy, len(start), settings, 0.25, key, _DEEPEST_TREE)
         return start + shape.stretched(offsets), energies, statistics
