@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from scipy import stats
 from scipy.special import logsumexp
 
 import hpregret as hp
@@ -135,10 +136,10 @@ def _share(name: str, among: list[Trial], is_wrong: Callable[[Trial], Any], most
     return Row(name, 100 * len(wrong) / max(len(among), 1), "%", most=most, detail=detail)
 
 
-def _alarms_and_silences(name: str, trials: list[Trial]) -> Iterator[Row]:
-    good, bad = [x for x in trials if abs(x.shortfall) <= GOOD], [x for x in trials if x.shortfall >= BAD]
+def _alarms_and_silences(name: str, trials: list[Trial], short: int = BAD) -> Iterator[Row]:
+    good, bad = [x for x in trials if abs(x.shortfall) <= GOOD], [x for x in trials if x.shortfall >= short]
     yield _share(f"{name}: runs within {GOOD} nat that warn", good, lambda trial: trial.causes, 5)
-    yield _share(f"{name}: runs {BAD} nats short in silence", bad, lambda trial: not trial.causes, 0)
+    yield _share(f"{name}: runs {short} nats short in silence", bad, lambda trial: not trial.causes, 0)
 
 
 def warnings_against_quadrature() -> Iterator[Row]:
@@ -214,4 +215,51 @@ def warnings_with_many_parameters() -> Iterator[Row]:
         yield _false_causes(f"{name} with no latent", WITHOUT, trials)
 
 
-MEASUREMENTS = [warnings_against_quadrature, warnings_with_a_sampled_latent, warnings_with_many_parameters]
+@dataclass(frozen=True)
+class Effects:
+    """Sixty groups' effects, with an unknown spread. With `is_squared` their mean is the square of a parameter."""
+
+    spread: float
+    is_centred: bool = False
+    is_squared: bool = False
+
+    def model(self, y, group):
+        root, spread = numpyro.sample("root", N(0, 1.5)), numpyro.sample("spread", LOG_NORMAL(-1, 1))
+        effects = numpyro.sample("effects", N(0, spread if self.is_centred else 1).expand([60]).to_event(1))
+        mean = (root**2 if self.is_squared else root) + effects[group] * (1 if self.is_centred else spread)
+        numpyro.sample("y", N(mean, 1), obs=y)
+
+    def trial(self, seed: int) -> Trial:
+        rng = np.random.default_rng(seed)
+        y = rng.normal(rng.normal(2, self.spread, 60)[group := rng.integers(60, size=300)])
+        counts, sums = np.bincount(group, minlength=60), np.bincount(group, y, 60)
+        roots, logs = np.linspace(-4, 4, 1601)[:, None, None], np.linspace(-6, 4, 201)[:, None]
+        mean, variance = roots**2 if self.is_squared else roots, np.exp(2 * logs)
+        explained = variance * (sums - counts * mean) ** 2 / (1 + counts * variance) - np.log1p(counts * variance)
+        heights = explained.sum(axis=2) / 2 + stats.norm.logpdf(y, mean).sum(axis=2)
+        heights += (stats.norm.logpdf(roots, 0, 1.5) + stats.norm.logpdf(logs, -1))[..., 0]
+        label = f"{'two modes' if self.is_squared else 'funnel'}{', centred' * self.is_centred}, spread {self.spread:g}"
+        exact = logsumexp(heights) + np.log(0.005 * 0.05)
+        return _trial(label, exact, self.model, y, covariates={"group": group}, seed=seed)
+
+
+def warnings_of_natural_gradient() -> Iterator[Row]:
+    trials, engine = [], hp.NaturalGradient()
+    for label, case in _cases().items():
+        family = hp.Family(case.model, memory=1)
+        for seed in range(SEEDS):
+            exact = case.log_evidence(y := case.series(FIRST_SEED + seed))
+            trials.append(_trial(label, exact, family, y, engine=engine, covariates={"t": TIME}, seed=seed))
+    yield from _alarms_and_silences("`NaturalGradient()` on two parameters", trials, 10)
+    cases = [Effects(spread, is_centred) for is_centred in (False, True) for spread in (0.05, 0.5, 3)]
+    cases.append(Effects(0.5, is_squared=True))
+    trials = [case.trial(FIRST_SEED + seed) for case in cases for seed in range(SEEDS)]
+    yield from _alarms_and_silences("`NaturalGradient()` on funnels and two modes", trials, 10)
+
+
+MEASUREMENTS = [
+    warnings_against_quadrature,
+    warnings_with_a_sampled_latent,
+    warnings_with_many_parameters,
+    warnings_of_natural_gradient,
+]

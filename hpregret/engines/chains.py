@@ -5,29 +5,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from numpyro.infer.hmc import HMCState, hmc
 
-from hpregret.core.health import Health
 from hpregret.sequences.arrays import Arrays
 
 STATISTICS = {"diverging": bool, "energy": float, "acceptance_rate": float, "step_size": float, "n_steps": int}
-_MOST_ROUNDS_IN_DOUBT = 0.25
 
 
 class Settings(NamedTuple):
     warmup: int
     draws: int
     target_acceptance: float
-
-
-class Limits(NamedTuple):
-    """A fit is in doubt beyond this R-hat, below this ESS, or with over this share of divergent transitions."""
-
-    r_hat: float
-    ess: float
-    divergent: float
 
 
 def run(
@@ -37,6 +26,7 @@ def run(
     step_size: Array | float,
     key: Array,
     depth: int = 10,
+    adapts_scales: bool = True,
 ) -> tuple[Array, Array, Arrays]:
     """One chain from the origin: its draws, their energies and its statistics.
 
@@ -70,6 +60,7 @@ def run(
         target_accept_prob=settings.target_acceptance,
         trajectory_length=None,
         max_tree_depth=depth,
+        adapt_mass_matrix=adapts_scales,
         rng_key=key,
     )
     path = lax.scan(step, sampler, length=settings.warmup + settings.draws)[1]
@@ -95,33 +86,3 @@ def record_of(points: Array, energies: Array, statistics: Arrays) -> Arrays:
         "divergences": statistics["diverging"].sum(),
         "acceptance": statistics["acceptance_rate"].mean(),
     }
-
-
-def judge(health: Health, draws: int, rounds: int, horizon: int, limits: Limits) -> None:
-    """Each fit made so many draws. The run has had so many rounds, and is taken to have `horizon` in the end."""
-    refits = health.refreshes
-    # Chains may settle in modes that explain the data equally well. The forecasts then agree, as the densities do.
-    is_felt = (refits["density_r_hat"] > limits.r_hat) | (refits["density_ess"] < limits.ess)
-    is_split = refits["r_hat"] > limits.r_hat
-    problems = {
-        f"R-hat reached {health.r_hat:.3f}": is_split & is_felt,
-        f"ESS fell to {health.ess:.0f}": (refits["ess"] < limits.ess) & is_felt,
-        f"{health.divergences} transitions diverged": refits["divergences"] > limits.divergent * draws,
-    }
-    # Early refits have less data than parameters, and often struggle, but they serve few rounds.
-    served = np.diff(refits["position"], append=max(rounds, refits["position"].max() + 1))
-    is_bad = np.any(list(problems.values()), axis=0)
-    if served[is_bad].sum() > _MOST_ROUNDS_IN_DOUBT * (served.sum() + horizon - rounds):
-        found = "; ".join(problem for problem, present in problems.items() if present.any())
-        health.add_warning(
-            "unconverged",
-            f"NUTS may not have converged in {is_bad.sum()} of {len(refits)} refits, the last at position "
-            f"{refits['position'][is_bad].max()}: {found}. Raise warmup, draws or target_acceptance, or "
-            "reparametrise the model. A step in the likelihood, such as a change point, has no gradient: "
-            "use hp.SMC() for that.",
-        )
-    elif served[is_split].sum() > _MOST_ROUNDS_IN_DOUBT * served.sum():
-        health.notes += (
-            f"NUTS's chains disagree about the parameters (R-hat reached {health.r_hat:.3g}), but explain the data "
-            "equally well. The model may have several modes, such as two labellings of its states.",
-        )

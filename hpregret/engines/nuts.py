@@ -15,7 +15,10 @@ from hpregret.engines import chains
 from hpregret.engines.reweighting import Particles, Progress, Reweighting, Tempered, resample, spread, stretched
 from hpregret.sequences.arrays import Arrays
 
-_WORST_R_HAT, _LEAST_ESS_PER_CHAIN, _MOST_DIVERGENT = 1.05, 25, 0.01
+_WORST_R_HAT = 1.05
+_LEAST_ESS_PER_CHAIN = 25
+_MOST_DIVERGENT = 0.01
+_MOST_ROUNDS_IN_DOUBT = 0.25
 _LONE_DRAWS = 3
 
 
@@ -104,8 +107,33 @@ class NUTS(Reweighting):
         refits = health.refreshes
         if refits.empty:
             return
-        limits = chains.Limits(_WORST_R_HAT, _LEAST_ESS_PER_CHAIN * self.chains, _MOST_DIVERGENT)
-        chains.judge(health, self.chains * self.draws, progress.rounds, progress.horizon, limits)
+        least = _LEAST_ESS_PER_CHAIN * self.chains
+        # Chains may settle in modes that explain the data equally well. The forecasts then agree, as the densities do.
+        is_felt = (refits["density_r_hat"] > _WORST_R_HAT) | (refits["density_ess"] < least)
+        is_split = refits["r_hat"] > _WORST_R_HAT
+        problems = {
+            f"R-hat reached {health.r_hat:.3f}": is_split & is_felt,
+            f"ESS fell to {health.ess:.0f}": (refits["ess"] < least) & is_felt,
+            f"{health.divergences} transitions diverged": refits["divergences"]
+            > _MOST_DIVERGENT * self.chains * self.draws,
+        }
+        # Early refits have less data than parameters, and often struggle, but they serve few rounds.
+        served = np.diff(refits["position"], append=max(progress.rounds, refits["position"].max() + 1))
+        is_bad = np.any(list(problems.values()), axis=0)
+        if served[is_bad].sum() > _MOST_ROUNDS_IN_DOUBT * (served.sum() + progress.horizon - progress.rounds):
+            found = "; ".join(problem for problem, present in problems.items() if present.any())
+            health.add_warning(
+                "unconverged",
+                f"NUTS may not have converged in {is_bad.sum()} of {len(refits)} refits, the last at position "
+                f"{refits['position'][is_bad].max()}: {found}. Raise warmup, draws or target_acceptance, or "
+                "reparametrise the model. A step in the likelihood, such as a change point, has no gradient: "
+                "use hp.SMC() for that.",
+            )
+        elif served[is_split].sum() > _MOST_ROUNDS_IN_DOUBT * served.sum():
+            health.notes += (
+                f"NUTS's chains disagree about the parameters (R-hat reached {health.r_hat:.3g}), but explain the data "
+                "equally well. The model may have several modes, such as two labellings of its states.",
+            )
         if refits["ess_before"].min() < _LONE_DRAWS:
             health.notes += (TOO_VAGUE.format(position=refits["position"][refits["ess_before"].idxmin()]),)
         doubt = (1 / refits["ess_before"]).sum() / LEAST_VARIANCE

@@ -36,15 +36,15 @@ from hpregret.sequences.futures import Futures
 from hpregret.sequences.keys import quick_key
 from hpregret.sequences.rounds import Rounds
 
-_FIRST_FIT, _LAWS = 24, 256
+_LAWS = 256
+# Until there are so many rounds, and one for every four parameters, every other fit is left out.
+_FEW_ROUNDS = 24
 # A fit is run again, in the shape that it has found, while the R-hat of its log density is above this.
 _SETTLED = 1.1
 # A run warns once the fits put its loss at this many nats. At its end, this share of its rounds may go unchecked.
 _MOST_LOST, _UNCHECKED = 5.0, 0.15
 # A mean may explain some past rounds far worse than it ever forecast one.
-_MOST_A_ROUND = 0.5
-# Only a mean is wanted of a fit, so it may be rougher than one whose draws make the forecasts.
-_LIMITS = chains.Limits(r_hat=1.2, ess=10, divergent=0.1)
+_MOST_A_ROUND = 2.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -117,16 +117,16 @@ class Stepper(Following):
         self._nodes = np.zeros((1, 1))
         if columns > min(located, 1):
             self._nodes = standard_nodes(max(engine.nodes, 4 * columns), columns)
-        # With far fewer rounds than parameters, a fit would only find the prior again.
-        self._first_fit = max(_FIRST_FIT, self.model.dimension // 4)
         super().__init__(target, len(self._nodes), seed, paths=1)
         self.forget()
 
     def forget(self) -> None:
         self.belief: Belief | None = None
+        self._quantiles: np.ndarray | None = None
         # The rounds that have been learned, those at the last fit, and those at which the next is due.
-        self.learned, self.fitted, self.due = 0, 0, 0 if self.model.has_side else self._first_fit
-        self.records = Tape()
+        self.learned, self.fitted, self.due = 0, 0, int(not self.model.has_side)
+        # Since the last fit: half the squares of the steps' lengths, as far as each is beyond `_MOST_A_ROUND`.
+        self.surprise, self.records = 0.0, Tape()
         # A fit of all the rounds that was made to report, and changed no forecast.
         self._latest: Fit | None = None
         self._judged = 0
@@ -156,18 +156,26 @@ class Stepper(Following):
         rng = np.random.default_rng([self.seed, purpose, self.learned])
         return Fitting(self.target.program, *self._reading(), self.learned, rng)
 
+    def _prior(self) -> Job[tuple[np.ndarray, np.ndarray]]:
+        """The median and the spread of each coordinate."""
+        if self._quantiles is None:
+            draws = yield PriorDraws(self.target.program, 1024, (0, 0))
+            self._quantiles = np.quantile(draws, [0.159, 0.5, 0.841], axis=0)
+        (low, middle, high), (reader, stretch) = self._quantiles, self._reading()
+        size = reader.size(len(stretch.made))
+        return padded(middle, size), padded(np.maximum((high - low) / 2, 1e-12), size, 1.0)
+
     def _ready(self) -> Job[Belief]:
         """The belief, with room for the latents of every round on the tape."""
         if self.belief is None:
-            draws = yield PriorDraws(self.target.program, 1024, (0, 0))
-            self.belief = yield from self._fitting(0)._replace(stop=0).from_prior(draws)
+            self.belief = yield from self._fitting(0)._replace(stop=0).from_prior(*(yield from self._prior()))
         reader, stretch = self._reading()
         if len(self.belief.mean) < (size := reader.size(len(stretch.made))):
             self.belief = self.belief.grown(size)
         return self.belief
 
     def _fit(self, fitting: Fitting, belief: Belief, starts: np.ndarray | None = None) -> Job[tuple[Belief, Fit]]:
-        """With `starts`, the belief is of no use but for its scales."""
+        """With `starts` it is the first fit, and the belief may be far from it, so it is run at least twice."""
         engine, passes = self.engine, 1 + (starts is not None)
         settings = chains.Settings(engine.warmup, engine.draws, engine.target_acceptance)
         if starts is None:
@@ -180,25 +188,27 @@ class Stepper(Following):
                     f"NUTS could not move on the first {fitting.stop:,} rounds: the model's density is zero or NaN "
                     "where it began. Check the outcomes against the model's support, or give a start."
                 )
-            belief, starts = (yield from fitting.belief_of(fit)), fit.points[:, -1]
+            belief, starts = (yield from fitting.belief_of(fit, (yield from self._prior())[1])), fit.points[:, -1]
             if number + 1 >= passes and fit.record["density_r_hat"] < _SETTLED:
                 break
-        return belief, fit
+        # Their mean errs by half the distance between two chains, and will serve half as many rounds again.
+        first, second = (yield from fitting.at(fit.points[:2].mean(axis=1)))[2]
+        return belief, fit._replace(record=fit.record | {"noise": _cost((first - second) / 2) * (engine.growth - 1)})
 
     def _checked(self, fitting: Fitting, belief: Belief) -> Job[tuple[Belief, Fit]]:
-        """A fit, and what the steps have lost. A change in a round's log-likelihood costs half its square."""
+        """A fit, and what the steps have lost."""
         fresh, fit = yield from self._fit(fitting, belief)
-        halves = (own.mean(axis=(0, 1)) for own in np.split(fit.points[:, : self.engine.draws // 2 * 2], 2, axis=1))
-        stepped, fitted, first, second = (yield from fitting.at(np.stack([belief.mean, fresh.mean, *halves])))[2]
-        # The error grew from nothing, so the rounds bore half of it. A fit's own is half that between its halves.
-        lost = ((stepped - fitted) ** 2 - (first - second) ** 2 / 4).clip(max=4 * _MOST_A_ROUND)[
-            self.fitted :
-        ].sum() / 4
-        return fresh, fit._replace(record=fit.record | {"lost": np.nan_to_num(lost, nan=np.inf).clip(min=0)})
+        stepped, fitted = (yield from fitting.at(np.stack([belief.mean, fresh.mean])))[2]
+        # The error grew from nothing, so the rounds bore half of it. The fit's own share is counted apart.
+        changes = (stepped - fitted)[self.fitted :]
+        lost = min(_cost(changes, np.inf) / 2, _cost(changes) / 2 + self.surprise)
+        lost -= fit.record["noise"] * (1 - self.fitted / max(self.learned, 1))
+        return fresh, fit._replace(record=fit.record | {"lost": max(lost, 0.0)})
 
     def _keep(self, belief: Belief, fit: Fit | None) -> None:
-        self.belief, self.fitted = belief, self.learned
-        self.due = max(math.ceil(self.engine.growth * self.learned), self._first_fit)
+        self.belief, self.fitted, self.surprise = belief, self.learned, 0.0
+        is_early = self.learned < max(_FEW_ROUNDS, self.model.dimension / 4)
+        self.due = math.floor(self.engine.growth ** (1 + is_early) * self.learned) + 1
         if fit is not None:
             self.records.append(self._row(fit))
 
@@ -220,11 +230,15 @@ class Stepper(Following):
         self.forget()
         belief, self.learned = (yield from self._ready()), len(rounds)
         fitting, chains = self._fitting(1), self.engine.chains
-        starts = belief.mean + belief.stretched(fitting.rng.standard_normal((chains, len(belief.mean)))) / 10
-        if start is not None:
-            starts[:, : self.model.dimension] = fitting.rng.choice(self.start_points(start), chains)
-        belief, fit = yield from self._fit(fitting, belief, starts)
-        self._keep((yield from fitting.if_exact(belief)) or belief, fit)
+        given = None if start is None else fitting.rng.choice(self.start_points(start), chains)
+        # Steps cost far less than the warm-up that NUTS would need to find the posterior's place and shape.
+        belief = (yield from self._stepped(belief, np.arange(len(rounds)), np.ones(len(rounds), bool), False))[0]
+        if (yield from fitting.is_posterior(belief)):
+            return self._keep(belief, None)
+        starts = belief.mean + belief.stretched(fitting.rng.standard_normal((chains, len(belief.mean))))
+        if given is not None:
+            starts[:, : self.model.dimension] = given
+        return self._keep(*(yield from self._fit(fitting, belief, starts)))
 
     def read(self, start: int, stop: int, keep: bool) -> Job[Arrays]:
         summaries, with_next = [], self.target.tape.rows().get("with_next")
@@ -243,6 +257,7 @@ class Stepper(Following):
                     f"NaturalGradient broke down at position {rows[turn]}: the outcome is impossible under its belief, "
                     "or the step is not finite. Try hp.SMC()."
                 )
+            surprises = (summary.pop("length") ** 2 / 2 - _MOST_A_ROUND).clip(min=0)
             own = {name: x[is_forecast] for name, x in summary.items() if name not in (IN_TURN, "is_sound")}
             if with_next is not None:
                 # Rounds that were forecast in an earlier block leave their scores to the first of this one.
@@ -251,11 +266,14 @@ class Stepper(Following):
                     own[name][rows[learns & (rows >= start)] - start] = summary[name][learns & (rows >= start)]
             summaries.append(self.filled(own, start, end))
             if keep:
+                self.surprise += surprises.sum()
                 self.belief, self.learned = belief, int(rows[learns].max(initial=self.learned - 1)) + 1
             start = end
         return joined(summaries)
 
-    def _stepped(self, belief: Belief, rows: np.ndarray, learns: np.ndarray) -> Job[tuple[Belief, Arrays]]:
+    def _stepped(
+        self, belief: Belief, rows: np.ndarray, learns: np.ndarray, is_wanted: bool = True
+    ) -> Job[tuple[Belief, Arrays]]:
         (reader, stretch), size, found = self._reading(), self.block, []
         predictor, cells = (
             Stepping(self._nodes, reader, self._parts),
@@ -267,7 +285,7 @@ class Stepper(Following):
                 self.target.program, predictor, belief, turns, max(cells, size * self._cells_a_round)
             )
             belief, summary = yield given_training(call)
-            found.append({name: x[: turns.count] for name, x in summary.items()})
+            found.append({name: x[: turns.count] for name, x in summary.items() if is_wanted})
         return belief, joined(found)
 
     def _lacks_carries(self, rounds: Rounds, futures: Futures) -> bool:
@@ -330,8 +348,18 @@ class Stepper(Following):
         health = Health("NaturalGradient", joined(rows) if rows else {})
         if not rows:
             return health
-        rounds = max(self.target.horizon or 100, self.learned)
-        chains.judge(health, self.engine.chains * self.engine.draws, self.learned, rounds, _LIMITS)
+        # A fit that was made only to check the last rounds served no forecast.
+        if (noise := health.records["noise"][: self.records.length].sum()) > _MOST_LOST:
+            health.add_warning(
+                "unconverged",
+                f"The chains of NaturalGradient's fits disagree about the outcomes, which may cost the forecasts "
+                f"{in_nats(noise)}. R-hat reached {health.r_hat:.3g}. Raise warmup and draws, or reparametrise.",
+            )
+        elif health.records["r_hat"][-1] > _SETTLED:
+            health.notes += (
+                f"The last fit's chains disagree about the parameters (R-hat {health.records['r_hat'][-1]:.3g}), "
+                "though hardly about the outcomes. Raise warmup and draws before you read the parameters off it.",
+            )
         if (lost := health.records["lost"].sum()) > _MOST_LOST:
             health.add_warning(
                 "not Gaussian",
@@ -343,7 +371,7 @@ class Stepper(Following):
 
     def saved(self) -> Arrays:
         belief = {} if self.belief is None else prefixed("belief", self.belief._asdict())
-        counts = {"counts": np.array([self.learned, self.fitted, self.due])}
+        counts = {"counts": np.array([self.learned, self.fitted, self.due]), "surprise": np.array(self.surprise)}
         return belief | counts | prefixed("target", self.target.saved()) | prefixed("records", self.records.rows())
 
     def restore(self, state: Arrays) -> None:
@@ -353,6 +381,7 @@ class Stepper(Following):
         if belief := under("belief", state):
             self.belief = Dense(**belief) if "factor" in belief else LowRank(**belief)
         self.learned, self.fitted, self.due = state["counts"].tolist()
+        self.surprise = float(state["surprise"])
         self.records = Tape(under("records", state))
 
 
@@ -360,6 +389,12 @@ _READS_GAPS = (
     "later rounds read outcomes that are missing. It is exact with hp.Family(model, memory=k), with hp.kalman, or with "
     "a new group after each gap"
 )
+
+
+def _cost(changes: np.ndarray, most: float = 2 * _MOST_A_ROUND) -> float:
+    """In nats, of an error that changes each round's log-likelihood by so much."""
+    with np.errstate(over="ignore"):
+        return float(np.fmin(changes**2 / 2, most).sum())
 
 
 def _looks(start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

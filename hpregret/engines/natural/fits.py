@@ -17,12 +17,12 @@ from hpregret.processes.base import Stretch
 from hpregret.sequences.arrays import Arrays, Count, Number, Point, Points, Tensor
 from hpregret.sequences.keys import quick_key
 
-_PROBES, _SLOPES, _COLUMNS_AT_ONCE, _DEEPEST_TREE = 16, 128, 16, 8
+_PROBES, _SLOPES, _COLUMNS_AT_ONCE, _DEEPEST_TREE = 16, 128, 16, 6
 # A belief is the posterior if the log of their ratio varies by less than this among its draws.
 _EXACT = 0.3
 # Along an axis of the curvature, the draws decide if their variance is below this share of the curvature's.
 _NARROWER = 0.5
-# Beyond this R-hat the chains are in different modes, whose mean would be in neither.
+# Beyond this R-hat the chains have not mixed. They may be in different modes, whose mean would be in neither.
 _APART = 1.5
 
 
@@ -63,19 +63,13 @@ class Fitting(NamedTuple):
         found = yield self._call(_curvature, (), point, np.resize(others, (_PROBES, len(point))))
         return np.nan_to_num(-(found + found.T) / 2 * scales * scales[:, None], posinf=0, neginf=0)
 
-    def from_prior(self, draws: np.ndarray) -> Job[Belief]:
-        """It is the prior itself if that is Gaussian, and otherwise has the median and spread of each coordinate."""
-        low, middle, high = np.quantile(draws, [0.159, 0.5, 0.841], axis=0)
-        size, scales = self.reader.size(len(self.stretch.made)), np.maximum((high - low) / 2, 1e-12)
-        middle, scales = (
-            np.pad(middle, (0, size - len(middle))),
-            np.pad(scales, (0, size - len(scales)), constant_values=1),
-        )
+    def from_prior(self, middle: np.ndarray, scales: np.ndarray) -> Job[Belief]:
+        """It is the prior itself if that is Gaussian, and otherwise has this median and spread in each coordinate."""
         gradient, further = (yield from self.at(np.stack([middle, middle + scales])))[1]
         spreads = np.sqrt(scales / np.where(further < gradient, gradient - further, 1 / scales))
         if exact := (yield from self.if_exact(uncorrelated(middle, spreads))):
             return exact
-        if size <= LARGEST_DENSE:
+        if len(middle) <= LARGEST_DENSE:
             curvatures, axes = np.linalg.eigh((yield from self.precision(middle, middle[None], scales)))
             factor = scales[:, None] * axes / np.sqrt(curvatures.clip(min=1e-12))
             if exact := (yield from self.if_exact(Dense(middle, factor))):
@@ -93,9 +87,15 @@ class Fitting(NamedTuple):
         points, statistics, record = yield self._call(_sampled, (settings,), shape, starts, self.rng.integers(2**62))
         return Fit(points, statistics, record)
 
-    def belief_of(self, fit: Fit) -> Job[Belief]:
-        draws = fit.points[0] if fit.record["r_hat"] > _APART else fit.points.reshape(-1, fit.points.shape[-1])
-        mean, scales = draws.mean(axis=0), np.maximum(draws.std(axis=0), 1e-12)
+    def belief_of(self, fit: Fit, widest: np.ndarray) -> Job[Belief]:
+        """Chains that have not mixed understate the spread, so the prior's, `widest`, takes the place of theirs."""
+        has_mixed = fit.record["r_hat"] < _APART
+        draws = (
+            fit.points.reshape(-1, len(widest))
+            if has_mixed
+            else fit.points[fit.statistics["acceptance_rate"].mean(axis=1).argmax()]
+        )
+        mean, scales = draws.mean(axis=0), np.maximum(draws.std(axis=0), 1e-12) if has_mixed else widest
         if len(mean) > LARGEST_DENSE:
             # Each coordinate's spread given the rest. Its own would count again and again what others cancel.
             slopes = []
@@ -105,7 +105,10 @@ class Fitting(NamedTuple):
         precision = yield from self.precision(mean, draws[:: max(len(draws) // _PROBES, 1)], scales)
         curvatures, axes = np.linalg.eigh(precision)
         variances = np.maximum(((draws - mean) / scales @ axes).var(axis=0), 1e-12)
-        curvatures = np.where(curvatures * variances < _NARROWER, 1 / variances, curvatures)
+        if has_mixed:
+            curvatures = np.where(curvatures * variances < _NARROWER, 1 / variances, curvatures)
+        else:
+            curvatures = np.maximum(abs(curvatures), 1)
         factor = scales[:, None] * axes / np.sqrt(curvatures)
         # The mean of draws along a curved ridge lies off it. Across the ridge they spread more than the curvature says.
         across = (1 - 1 / (_NARROWER * curvatures * variances)).clip(min=0)
@@ -152,7 +155,7 @@ def _sampled(
         def energy(offset: Array) -> Number:
             return -log_joint(start + shape.stretched(offset))
 
-        offsets, energies, statistics = chains.run(energy, len(start), settings, 0.25, key, _DEEPEST_TREE)
+        offsets, energies, statistics = chains.run(energy, len(start), settings, 0.25, key, _DEEPEST_TREE, False)
         return start + shape.stretched(offsets), energies, statistics
 
     points, energies, statistics = jax.vmap(chain)(jax.random.split(quick_key(seed), len(starts)), starts)

@@ -51,7 +51,7 @@ class Stepping(BlockPredictor):
     parts: tuple[str, ...] = jax.tree.static()
 
     def advance(self, state: Belief, block: Turns) -> tuple[Belief, Arrays]:
-        """With each turn's summary are its score, and whether the step was sound."""
+        """With each turn's summary are its score, whether the step was sound, and its length in deviations."""
         # Traced once, though it is needed both for its shapes and to run.
         step = jax.jit(self._step)
 
@@ -97,7 +97,8 @@ class Stepping(BlockPredictor):
             "latents", {name: x[None] for name, x in under("latents", read(belief.mean).readout).items()}
         )
         score = jax.nn.logsumexp(jnp.where(jnp.isnan(scores), -jnp.inf, scores)) - jnp.log(len(scores))
-        return belief, summary | {IN_TURN: score[None], "is_sound": (is_sound | ~learns)[None]}
+        own = {IN_TURN: score, "is_sound": is_sound | ~learns, "length": jnp.linalg.norm(shift)}
+        return belief, summary | {name: x[None] for name, x in own.items()}
 
     def _axes(self, belief: Belief, read: Callable[[Array], Round]) -> tuple[Axes, Array]:
         """Orthonormal or zero, with the location's last; and how the location moves along its own."""
