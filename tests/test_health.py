@@ -24,7 +24,7 @@ def played(case, seed=0, model=None, **settings):
     """The nats by which a run falls short, its health, and the warnings raised."""
     y, x = case.data(seed)
     with warnings.catch_warnings(record=True, action="always", category=hp.EngineWarning) as raised:
-        run = hp.predict(model or case.model, y, covariates={"x": x}, seed=seed, **settings)
+        run = hp.predict(model or case.model, y, covariates={"x": x}, seed=seed, **{"engine": hp.SMC()} | settings)
     messages = [str(each.message) for each in raised if each.category is hp.EngineWarning]
     return case.log_scores(y, x).sum() - run.log_evidence, run.health, messages
 
@@ -72,7 +72,7 @@ def test_a_long_run_warns_of_a_collapse_before_it_ends_and_blames_no_modes():
     y, x = THIRTY.data(0)
     with warnings.catch_warnings(action="error", category=hp.EngineWarning):  # noqa: SIM117
         with pytest.raises(hp.EngineWarning, match=COLLAPSE) as raised:
-            hp.predict(THIRTY.model, y, covariates={"x": x})
+            hp.predict(THIRTY.model, y, engine=hp.SMC(), covariates={"x": x})
     assert "feed" in [entry.name for entry in raised.traceback]
     shortfall, health, messages = played(THIRTY)
     assert shortfall > 100
@@ -83,7 +83,7 @@ def test_a_long_run_warns_of_a_collapse_before_it_ends_and_blames_no_modes():
 
 def test_a_live_learner_warns_once_and_early_and_remembers_it_when_saved(tmp_path):
     case = Regression(30, "scan", 60, drift=0.3)
-    (y, x), learner, told = case.data(0), hp.Learner(case.model), []
+    (y, x), learner, told = case.data(0), hp.Learner(case.model, engine=hp.SMC()), []
     for t in range(case.rounds):
         with warnings.catch_warnings(record=True, action="always", category=hp.EngineWarning) as raised:
             learner.update(y[t], covariates={"x": x[t]})
@@ -135,7 +135,7 @@ def test_more_particles_mend_a_mild_collapse():
 def test_a_collapse_is_warned_of_where_training_rules_out_an_audit():
     y, x = THIRTY.data(0)
     with pytest.warns(hp.EngineWarning, match=COLLAPSE):
-        hp.predict(hp.Family(THIRTY.model, training=10), y, covariates={"x": x})
+        hp.predict(hp.Family(THIRTY.model, training=10), y, engine=hp.SMC(), covariates={"x": x})
 
 
 @pytest.mark.thorough

@@ -62,7 +62,7 @@ MODELS = {
     "factor": (lambda y: numpyro.factor("fit", -jnp.sum((y - weight()) ** 2)), r"inside numpyro.factor\('fit'\)"),
     "partly in a factor": (partly_in_a_factor, "factor.* 'extra' depends on the data"),
     "transformed": (lambda y: sample("y", dist.Normal(weight(), 1), obs=2 * y), "must observe the series itself"),
-    "masked": (lambda y: sample("y", dist.Normal(weight(), 1).mask(y > 0), obs=y), "masked"),
+    "masked": (lambda y: sample("y", dist.Normal(mean := weight(), 1).mask(y > mean), obs=y), "mask.*a parameter"),
     "param": (lambda y: sample("y", dist.Normal(numpyro.param("mean", 0.0), 1), obs=y), "numpyro.param"),
     "improper": (
         lambda y: sample("y", dist.Normal(sample("m", dist.ImproperUniform(dist.constraints.real, (), ())), 1), obs=y),
@@ -160,7 +160,7 @@ def of_fixed_size(y):
     ],
 )
 def test_time_along_the_columns(model):
-    with pytest.raises(ValueError, match=r"Each row of y is a round.*pass y\.T"):
+    with pytest.raises(ValueError, match=r"Each row of y is a round.*time_axis=-1"):
         hp.predict(model, WIDE)
 
 

@@ -79,7 +79,8 @@ def _with(family: Family, **settings: Any) -> Family:
 
 
 def _is_array(values: Any) -> bool:
-    return getattr(values, "ndim", 0) > 1 and not isinstance(values, pd.DataFrame)
+    """One with labels goes by those."""
+    return getattr(values, "ndim", 0) > 1 and not isinstance(values, pd.DataFrame) and not hasattr(values, "dims")
 
 
 def _by_name(family: Family, covariates: Any) -> Any:

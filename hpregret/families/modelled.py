@@ -18,6 +18,8 @@ from hpregret.sequences.arrays import Arrays
 from hpregret.sequences.rounds import Rounds
 
 _LAWS_AT_ONCE = 64
+# Each turn of the search for the maximum tries many values along every coordinate.
+_MOST_SEARCHED = 256
 
 
 class ModelFamily(ParametricFamily):
@@ -54,6 +56,8 @@ class ModelFamily(ParametricFamily):
             return Law(self, {}).best_fit(rounds, covered, hints)
         if problem := self.inexactness(rounds, covered):
             return Fit(np.inf, problem=problem)
+        if (count := self.program.dimension) > _MOST_SEARCHED:
+            return Fit(np.inf, problem=f"the model has {count:,} parameters, and at most {_MOST_SEARCHED} are searched")
         target, wanted = self.target(len(rounds)), _as_far_as(rounds, covered)
         target.expect(rounds.groups)
         target.append(wanted)

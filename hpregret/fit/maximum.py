@@ -16,8 +16,6 @@ from hpregret.processes.target import Target
 
 _MOST_SEARCHES = 64
 _MOST_TURNS = 6
-# Every turn tries values along every coordinate.
-_MOST_PARAMETERS = 256
 # Values tried along a coordinate: at first, where its gradient is blind, and at most.
 _FEWEST_VALUES, _BLIND_VALUES, _MOST_VALUES = 16, 512, 2**16
 # Rounds × points. A line stays below the first, and no new searches start after the second.
@@ -51,9 +49,6 @@ class Maximum(NamedTuple):
 
 def maximise(target: Target, covered: np.ndarray, known: list[np.ndarray]) -> Maximum:
     """`known` holds sets of points that others have found likely. They can raise the top, but never vouch for it."""
-    if (dimension := target.program.dimension) > _MOST_PARAMETERS:
-        doubt = f"the model has {dimension:,} parameters, and a search of over {_MOST_PARAMETERS} cannot be trusted"
-        return Maximum(np.zeros(dimension), np.inf, doubt)
     data, weights = target.weighted_rows(covered)
     # The searches depend on the model and data alone, so runs on other engines can share them.
     key = hashlib.sha256(b"".join(array.tobytes() for array in [weights, *jax.tree.leaves(data)])).digest()

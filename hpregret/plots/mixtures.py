@@ -50,8 +50,10 @@ def members(run: Run, ax: Axes | None = None, *, group: Label = None) -> Axes:
     ax = prepared(ax, f"Which member led when{which.replace(' of ', ' in ', 1)}{part}", "", "")
     time = time_axis(run, ax, rounds[ends])
     mesh = ax.pcolormesh(time, np.arange(len(kept)), table[kept], cmap="Blues", vmin=0, vmax=1, shading="nearest")
-    leaders = np.where(table.any(axis=0), table[kept].argmax(axis=0), np.nan)
-    ax.plot(time, leaders, "k.", markersize=2.5, label="the leader")
+    has_leader = table.any(axis=0)
+    ax.plot(
+        np.asarray(time)[has_leader], table[kept].argmax(axis=0)[has_leader], "k.", markersize=2.5, label="the leader"
+    )
     ax.set_yticks(np.arange(len(kept)), [names[number] for number in kept], fontsize="small")
     ax.invert_yaxis()
     ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.02, 0.8)), label="weight")

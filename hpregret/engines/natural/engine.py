@@ -181,16 +181,23 @@ class Stepper(Following):
         if starts is None:
             starts = belief.mean + belief.stretched(fitting.rng.standard_normal((engine.chains, len(belief.mean))))
         starts = np.where(np.isfinite((yield from fitting.at(starts[:16]))[0]).all(), starts, belief.mean)
+        fit, shape, earlier, widest = None, belief, belief, (yield from self._prior())[1]
         for number in range(2 * passes):
-            fit = yield from fitting.sampled(settings, belief, starts)
-            if not fit.record["acceptance"] > 0:
-                raise ValueError(
-                    f"NUTS could not move on the first {fitting.stop:,} rounds: the model's density is zero or NaN "
-                    "where it began. Check the outcomes against the model's support, or give a start."
-                )
-            belief, starts = (yield from fitting.belief_of(fit, (yield from self._prior())[1])), fit.points[:, -1]
+            new = yield from fitting.sampled(settings, shape, starts)
+            if fit is None or new.record["density_r_hat"] < max(fit.record["density_r_hat"], _SETTLED):
+                fit, starts, belief = new, new.points[:, -1], (yield from fitting.belief_of(new, widest))
+                # Once a new shape has proved worse, the old one stays.
+                shape, earlier = (shape, shape) if number and shape is earlier else (belief, shape)
+            else:
+                shape = earlier
             if number + 1 >= passes and fit.record["density_r_hat"] < _SETTLED:
                 break
+        assert fit is not None
+        if not fit.record["acceptance"] > 0:
+            raise ValueError(
+                f"NUTS could not move on the first {fitting.stop:,} rounds: the model's density is zero or NaN where "
+                "it began. Check the outcomes against the model's support, or give a start."
+            )
         # Their mean errs by half the distance between two chains, and will serve half as many rounds again.
         first, second = (yield from fitting.at(fit.points[:2].mean(axis=1)))[2]
         return belief, fit._replace(record=fit.record | {"noise": _cost((first - second) / 2) * (engine.growth - 1)})
