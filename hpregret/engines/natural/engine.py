@@ -175,14 +175,14 @@ class Stepper(Following):
         return self.belief
 
     def _fit(self, fitting: Fitting, belief: Belief, starts: np.ndarray | None = None) -> Job[tuple[Belief, Fit]]:
-        """With `starts` it is the first fit, and the belief may be far from it, so it is run at least twice."""
-        engine, passes = self.engine, 1 + (starts is not None)
+        """With `starts` it is the first fit, and the belief may be far from it, so it may take more passes."""
+        engine, passes = self.engine, 2 if starts is None else 4
         settings = chains.Settings(engine.warmup, engine.draws, engine.target_acceptance)
         if starts is None:
             starts = belief.mean + belief.stretched(fitting.rng.standard_normal((engine.chains, len(belief.mean))))
         starts = np.where(np.isfinite((yield from fitting.at(starts[:16]))[0]).all(), starts, belief.mean)
         fit, shape, earlier, widest = None, belief, belief, (yield from self._prior())[1]
-        for number in range(2 * passes):
+        for number in range(passes):
             new = yield from fitting.sampled(settings, shape, starts)
             if fit is None or new.record["density_r_hat"] < max(fit.record["density_r_hat"], _SETTLED):
                 fit, starts, belief = new, new.points[:, -1], (yield from fitting.belief_of(new, widest))
@@ -190,7 +190,7 @@ class Stepper(Following):
                 shape, earlier = (shape, shape) if number and shape is earlier else (belief, shape)
             else:
                 shape = earlier
-            if number + 1 >= passes and fit.record["density_r_hat"] < _SETTLED:
+            if fit.record["density_r_hat"] < _SETTLED:
                 break
         assert fit is not None
         if not fit.record["acceptance"] > 0:
