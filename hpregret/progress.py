@@ -14,19 +14,21 @@ _REDRAW_SECONDS = 0.2
 _LOG_SECONDS = 15.0
 
 _busy = contextvars.ContextVar("busy", default=False)
-# The command line asks for progress even where standard error is a file.
+# Where standard error is a file, the command line gives its first line sooner than the library does.
 log_progress = contextvars.ContextVar("log_progress", default=False)
 
 # Takes the share that is done, and a status.
 Show = Callable[[float, str], object]
+# Takes how much more is done.
+Advance = Callable[[int], object]
 
 
 @contextlib.contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
     """Yield `advance(count)`. Quick work shows nothing, and only the outermost task shows."""
     view, show = None if _busy.get() else _view(), None
     started = time.monotonic()
-    due, done_before = started + _QUIET_SECONDS, done
+    due, done_before = started + (_LOG_SECONDS if view is _in_log and not log_progress.get() else _QUIET_SECONDS), done
 
     def advance(count: int) -> None:
         nonlocal done, due, show
@@ -36,7 +38,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
             return
         left = datetime.timedelta(seconds=round((now - started) * (total - done) / (done - done_before)))
         show = show or stack.enter_context(view(title))
-        show(done / total, f"{done / total:.0%}, {left} left")
+        show(done / total, f"{done:,} of {total:,}, {done / total:.0%}, {left} left")
         due = now + (_LOG_SECONDS if view is _in_log else _REDRAW_SECONDS)
 
     with contextlib.ExitStack() as stack:
@@ -88,4 +90,4 @@ def _view() -> Callable[[str], contextlib.AbstractContextManager[Show]] | None:
         return _in_notebook
     if sys.stderr is not None and sys.stderr.isatty():
         return _in_terminal
-    return _in_log if log_progress.get() else None
+    return None if sys.stderr is None else _in_log

@@ -203,3 +203,23 @@ def test_a_latent_with_time_last():
     exact = stats.multivariate_normal(cov=0.25 * np.minimum.outer(*[np.arange(1, 13)] * 2) + 4 * np.eye(12))
     run = hp.predict(law_of(model, time_axis=-1), y := Y[:, 0, :2].T)
     assert run.log_evidence == pytest.approx(exact.logpdf(y).sum(), abs=0.1)
+
+
+def test_the_series_may_be_its_own_covariate_if_it_is_read_only_at_lags():
+    def model(y, past):
+        numpyro.sample("y", dist.Normal(slope() * past[:-1], 2), obs=y[1:])
+
+    y = Y.ravel()
+    np.testing.assert_allclose(hp.predict(law_of(model), y, covariates={"past": y}).mean[1:], 0.5 * y[:-1])
+    with pytest.raises(ValueError, match="from step 2 on"):
+        hp.backtest(law_of(model), y, 2, covariates={"past": y})
+
+
+@pytest.mark.parametrize("kind", [jnp.float32, jnp.int32])
+def test_a_scan_whose_first_carry_has_32_bits_is_refused_for_that(kind):
+    def model(y):
+        own = slope()
+        scan(lambda last, y: (numpyro.sample("y", dist.Poisson(1 + own * last), obs=y), None), jnp.zeros((), kind), y)
+
+    with pytest.raises(ValueError, match="first carry has 32 bits"):
+        hp.predict(law_of(model), [1, 0, 2])

@@ -68,6 +68,14 @@ def test_a_level_with_many_regressors_is_exact_and_so_are_its_paths(latent):
     np.testing.assert_allclose(np.cov(paths.T), joint[40:, 40:] - joint[40:, :40] @ weights, atol=0.15)
 
 
+def test_each_group_has_a_level_of_its_own():
+    case, groups = Regression(12, "scan", 40, drift=0.5, noise=0.5), np.arange(40) % 2
+    (y, x), places = case.data(0), np.arange(40) // 2 + 1
+    levels = np.minimum.outer(places, places) * np.equal.outer(groups, groups)
+    run = hp.predict(case.model, y, covariates={"x": x}, groups=groups)
+    np.testing.assert_allclose(run.log_scores, conditionals(x @ x.T + 0.25 * (levels + np.eye(40)), y), rtol=1e-6)
+
+
 @pytest.mark.parametrize("is_joint", [False, True])
 def test_vectors_that_are_partly_missing(is_joint):
     noise = np.array([[1, 0.6 * is_joint], [0.6 * is_joint, 1]])

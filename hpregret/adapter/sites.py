@@ -1,6 +1,7 @@
 """Reading the sites of a NumPyro trace, and refusing those that would be misread."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -51,6 +52,11 @@ def explained(subject: str) -> Iterator[None]:
             "which ImproperUniform is not."
         ) from error
     except Exception as error:
+        if re.search(r"input carry.* has type \w+32\[.* has type \w+64\[", str(error)):
+            raise ModelError(
+                f"{subject} has a scan whose first carry has 32 bits, and hpregret computes in 64. Make it with "
+                "dtype=float or dtype=int."
+            ) from error
         raise ModelError(f"{subject} raised {type(error).__name__}: {error}") from error
 
 

@@ -91,6 +91,16 @@ def shown(program: ModelProgram, length: int, *others: int) -> Shown:
     return Shown(bool(is_causal), splits)
 
 
+def reads_late(program: ModelProgram, column: str) -> bool:
+    """Whether a column may be known only from the round after its own, as the outcome is."""
+    length = len(program.example["y"])
+    try:
+        found = _terms(program, length, late=column)[0]
+    except TooLarge:
+        return False
+    return found is not None and bool((found.scores["last"] <= np.arange(length))[program.skip :].all())
+
+
 def _begins_alike(one: Densities, other: Densities | None, skip: int) -> bool:
     if other is None or one.priors.keys() != other.priors.keys():
         return False
@@ -103,7 +113,9 @@ def _are_same(one: Terms, other: Terms) -> bool:
     return all(np.array_equal(one[field].ravel(), other[field].ravel()) for field in ("hash", "last"))
 
 
-def _terms(program: ModelProgram, rounds: int, tries_split: bool = False) -> tuple[Densities | None, bool]:
+def _terms(
+    program: ModelProgram, rounds: int, tries_split: bool = False, late: str = "y"
+) -> tuple[Densities | None, bool]:
     """None unless the site observes the series itself; and False if a split into rounds was tried and not shown."""
     parameters, data = program.parameter_space.example, program.with_noise(program.example_of(rounds))
     structures = []
@@ -117,7 +129,7 @@ def _terms(program: ModelProgram, rounds: int, tries_split: bool = False) -> tup
 
     jaxpr = precision.dry_run(run, (parameters, data, data["y"]))
     # An outcome is known from the round after its own.
-    columns = {name: terms.series(name, x.shape, first=int(name == "y")) for name, x in data.items()}
+    columns = {name: terms.series(name, x.shape, first=int(name in ("y", late))) for name, x in data.items()}
     unknowns = {name: terms.unknowns(("parameter", name), np.shape(x)) for name, x in parameters.items()}
     inputs = jax.tree.leaves((unknowns, columns, terms.series("outcomes", data["y"].shape)))
     # A loop of any length may be taken to run along time, as long as it is not resumed.

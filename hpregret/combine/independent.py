@@ -16,7 +16,7 @@ from hpregret.core.health import Health
 from hpregret.core.jobs import Job, run, run_together
 from hpregret.forecasts import Forecast, Prospect
 from hpregret.grouping import positions_by_group
-from hpregret.progress import progress
+from hpregret.progress import Advance
 from hpregret.sequences.arrays import Arrays, Tape, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.keys import scramble
@@ -103,7 +103,7 @@ class IndependentForecaster(Forecaster):
             _gathered_prospect([found[group].prospect for group in cutoffs], [*cutoffs.values()]) if cutoffs else None,
         )
 
-    def absorb(self, rounds: Rounds, start: Arrays | None) -> Job[None]:
+    def absorb(self, rounds: Rounds, start: Arrays | None, advance: Advance) -> Job[None]:
         yield from ()
         if start is not None:
             raise ValueError("Under Independent each group has a fit of its own, which one start cannot serve.")
@@ -112,16 +112,16 @@ class IndependentForecaster(Forecaster):
             series = self._series[group] = self._of(group)
             series.rounds.append(own.arrays())
             try:
-                yield from series.forecaster.absorb(own, None)
+                yield from series.forecaster.absorb(own, None, lambda count: None)
             except ValueError:
                 # A round at a time, to find the one that fails.
                 series.forecaster = self._member(group)
                 yield from self._guarded(group, series, own, None)
+            advance(len(own))
 
         jobs = [job(group, alone(rounds[rows])) for group, rows in _by_group(rounds.groups).items()]
-        with progress("Learning", len(jobs)) as advance:
-            for first in range(0, len(jobs), self._batch):
-                advance(len(run_together(jobs[first : first + self._batch])))
+        for first in range(0, len(jobs), self._batch):
+            run_together(jobs[first : first + self._batch])
 
     def _condensed(self, job: Job[Advanced], rounds: Rounds) -> Job[Advanced]:
         """A series is scored while it is in the cache, and its particles' forecasts are not kept for the batch."""

@@ -15,7 +15,7 @@ from hpregret.forecasts import Prospect
 from hpregret.limits import MAX_PARAMETERS, check_size
 from hpregret.processes.derived import derived_draws
 from hpregret.processes.target import Target
-from hpregret.progress import progress
+from hpregret.progress import Advance, progress
 from hpregret.sequences.arrays import Arrays, joined
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
@@ -63,16 +63,15 @@ class Forecaster(ABC):
     def advance(self, rounds: Rounds) -> Any:
         return run(self.job(rounds)).forecast
 
-    def absorb(self, rounds: Rounds, start: Arrays | None) -> Job[None]:
+    def absorb(self, rounds: Rounds, start: Arrays | None, advance: Advance) -> Job[None]:
         """Learn its very first rounds, of which no forecast is wanted. A sampler does so in one fit.
 
         `start` has draws of the parameters, by name, that say where such a fit may begin.
         """
         order = self.order(rounds)
-        with progress("Learning", len(rounds)) as advance:
-            for block in (rounds if order is None else rounds.in_turn()[order]).in_blocks(self.block):
-                yield from self.job(block)
-                advance(len(block))
+        for block in (rounds if order is None else rounds.in_turn()[order]).in_blocks(self.block):
+            yield from self.job(block)
+            advance(len(block))
 
     @abstractmethod
     def peek(self, rounds: Rounds) -> Any:
@@ -195,6 +194,11 @@ def blocks_of(forecaster: Forecaster, rounds: Rounds) -> Iterator[tuple[Rounds, 
 def learn(forecaster: Forecaster, rounds: Rounds) -> None:
     """Keep no forecasts."""
     deque(blocks_of(forecaster, rounds), maxlen=0)
+
+
+def absorb(forecaster: Forecaster, rounds: Rounds, start: Arrays | None = None) -> None:
+    with progress("Learning", len(rounds)) as advance:
+        run(forecaster.absorb(rounds, start, advance))
 
 
 def forecasts_of(forecasters: Sequence[Forecaster], rounds: Rounds) -> list[Any]:

@@ -22,6 +22,7 @@ from hpregret.engines.following import Following, PriorDraws
 from hpregret.engines.reweighting import EVERYTHING, NOTHING, SETTLED, Particles, Progress, Reweighting
 from hpregret.processes.base import Process, Stretch
 from hpregret.processes.target import Target
+from hpregret.progress import Advance
 from hpregret.sequences.arrays import Arrays, Tape, Tensor, joined, next_size, padded, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.rounds import Rounds
@@ -153,11 +154,11 @@ class Sampler(Following):
                 state = yield from self._from_scratch(state._replace(particles=draws), process)
             call = self._call(state, process, stop)
 
-    def absorb(self, rounds: Rounds, start: Arrays | None) -> Job[None]:
+    def absorb(self, rounds: Rounds, start: Arrays | None, advance: Advance) -> Job[None]:
         """SMC tempers from the prior, so a start is of no use to it. Its moves cannot afford that with an estimate."""
         program = self.target.program
         if len(rounds) <= program.training or program.inexactness(not rounds.seen.all()):
-            return (yield from super().absorb(rounds, start))
+            return (yield from super().absorb(rounds, start, advance))
         self.target.append(rounds)
         self.forget()
         yield from self._ready(process := self.process())

@@ -75,6 +75,10 @@ class Predicts(Settings, ABC):
         """With gaps for the outcomes that the model's own mask hides. `past` gives the rounds before these."""
         return rounds
 
+    def reads_late(self, covariate: str) -> bool:
+        """Whether a round is shown to read only this covariate's earlier values."""
+        return False
+
     def longest_series(self, rounds: Rounds) -> Rounds:
         """The most of these rounds that one set of parameters must explain."""
         return rounds
@@ -255,6 +259,9 @@ class Law(BaseFamily):
 
     def masked(self, past: Callable[[], Rounds | None], rounds: Rounds) -> Rounds:
         return self.family.masked(past, rounds)
+
+    def reads_late(self, covariate: str) -> bool:
+        return self.family.reads_late(covariate)
 
     def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         self.family.check(rounds, room, has_gaps)

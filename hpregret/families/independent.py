@@ -69,6 +69,9 @@ class Independent(BaseFamily):
     def masked(self, past: Callable[[], Rounds | None], rounds: Rounds) -> Rounds:
         return self.family.masked(past, rounds)
 
+    def reads_late(self, covariate: str) -> bool:
+        return self.family.reads_late(covariate)
+
     def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         self.family.check(self.longest_series(rounds), room, has_gaps)
 

@@ -23,6 +23,7 @@ from hpregret.adapter.sampling import sample_series
 from hpregret.adapter.series import SeriesProgram
 from hpregret.audit.examination import examine
 from hpregret.audit.lookahead import check_model
+from hpregret.audit.structure import reads_late
 from hpregret.checks import ModelError
 from hpregret.core.predictor import Predictor
 from hpregret.engines import SMC, Engine, Forecaster, NaturalGradient
@@ -193,6 +194,9 @@ class Family(ModelFamily):
     def _shape(self) -> Shape:
         return self.components if isinstance(self.components, tuple) else ()
 
+    def reads_late(self, covariate: str) -> bool:
+        return self.program.remembered(reads_late, f"inputs/{covariate}") if covariate in self.covariates else True
+
     def masked(self, past: Callable[[], Rounds | None], rounds: Rounds) -> Rounds:
         if not self.program.has_mask:
             return rounds
@@ -243,7 +247,7 @@ class Family(ModelFamily):
 
     def check(self, rounds: Rounds, room: int = 0, has_gaps: bool = False) -> None:
         self._refuse_if_unsound()
-        self._set(_has_gaps=has_gaps)
+        self._set(_has_gaps=self._has_gaps or has_gaps)
         program, first = self.program, rounds[: self.training]
         if self.training and len(first) == self.training and first.seen.all():
             program = program.trained(model_data(program, first))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpregret.core.forecaster import blocks_of
+from hpregret.core.forecaster import absorb, blocks_of
 from hpregret.core.jobs import run
 from hpregret.engines import Forecaster
 from hpregret.forecasts import Forecast, Prospect
@@ -118,7 +118,7 @@ class Schedule:
         cells = cells_a_step(forecaster, draws) * rounds.outcomes[0].size
         most, done = max(_CELLS_AT_ONCE // (self.steps * cells), 1), absorbed
         if absorbed:
-            run(forecaster.absorb(rounds[:absorbed], self.start))
+            absorb(forecaster, rounds[:absorbed], self.start)
         # A cutoff among those is looked from as the fit left its group.
         seen = seen.clip(min=absorbed)
         last = ends[self.targets[:, 0].max()]

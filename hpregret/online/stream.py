@@ -14,7 +14,7 @@ from hpregret import checks, devices
 from hpregret.adapter.program import in_one_call
 from hpregret.batching import overlapped
 from hpregret.checks import StaleStateError
-from hpregret.core.forecaster import blocks_of, final_health, learn
+from hpregret.core.forecaster import absorb, blocks_of, final_health, learn
 from hpregret.core.health import Alarm
 from hpregret.core.jobs import run
 from hpregret.engines import Engine, Forecaster, Health
@@ -162,7 +162,7 @@ class Stream:
             self.check(rounds, are_known=True)
             (forecaster := self.forecaster).expect(rounds, "nothing")
             with self.on_device(forecaster.width(rounds)):
-                run(forecaster.absorb(rounds, None))
+                absorb(forecaster, rounds)
         self.rounds, self.record.length = Tape(rounds.arrays()), len(rounds)
 
     def feed_since(self, rounds: Rounds, is_scored: np.ndarray, start: Arrays | None) -> None:
@@ -190,7 +190,7 @@ class Stream:
                 self.rounds = Tape(rounds.arrays())
             with self.on_device(forecaster.width(rounds)):
                 if absorbed:
-                    run(forecaster.absorb(rounds[:absorbed], start))
+                    absorb(forecaster, rounds[:absorbed], start)
                     rounds = rounds[absorbed:]
                 if len(rounds) <= forecaster.block:
                     self._keep(rounds, forecaster.advance(rounds))
@@ -249,7 +249,7 @@ class Stream:
         size = total * getattr(self.encoder.space, "size", 1)
         check_size(size, MAX_RESULT_CELLS, "A forecast for each round", "Use fewer states or a shorter sequence.")
         whole = Rounds.joined([self.played(), rounds] if len(self) else [rounds])
-        refuse_copies_of_the_outcome(whole, self.encoder.space)
+        refuse_copies_of_the_outcome(whole, self.encoder.space, self.family.reads_late)
         has_gaps |= not whole.seen[: len(self)].all()
         longest = len(self.family.longest_series(whole))
         # Many series side by side would soon use up the room that is left after the longest.

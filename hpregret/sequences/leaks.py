@@ -1,7 +1,7 @@
 """Covariates that are made from the outcomes, and so tell a forecast what it cannot know yet."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -37,10 +37,8 @@ def _entropy(values: np.ndarray) -> float:
     return float(-counts @ np.log(counts / max(counts.sum(), 1)))
 
 
-def refuse_copies_of_the_outcome(rounds: Rounds, space: Space) -> None:
-    """A covariate that equals the outcome, or its group's next one, too often for chance is the outcome."""
-    if not rounds.covariates:
-        return
+def _copies(rounds: Rounds, space: Space) -> Iterator[tuple[str, bool]]:
+    """Covariates that equal the outcome too often for chance, and whether it is their group's next one."""
     following = following_rounds(rounds.groups)
     for (name, values), y, leads in itertools.product(
         rounds.covariates.items(), _spellings(rounds, space), (False, True)
@@ -49,6 +47,13 @@ def refuse_copies_of_the_outcome(rounds: Rounds, space: Space) -> None:
         both = ~np.isnan(y) & np.isfinite(columns).all(axis=1)
         is_copy = np.isclose(columns[both], y[both, None], rtol=2e-7, atol=0).all(axis=0).any()
         if is_copy and _entropy(y[both]) > _COINCIDENCE_NATS:
+            yield name, leads
+
+
+def refuse_copies_of_the_outcome(rounds: Rounds, space: Space, reads_late: Callable[[str], bool]) -> None:
+    """`reads_late` tells of a covariate whether the model reads only its earlier values."""
+    for name, leads in _copies(rounds, space) if rounds.covariates else ():
+        if leads or not reads_late(name):
             raise ValueError(
                 f"The model looks ahead. Covariate {name!r} holds {'the next' if leads else 'each'} round's own "
                 "outcome. A covariate must be known before the outcome: leave it out, and let the model read earlier "
@@ -60,6 +65,11 @@ def refuse_lags_within(steps: int, rounds: Rounds, space: Space) -> None:
     """Forecasts from past cutoffs take later covariates as known, which those made from later outcomes were not."""
     if steps < 2 or not rounds.covariates:
         return
+    for name, _ in _copies(rounds, space):
+        raise LagError(
+            f"The model looks ahead. Covariate {name!r} holds the outcomes, so from step 2 on it would show a forecast "
+            "its future. Look 1 step ahead, or leave it out and let the model read earlier outcomes itself."
+        )
     previous = previous_rounds(rounds.groups)
     rows = np.flatnonzero(rounds.observed & (previous != NONE))[-_MOST_ROWS:]
     if not len(rows):

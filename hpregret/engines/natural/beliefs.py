@@ -38,8 +38,11 @@ class Dense(NamedTuple):
         outer = images.T * change if len(root) == 1 else images.T @ change
         return Dense(self.mean + shift @ images, self.factor + outer)
 
-    def grown(self, size: int) -> "Dense":
+    def grown(self, size: int) -> "Belief":
         """With further coordinates, which are standard Normal."""
+        if size > LARGEST_DENSE:
+            scales = 1 / np.linalg.norm(np.linalg.inv(self.factor), axis=0)
+            return uncorrelated(padded(np.asarray(self.mean), size), padded(scales, size, 1.0))
         factor, before = np.eye(size), len(self.mean)
         factor[:before, :before] = self.factor
         return Dense(padded(np.asarray(self.mean), size), factor)

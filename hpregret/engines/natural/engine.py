@@ -31,6 +31,7 @@ from hpregret.limits import MAX_STEPPED_PARAMETERS, MAX_VARYING, check_size
 from hpregret.processes.base import Carry, Local, Process, Stretch
 from hpregret.processes.stepped import Stepped
 from hpregret.processes.target import Target
+from hpregret.progress import Advance
 from hpregret.sequences.arrays import Arrays, Count, Points, Tape, joined, padded, prefixed, under
 from hpregret.sequences.futures import Futures
 from hpregret.sequences.keys import quick_key
@@ -232,14 +233,16 @@ class Stepper(Following):
                 self._keep(*(yield from self._checked(fitting, belief)))
         return cast(Belief, self.belief)
 
-    def absorb(self, rounds: Rounds, start: Arrays | None) -> Job[None]:
+    def absorb(self, rounds: Rounds, start: Arrays | None, advance: Advance) -> Job[None]:
         self.target.append(rounds)
         self.forget()
         belief, self.learned = (yield from self._ready()), len(rounds)
         fitting, chains = self._fitting(1), self.engine.chains
         given = None if start is None else fitting.rng.choice(self.start_points(start), chains)
         # Steps cost far less than the warm-up that NUTS would need to find the posterior's place and shape.
-        belief = (yield from self._stepped(belief, np.arange(len(rounds)), np.ones(len(rounds), bool), False))[0]
+        for rows in np.split(np.arange(len(rounds)), range(self.block, len(rounds), self.block)):
+            belief = (yield from self._stepped(belief, rows, np.ones(len(rows), bool)))[0]
+            advance(len(rows))
         if (yield from fitting.is_posterior(belief)):
             return self._keep(belief, None)
         starts = belief.mean + belief.stretched(fitting.rng.standard_normal((chains, len(belief.mean))))
@@ -278,21 +281,15 @@ class Stepper(Following):
             start = end
         return joined(summaries)
 
-    def _stepped(
-        self, belief: Belief, rows: np.ndarray, learns: np.ndarray, is_wanted: bool = True
-    ) -> Job[tuple[Belief, Arrays]]:
+    def _stepped(self, belief: Belief, rows: np.ndarray, learns: np.ndarray) -> Job[tuple[Belief, Arrays]]:
         (reader, stretch), size, found = self._reading(), self.block, []
-        predictor, cells = (
-            Stepping(self._nodes, reader, self._parts),
-            belief[-2 if isinstance(belief, LowRank) else 1].size,
-        )
+        predictor = Stepping(self._nodes, reader, self._parts)
+        cells = max(*(array.size for array in belief), size * self._cells_a_round)
         for span in (slice(first, first + size) for first in range(0, len(rows), size)):
             turns = Turns(stretch, padded(rows[span], size), padded(learns[span], size), np.array(len(rows[span])))
-            call = driver.advancing(
-                self.target.program, predictor, belief, turns, max(cells, size * self._cells_a_round)
-            )
+            call = driver.advancing(self.target.program, predictor, belief, turns, cells)
             belief, summary = yield given_training(call)
-            found.append({name: x[: turns.count] for name, x in summary.items() if is_wanted})
+            found.append({name: x[: turns.count] for name, x in summary.items()})
         return belief, joined(found)
 
     def _lacks_carries(self, rounds: Rounds, futures: Futures) -> bool:

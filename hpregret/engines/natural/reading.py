@@ -55,19 +55,19 @@ class Reader:
 
     def log_likelihoods(self, point: Point, stretch: Stretch, stop: Count) -> Array:
         """Of each round that is learned from before `stop`, and 0 for the others."""
-        found = self.program.on_one_path(*self.opened(point, self.visible(stretch, stop).data))[0]
+        parameters, data = self.opened(point, stretch.data)
+        found = self.program.on_one_path(parameters, self._visible(stretch, data, stop))[0]
         return jnp.where(stretch.learned & (jnp.arange(len(found)) < stop), found, 0)
 
     def log_joint(self, point: Point, stretch: Stretch, stop: Count) -> Number:
         return self.log_prior(point) + self.log_likelihoods(point, stretch, stop).sum()
 
-    def visible(self, stretch: Stretch, stop: Count) -> Stretch:
-        return stretch.before(jnp.maximum(stop, self.program.reach))
+    def _visible(self, stretch: Stretch, data: Arrays, stop: Count) -> Arrays:
+        """Later rows become copies of the last, noise and all, since any of them may stand for it in its series."""
+        return stretch._replace(data=data).before(jnp.maximum(stop, self.program.reach)).data
 
     def round(self, point: Point, stretch: Stretch, row: Count) -> Round:
-        program = self.program
-        data = stretch.data if program.local or self.sliding else self.visible(stretch, row + 1).data
-        parameters, data = self.opened(point, data)
+        program, (parameters, data) = self.program, self.opened(point, stretch.data)
         own = {name: x[row] for name, x in data.items() if name != "extent"}
         if program.local:
             found = one_round(program.conditionals(parameters, jax.tree.map(lambda x: x[None], own)), 0)
@@ -75,7 +75,7 @@ class Reader:
             window = window_at(data, row, stretch.offset, self.sliding.window, self.is_single, program.reach)
             found = program.step(self.sliding, parameters, {}, window, own["time_index"])[0]
         else:
-            found = one_round(program.on_one_path(parameters, data), row)
+            found = one_round(program.on_one_path(parameters, self._visible(stretch, data, row + 1)), row)
         outcome, seen = (own.get(name, jnp.ones(own["y"].shape, bool)) for name in ("y", "seen"))
         return Round(*found, *((x[own["position"]] for x in (outcome, seen)) if "position" in own else (outcome, seen)))
 
