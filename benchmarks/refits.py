@@ -106,7 +106,7 @@ CASES = {
         dense=True,
     ),
     "garch": Case(
-        "`models.garch`, 500 rounds", garch.model, lambda: _drawn(garch.model), garch.model, warmup=100, draws=1500
+        "`models.garch`, 500 rounds", garch.model, lambda: _drawn(garch.model), garch.model, warmup=100, draws=800
     ),
     "volatility": Case(
         "Stochastic volatility, 500 rounds",
@@ -114,7 +114,7 @@ CASES = {
         lambda: {"y": returns(500)},
         loops.uncentred_volatility,
         warmup=100,
-        draws=1500,
+        draws=1000,
         least_cold=100,
     ),
     "panel": Case(

@@ -105,6 +105,15 @@ def test_the_default_goes_back_to_particles_at_a_gap_that_later_rounds_read():
     assert learner.run().log_scores[3] == pytest.approx(stats.norm.logpdf(0.5, 0.025, 1.25**0.5), abs=0.05)
 
 
+@pytest.mark.thorough
+def test_a_scale_about_a_fixed_location_against_its_conjugate_answer():
+    def model(y):
+        numpyro.sample("y", dist.Normal(0, numpyro.sample("variance", dist.InverseGamma(3, 2)) ** 0.5), obs=y)
+
+    exact = stats.multivariate_t(shape=np.eye(40) * 2 / 3, df=6).logpdf(Y[:40] / 2)
+    assert hp.predict(model, Y[:40] / 2, engine=ENGINE).log_evidence == pytest.approx(exact, abs=0.7)
+
+
 def test_what_it_cannot_take_is_refused_by_name():
     def model(y):
         numpyro.sample(

@@ -130,7 +130,7 @@ def _power(matrix: Array, power: float, least: float) -> Array:
 
 
 def _location(found: Round) -> Array:
-    return jnp.broadcast_to(found.readout[LOCATION].ravel(), found.outcome.size)
+    return jnp.broadcast_to(found.readout[LOCATION].ravel().astype(float), found.outcome.size)
 
 
 def _covariance(readout: Arrays, size: int) -> Array:
