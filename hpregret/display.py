@@ -9,7 +9,7 @@ import numpy as np
 
 _LONGEST_LIST = 12
 # Settings that say nothing at these values.
-_UNSHOWN = {"discount": 1.0, "switching": False, "training": 0}
+_UNSHOWN = {"time_axis": 0, "discount": 1.0, "switching": False, "training": 0}
 
 
 def printable(label: Any) -> str:

@@ -20,7 +20,7 @@ log_progress = contextvars.ContextVar("log_progress", default=False)
 # Takes the share that is done, and a status.
 Show = Callable[[float, str], object]
 # Takes how much more is done.
-Advance = Callable[[int], object]
+Advance = Callable[[int], None]
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from hmmlearn.hmm import CategoricalHMM
 from numpyro.infer.util import log_likelihood
 
 import hpregret as hp
-from models import poisson_hidden_markov
+from models import neural_network, poisson_hidden_markov, ratings
 
 TRUTHS = {
     "hierarchical_rows": {
@@ -44,6 +44,21 @@ def test_each_model_learns_its_own_truth(name):
         mean, spread = posterior[site].mean(("chain", "draw")), posterior[site].std(("chain", "draw"))
         assert (abs(mean - np.array(truth)) < 4 * spread).all(), site
         assert spread.max() < np.abs(truth).max(), site
+
+
+def test_the_large_models_have_the_laws_that_they_describe_and_the_engine_for_their_size():
+    rng = np.random.default_rng(0)
+    effects, (team, rival), x = rng.normal(size=(2, 30)), rng.integers(30, size=(2, 9)), rng.normal(size=(9, 4))
+    goals = hp.Family(ratings.model, args={"teams": 30}).at(usual=0.2, spreads=[0.3, 0.5], effects=effects)
+    first, biases, second = rng.normal(size=(4, 10)), *rng.normal(size=(2, 10))
+    network = hp.Family(neural_network.model).at(first=first, biases=biases, second=second, intercept=1, noise=1)
+    for law, covariates, mean in (
+        (goals, {"team": team, "rival": rival}, np.exp(0.2 + 0.3 * effects[0, team] - 0.5 * effects[1, rival])),
+        (network, {"x": x}, 1 + np.tanh(x @ first + biases) @ second),
+    ):
+        run = hp.predict(law, rng.poisson(1, 9), covariates=covariates)
+        np.testing.assert_allclose(run.mean, mean)
+        assert run.family.family.default_engine == hp.NaturalGradient()
 
 
 def test_the_search_finds_the_best_three_regimes_of_the_earthquakes(data):

@@ -75,6 +75,7 @@ def exercise():
     hp.predict(level, y, engine=hp.SMC(64)).ahead(2, draws=16)
     hp.predict(regression, y, covariates=x, engine=hp.SMC(128))
     hp.predict(regression, y[:5], covariates={"x": x["x"][:5, :2]}, engine=hp.NUTS())
+    hp.predict(regression, y, covariates=x, engine=hp.NaturalGradient())
     for rule in ("broderick", "svb"):
         hp.predict(regression, y, covariates={"x": x["x"][:, :2]}, engine=hp.StreamingVB(rule))
     hp.predict(hp.Mixture([hp.Markov(3), hp.ContextTree(3, 2)], switching=True), np.resize(symbols, 1500))
