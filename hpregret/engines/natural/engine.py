@@ -180,7 +180,7 @@ class Stepper(Following):
         engine, passes = self.engine, 2 if starts is None else 4
         settings = chains.Settings(engine.warmup, engine.draws, engine.target_acceptance)
         if starts is None:
-            starts = belief.mean + belief.stretched(fitting.rng.standard_normal((engine.chains, len(belief.mean))))
+            starts = fitting.starts(belief, engine.chains)
         starts = np.where(np.isfinite((yield from fitting.at(starts[:16]))[0]).all(), starts, belief.mean)
         fit, shape, earlier, widest = None, belief, belief, (yield from self._prior())[1]
         for number in range(passes):
@@ -237,15 +237,15 @@ class Stepper(Following):
         self.target.append(rounds)
         self.forget()
         belief, self.learned = (yield from self._ready()), len(rounds)
-        fitting, chains = self._fitting(1), self.engine.chains
-        given = None if start is None else fitting.rng.choice(self.start_points(start), chains)
+        fitting = self._fitting(1)
+        given = None if start is None else fitting.rng.choice(self.start_points(start), self.engine.chains)
         # Steps cost far less than the warm-up that NUTS would need to find the posterior's place and shape.
         for rows in np.split(np.arange(len(rounds)), range(self.block, len(rounds), self.block)):
             belief = (yield from self._stepped(belief, rows, np.ones(len(rows), bool)))[0]
             advance(len(rows))
         if (yield from fitting.is_posterior(belief)):
             return self._keep(belief, None)
-        starts = belief.mean + belief.stretched(fitting.rng.standard_normal((chains, len(belief.mean))))
+        starts = fitting.starts(belief, self.engine.chains)
         if given is not None:
             starts[:, : self.model.dimension] = given
         return self._keep(*(yield from self._fit(fitting, belief, starts)))

@@ -44,7 +44,8 @@ class Fitting(NamedTuple):
     rng: np.random.Generator
 
     def _call(self, function: object, static: tuple, *arrays: object) -> Call:
-        cells = self.reader.size(len(self.stretch.made)) * min(self.reader.size(len(self.stretch.made)), LARGEST_DENSE)
+        size = self.reader.size(len(self.stretch.made))
+        cells = size * min(size, LARGEST_DENSE)
         given = self.stretch, np.array(self.stop), *arrays
         return given_training(Call(self.program, function, (self.reader, *static), given, cells))  # type: ignore[arg-type]
 
@@ -52,6 +53,10 @@ class Fitting(NamedTuple):
         """For a few points: the log density, its gradient, and each round's log-likelihood."""
         found = yield self._call(_evaluated, (), np.resize(points, (_PROBES, points.shape[1])))
         return tuple(x[: len(points)] for x in found)
+
+    def starts(self, belief: Belief, count: int) -> np.ndarray:
+        """Draws from the belief, for chains to begin at."""
+        return belief.mean + belief.stretched(self.rng.standard_normal((count, len(belief.mean))))
 
     def is_posterior(self, belief: Belief) -> Job[bool]:
         offsets = self.rng.standard_normal((_PROBES, len(belief.mean)))
