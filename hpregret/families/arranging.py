@@ -43,11 +43,11 @@ def arranged(family: BaseFamily, y: Any, covariates: Any, infers: bool = True) -
                 raise ValueError(
                     f"A round's outcome has several axes. Give hp.Family(model, components={rows.shape[1:]})."
                 )
-            family = _with(family, components=rows.shape[1:])
+            family = dataclasses.replace(family, components=rows.shape[1:])
     if infers and isinstance(covariates, Mapping) and hasattr(y, "__len__"):
         found = {name: _axis_by_size(family, name, x, len(y), rank) for name, x in covariates.items() if _is_array(x)}
         if any(axis != family.axis_of(name, covariates[name].ndim) for name, axis in found.items()):
-            family = _with(family, time_axis={family.data: family.axis_of(family.data, rank)} | found)
+            family = dataclasses.replace(family, time_axis={family.data: family.axis_of(family.data, rank)} | found)
     return family, y, in_rows(family, covariates)
 
 
@@ -71,11 +71,6 @@ def in_rows(family: BaseFamily, covariates: Any, one_round: bool = False) -> Any
         if moved
         else covariates
     )
-
-
-def _with(family: Family, **settings: Any) -> Family:
-    is_same = all(getattr(family, name) == value for name, value in settings.items())
-    return family if is_same else dataclasses.replace(family, **settings)
 
 
 def _is_array(values: Any) -> bool:
